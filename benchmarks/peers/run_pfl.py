@@ -1,0 +1,63 @@
+"""FedAvg in pfl. Under torchrun, the processes share the cohort."""
+
+import os
+import time
+from typing import Any
+
+import torch
+from pfl.aggregate.simulate import SimulatedBackend
+from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
+from pfl.callback.base import TrainingProcessCallback
+from pfl.data.dataset import Dataset
+from pfl.data.federated_dataset import FederatedDataset
+from pfl.data.sampling import get_user_sampler
+from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
+from pfl.metrics import Metrics
+from pfl.model.pytorch import PyTorchModel
+
+import workloads
+from peers.torch_models import Network
+
+
+class Clock(TrainingProcessCallback):
+    def __init__(self) -> None:
+        self.times = [time.perf_counter()]
+
+    def after_central_iteration(self, *args: Any, **kwargs: Any) -> tuple[bool, Metrics]:
+        self.times.append(time.perf_counter())
+        return False, Metrics()
+
+
+def main() -> None:
+    args = workloads.arguments()
+    clients = args.workload.clients()
+    tensors = [(torch.from_numpy(x), torch.from_numpy(y).long()) for x, y in clients]
+    sampler = get_user_sampler("minimize_reuse", list(range(len(clients))))
+    data = FederatedDataset(lambda user: Dataset(tensors[user], user_id=str(user)), sampler)
+    network = Network(args.workload)
+    model = PyTorchModel(network, torch.optim.SGD, torch.optim.SGD(network.parameters(), lr=1.0))
+    clock = Clock()
+    FederatedAveraging().run(
+        NNAlgorithmParams(
+            central_num_iterations=args.workload.rounds,
+            evaluation_frequency=10**6,
+            train_cohort_size=workloads.CLIENTS,
+            val_cohort_size=None,
+        ),
+        SimulatedBackend(data, None),
+        model,
+        NNTrainHyperParams(
+            local_batch_size=workloads.BATCH_SIZE,
+            local_num_epochs=args.workload.epochs,
+            local_learning_rate=workloads.LEARNING_RATE,
+        ),
+        NNEvalHyperParams(local_batch_size=None),
+        callbacks=[clock],
+        send_metrics_to_platform=False,
+    )
+    if os.environ.get("RANK", "0") == "0":
+        workloads.report(args.output, clock.times, network.score(*clients[0]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+"""Federated training of Keras models, simulated as compiled federated computations."""
+
+from federated import partition
+from federated.algorithms.adabest import AdaBest
+from federated.algorithms.base import Algorithm, Client, Cohort, Server, Setup, Training
+from federated.algorithms.fedavg import FedAvg
+from federated.algorithms.feddyn import FedDyn
+from federated.algorithms.fedprox import FedProx
+from federated.algorithms.scaffold import Scaffold
+from federated.algorithms.scaffold_m import ScaffoldM
+from federated.comparison import compare
+from federated.simulation import Simulation
+from federated.weights import Weights
+
+__all__ = [
+    "AdaBest",
+    "Algorithm",
+    "Client",
+    "Cohort",
+    "FedAvg",
+    "FedDyn",
+    "FedProx",
+    "Scaffold",
+    "ScaffoldM",
+    "Server",
+    "Setup",
+    "Simulation",
+    "Training",
+    "Weights",
+    "compare",
+    "partition",
+]

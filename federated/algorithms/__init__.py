@@ -1,0 +1,1 @@
+"""One file of arithmetic for each algorithm."""

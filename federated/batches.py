@@ -1,0 +1,85 @@
+"""Draws batches on the device, by integer arithmetic that every backend computes alike."""
+
+from typing import NamedTuple
+
+from keras import ops
+
+from federated import runtime, trees
+from federated.clients.population import ClientData
+from federated.trees import Tree
+from federated.weights import Tensor
+
+_FEISTEL_PAIRS = 3
+
+
+class Batch(NamedTuple):
+    """Always of the full size. A short one repeats rows of its client, which `mask` zeroes."""
+
+    x: Tree
+    y: Tree
+    sample_weight: Tensor | None
+    mask: Tensor
+
+
+def mix(key: Tensor, value: Tensor) -> Tensor:
+    """Hashes two int32s to a non-negative one, by multiplications that wrap round."""
+    hashed = key + value * 0x2545F491
+    for multiplier in (0x7FEB352D, 0x46CA68B5):
+        hashed = (hashed ^ (ops.right_shift(hashed, 15) & 0x1FFFF)) * multiplier
+    return (hashed ^ (ops.right_shift(hashed, 16) & 0xFFFF)) & 0x7FFFFFFF
+
+
+def shuffle(positions: Tensor, n: Tensor, key: Tensor) -> Tensor:
+    """The entries at `positions` of a random permutation of `range(n)`.
+
+    Sorting needs arrays of the client's size, so a compilation for each size. This is a Feistel
+    network on a grid of at least n cells; a cell beyond n is sent through it again.
+    """
+    wide = ops.cast(ops.ceil(ops.sqrt(ops.cast(n, "float32"))), "int32")
+    # On a grid of a few cells the network favours some orders.
+    wide = ops.maximum(wide, 4)
+    tall = ops.maximum((n + wide - 1) // wide, 4)
+
+    def scramble(cell: Tensor) -> Tensor:
+        row, column = cell // wide, cell % wide
+        for pair in range(_FEISTEL_PAIRS):
+            row = (row + (mix(key, column * 8 + 2 * pair) & 0xFFFFFF)) % tall
+            column = (column + (mix(key, row * 8 + 2 * pair + 1) & 0xFFFFFF)) % wide
+        return row * wide + column
+
+    def advance(carry: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        cells, pending = carry
+        cells = ops.where(pending, scramble(cells), cells)
+        return cells, cells >= n
+
+    start = positions, ops.ones(positions.shape, "bool")
+    return runtime.loop(lambda carry: ops.any(carry[1]), advance, start)[0]
+
+
+def count(data: ClientData, batch_size: int) -> Tensor:
+    """The batches in one pass over a client."""
+    return (data.n + batch_size - 1) // batch_size
+
+
+def _gather(data: ClientData, rows: Tensor, mask: Tensor) -> Batch:
+    x, y, weight = trees.map_leaves(lambda a: ops.take(a, data.start + rows, axis=0), data[:3])
+    return Batch(x, y, weight, ops.cast(mask, "float32"))
+
+
+def in_order(data: ClientData, batch_size: int, step: Tensor) -> Batch:
+    positions = step * batch_size + ops.arange(batch_size, dtype="int32")
+    return _gather(data, positions % ops.maximum(data.n, 1), positions < data.n)
+
+
+def shuffled(data: ClientData, batch_size: int, step: Tensor, key: Tensor, *, fill: bool) -> Batch:
+    """Batch number `step`, counted through epochs that each have their own order.
+
+    With `fill`, a short last batch is completed by rows of the client, drawn with replacement.
+    """
+    n, per_epoch = ops.maximum(data.n, 1), ops.maximum(count(data, batch_size), 1)
+    key = mix(key, step // per_epoch)
+    positions = step % per_epoch * batch_size + ops.arange(batch_size, dtype="int32")
+    real = positions < n
+    if fill:
+        positions, real = ops.where(real, positions, mix(~key, positions)), ops.ones_like(real)
+    return _gather(data, shuffle(positions % n, n, key), real)

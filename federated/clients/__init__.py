@@ -1,0 +1,1 @@
+"""Populations, partitions, cohorts and the clients' state."""

@@ -1,0 +1,85 @@
+"""Runs several algorithms on equal terms."""
+
+import collections
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+
+from federated import compatibility
+from federated.algorithms.base import Algorithm
+from federated.clients import examples
+from federated.clients.population import check_clients
+from federated.simulation import Simulation, check_algorithm
+from federated.training import setup_of
+from tfgda.errors import InputError, check_count
+
+
+def _named(algorithms: Sequence[Algorithm] | Mapping[str, Algorithm]) -> dict[str, Algorithm]:
+    if isinstance(algorithms, Mapping):
+        return dict(algorithms)
+    kinds = collections.Counter(map(type, algorithms))
+    named = {type(a).__name__ if kinds[type(a)] == 1 else repr(a): a for a in algorithms}
+    if len(named) < len(algorithms):
+        raise InputError("An algorithm is listed twice. Drop one, or name them in a dict.")
+    return named
+
+
+def compare(
+    model: keras.Model,
+    algorithms: Sequence[Algorithm] | Mapping[str, Algorithm],
+    clients: Mapping[Any, Any],
+    rounds: int,
+    clients_per_round: int | None = None,
+    **options: Any,
+) -> dict[str, keras.callbacks.History]:
+    """Fits each algorithm from the model's weights, on the same cohorts and batches.
+
+    The model is left as it was.
+
+    Args:
+        model: a compiled Keras model.
+        algorithms: a list, or a dict that names them.
+        clients: as for `Simulation`.
+        rounds: as for `Simulation.fit`.
+        clients_per_round: as for `Simulation.fit`.
+        **options: the keywords of `Simulation` and of its `fit`. `callbacks` may be a function
+            that takes an algorithm's name and returns callbacks for it alone.
+
+    Returns:
+        Each algorithm's History by name. Its `weights` are the final aggregate.
+    """
+    named = _named(algorithms)
+    of_fit = {
+        k: options.pop(k) for k in inspect.signature(Simulation.fit).parameters if k in options
+    }
+    settings = inspect.signature(Simulation).bind(model, None, clients, **options)
+    settings.apply_defaults()
+    compatibility.check_model(model)
+    setup = setup_of(
+        model.optimizer,
+        [examples.count(client) for client in check_clients(clients).values()],
+        check_count("batch_size", settings.arguments["batch_size"]),
+    )
+    for algorithm in named.values():
+        check_algorithm(algorithm)
+        algorithm.check(setup)
+
+    callbacks, histories = of_fit.pop("callbacks", None), {}
+    for name, algorithm in named.items():
+        simulation = Simulation(model, algorithm, clients, **options)
+        # Callbacks may change the learning rate.
+        variables = [*model.weights, *model.optimizer.variables]
+        before = [variable.numpy() for variable in variables], getattr(model, "history", None)
+        if of_fit.get("verbose", 1):
+            print(name)
+        try:
+            own = callbacks(name) if callable(callbacks) else callbacks
+            histories[name] = simulation.fit(rounds, clients_per_round, callbacks=own, **of_fit)
+            histories[name].weights = simulation.get_weights()
+        finally:
+            values, model.history = before
+            for variable, value in zip(variables, values, strict=True):
+                variable.assign(value)
+    return histories

@@ -1,0 +1,36 @@
+"""Shows the progress of a fit."""
+
+from typing import Any
+
+import keras
+
+
+class Progress(keras.callbacks.Callback):
+    """One bar for the whole fit if `verbose` is 1, and a line for each round if it is 2."""
+
+    def __init__(self, rounds: range, verbose: int) -> None:
+        super().__init__()
+        self._rounds, self._verbose = rounds, verbose
+        self._shown: dict[str, float] = {}
+        self._bar: Any = None
+        self._done = 0
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._done += 1
+        # The model's own metrics come first in the logs; the server's start at `theta_norm`.
+        names = list(logs)[: list(logs).index("theta_norm")]
+        names = [prefix + name for prefix in ("", "val_", "test_") for name in names]
+        self._shown.update({n: logs[n] for n in names if isinstance(logs.get(n), float)})
+        if self._verbose == 2:
+            figures = " - ".join(f"{name}: {value:.4f}" for name, value in self._shown.items())
+            print(f"Round {epoch + 1}/{self._rounds.stop} - {figures}", flush=True)
+            return
+        if self._bar is None:
+            self._bar = keras.utils.Progbar(
+                len(self._rounds), stateful_metrics=names, unit_name="round"
+            )
+        self._bar.update(self._done, list(self._shown.items()))
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if self._bar is not None and self._done < len(self._rounds):
+            self._bar.update(self._done, finalize=True)

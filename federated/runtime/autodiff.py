@@ -1,0 +1,43 @@
+"""Loops and gradients over trees, for local computations on either backend."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from keras import ops
+
+from federated import trees
+from federated.runtime.backends import backend
+from federated.trees import Tree
+from federated.weights import Tensor, Weights
+
+Carry = TypeVar("Carry")
+
+
+def loop(
+    condition: Callable[[Carry], Tensor], body: Callable[[Carry], Carry], start: Carry
+) -> Carry:
+    """Applies `body` while `condition` holds."""
+    leaves, structure = trees.flatten(start)
+    final = backend.while_loop(
+        lambda *flat: condition(structure.unflatten(flat)),
+        lambda *flat: trees.leaves(body(structure.unflatten(flat))),
+        [ops.convert_to_tensor(leaf) for leaf in leaves],
+    )
+    result: Any = structure.unflatten(final)
+    return result
+
+
+def value_and_grad(
+    function: Callable[[Weights], tuple[Tensor, Tree]], weights: Weights
+) -> tuple[tuple[Tensor, Tree], Weights]:
+    """What `function` returns, a loss and anything else, and the gradient of the loss."""
+    structures = []
+
+    def flat(*tensors: Tensor) -> list[Tensor]:
+        leaves, structure = trees.flatten(function(Weights(tensors)))
+        structures.append(structure)
+        return leaves
+
+    results, gradients = backend.gradient(flat, weights.tensors)
+    value: Any = structures[-1].unflatten(results)
+    return value, Weights(gradients)

@@ -1,0 +1,106 @@
+"""Convolution as matrix products and pooling as selections, which XLA runs well on a CPU."""
+
+import numpy as np
+from keras import ops
+
+from federated.weights import Tensor
+
+
+def conv2d(x: Tensor, kernel: Tensor, *, strides: tuple[int, int], padding: str) -> Tensor:
+    """`keras.ops.conv` for images with the channels last."""
+    if padding == "same":
+        margins = []
+        for size, taps, stride in zip(x.shape[1:3], kernel.shape[:2], strides, strict=True):
+            missing = max((size - 1) // stride * stride + taps - size, 0)
+            margins.append((missing // 2, missing - missing // 2))
+        x = ops.pad(x, [(0, 0), *margins, (0, 0)])
+    if tuple(strides) == (1, 1) and _spectral_pays(x, kernel):
+        return _spectral(x, ops.convert_to_tensor(kernel))
+    return _patches(x, kernel, strides)
+
+
+def _patches(x: Tensor, kernel: Tensor, strides: tuple[int, int]) -> Tensor:
+    tall, wide, channels, filters = kernel.shape
+    rows, columns = x.shape[1] - tall + 1, x.shape[2] - wide + 1
+    x = ops.concatenate([x[:, :, j : j + columns : strides[1]] for j in range(wide)], axis=-1)
+    x = ops.concatenate([x[:, i : i + rows : strides[0]] for i in range(tall)], axis=-1)
+    depth = tall * wide * channels
+    product = ops.matmul(ops.reshape(x, (-1, depth)), ops.reshape(kernel, (depth, filters)))
+    return ops.reshape(product, (*x.shape[:3], filters))
+
+
+def _spectral_pays(x: Tensor, kernel: Tensor) -> bool:
+    """Whether the spectral form needs clearly fewer multiplications, its transforms counted."""
+    batch, height, width, _ = x.shape
+    tall, wide, channels, filters = kernel.shape
+    direct = (height - tall + 1) * (width - wide + 1) * tall * wide * channels * filters
+    per_frequency = (
+        channels * filters * (1 + (tall + wide) / batch)
+        + (channels + filters) * (height + width) * 0.85
+    )
+    return "float32" in str(x.dtype) and 2.25 * height * width * per_frequency < 0.7 * direct
+
+
+def _fourier_matrices(size: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A, B and C such that C @ ((A @ signal) * (B @ filter)) is their valid correlation.
+
+    This is the discrete Fourier transform, with three real products for each complex one.
+    """
+    signal, filter_, inverse = [], [], []
+    for frequency in range(size // 2 + 1):
+        angles = 2 * np.pi * frequency * np.arange(size) / size
+        cos, sin = np.cos(angles), np.sin(angles)
+        if 2 * frequency % size == 0:
+            signal += [cos]
+            filter_ += [cos]
+            inverse += [cos]
+        else:
+            signal += [cos, sin, cos + sin]
+            filter_ += [cos, sin, cos - sin]
+            inverse += [2 * (cos - sin), 2 * (cos + sin), 2 * sin]
+    return (
+        np.array(signal, "float32"),
+        np.array(filter_, "float32")[:, :taps],
+        np.array(inverse, "float32").T[: size - taps + 1] / size,
+    )
+
+
+def _transform(down: np.ndarray, across: np.ndarray, x: Tensor) -> Tensor:
+    """Multiplies the first axis of `x` by `down` and the second by `across`."""
+    height, width, *rest = x.shape
+    x = ops.reshape(ops.matmul(down, ops.reshape(x, (height, -1))), (len(down), width, -1))
+    x = ops.matmul(ops.broadcast_to(across, (len(down), *across.shape)), x)
+    return ops.reshape(x, (len(down), len(across), *rest))
+
+
+def _spectral(x: Tensor, kernel: Tensor) -> Tensor:
+    signal, filter_, inverse = zip(
+        _fourier_matrices(x.shape[1], kernel.shape[0]),
+        _fourier_matrices(x.shape[2], kernel.shape[1]),
+        strict=True,
+    )
+    spectrum = _transform(signal[0], signal[1], ops.transpose(x, (1, 2, 0, 3)))
+    product = ops.matmul(spectrum, _transform(filter_[0], filter_[1], kernel))
+    return ops.transpose(_transform(inverse[0], inverse[1], product), (2, 0, 1, 3))
+
+
+def max_pool_2x2(inputs: Tensor) -> Tensor:
+    """As in Keras, the first of several equal maxima gets the gradient."""
+    batch, height, width, channels = inputs.shape
+    rows, columns = height // 2, width // 2
+    windows = (batch, rows, 2, columns, 2, channels)
+    spread = (batch, rows, 1, columns, 1, channels)
+
+    @ops.custom_gradient
+    def pool(x: Tensor) -> tuple[Tensor, object]:
+        a, b, c, d = (x[:, :, i, :, j] for i in (0, 1) for j in (0, 1))
+        peak = ops.maximum(ops.maximum(a, b), ops.maximum(c, d))
+        first = ops.where(a == peak, 0, ops.where(b == peak, 1, ops.where(c == peak, 2, 3)))
+
+        def gradient(*args: Tensor) -> Tensor:
+            chosen = ops.reshape(first, spread) == np.arange(4, dtype="int32").reshape(2, 1, 2, 1)
+            return ops.where(chosen, ops.reshape(args[-1], spread), ops.zeros((), x.dtype))
+
+        return peak, gradient
+
+    return pool(ops.reshape(inputs[:, : 2 * rows, : 2 * columns], windows))

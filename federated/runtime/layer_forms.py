@@ -1,0 +1,63 @@
+"""Swaps faster forms of stock Keras layers in while a CPU program is traced.
+
+The model, its variables and its saved form stay as they are.
+"""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from keras import layers
+
+from federated.runtime import convolution
+from tfgda import keras_internals
+
+_ENABLED = contextvars.ContextVar("fast_layers", default=False)
+
+
+@contextlib.contextmanager
+def use(enabled: bool) -> Iterator[None]:
+    token = _ENABLED.set(enabled)
+    try:
+        yield
+    finally:
+        _ENABLED.reset(token)
+
+
+def _replacement(layer: Any) -> tuple[str, Callable[..., Any]] | None:
+    """The method to replace and its faster form. Subclasses may mean something else by it."""
+    if getattr(layer, "data_format", None) != "channels_last":
+        return None
+    if type(layer) is layers.Conv2D and layer.groups == 1 and layer.dilation_rate == (1, 1):
+        form = functools.partial(convolution.conv2d, strides=layer.strides, padding=layer.padding)
+        return "convolution_op", form
+    if (
+        type(layer) is layers.MaxPooling2D
+        and layer.padding == "valid"
+        and tuple(layer.pool_size) == tuple(layer.strides) == (2, 2)
+    ):
+        return "call", convolution.max_pool_2x2
+    return None
+
+
+def leaves_convolutions(model: Any) -> bool:
+    """Whether the model has a convolution without a faster form."""
+    return any(
+        hasattr(layer, "kernel_size") and _replacement(layer) is None
+        for layer in keras_internals.all_layers(model)
+    )
+
+
+@contextlib.contextmanager
+def fast_layers(model: Any) -> Iterator[None]:
+    """Within this block, a call of `model` takes the forms that suit the program being traced."""
+    with contextlib.ExitStack() as undo:
+        for layer in keras_internals.all_layers(model) if _ENABLED.get() else ():
+            replacement = _replacement(layer)
+            if replacement and replacement[0] not in vars(layer):
+                # Through `vars`, which Keras does not track.
+                vars(layer).update([replacement])
+                undo.callback(vars(layer).pop, replacement[0])
+        yield

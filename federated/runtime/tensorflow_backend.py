@@ -1,0 +1,89 @@
+"""The runtime's primitives in TensorFlow."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import federated_language as fl
+import tensorflow as tf
+
+from federated.runtime.backend_interface import Backend, FlatFunction, UnsupportedOperationError
+from federated.weights import Tensor
+
+# TensorFlow does not report a card's size. Few cards have less than this.
+_ASSUMED_GPU_BYTES = 8 * 2**30
+
+
+def _trace(function: FlatFunction, specs: Sequence[tf.TensorSpec], *, xla: bool) -> Any:
+    # AutoGraph lets a user's `call` branch on tensors, as it may in `fit`. It leaves alone all
+    # that an unconverted function calls, so it is off here and on in `with_control_flow`.
+    traced = tf.function(lambda *args: list(function(*args)), jit_compile=xla, autograph=False)
+    return traced.get_concrete_function(*specs)
+
+
+class TensorFlowBackend(Backend):
+    name = "tensorflow"
+    lowerings = ("xla", "graph", "eager")
+
+    def accelerator(self) -> str | None:
+        for gpu in tf.config.get_visible_devices("GPU"):
+            return tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name)
+        return None
+
+    def memory(self) -> int:
+        return _ASSUMED_GPU_BYTES if self.accelerator() else super().memory()
+
+    def to_device(self, array: Any) -> Tensor:
+        # `identity` copies to the GPU, if there is one.
+        return array if tf.is_tensor(array) else tf.identity(tf.constant(array))
+
+    def result_types(
+        self, function: FlatFunction, types: Sequence[fl.TensorType]
+    ) -> list[fl.TensorType]:
+        graph = _trace(function, [tf.TensorSpec(t.shape, t.dtype) for t in types], xla=False)
+        return [
+            fl.TensorType(result.dtype.as_numpy_dtype, result.shape.as_list())
+            for result in graph.structured_outputs
+        ]
+
+    def traced_bytes(self, function: FlatFunction, types: Sequence[fl.TensorType]) -> int:
+        graph = _trace(function, [tf.TensorSpec(t.shape, t.dtype) for t in types], xla=False).graph
+        tensors = (tensor for op in graph.get_operations() for tensor in op.outputs)
+        return sum(
+            (t.shape.num_elements() or 0) * t.dtype.size for t in tensors if t.dtype.is_floating
+        )
+
+    def lower(self, function: FlatFunction, example: Sequence[Any], lowering: str) -> FlatFunction:
+        if lowering == "eager":
+            return lambda *args: function(*map(self.to_device, args))
+        specs = [tf.TensorSpec(array.shape, array.dtype) for array in example]
+        graph = _trace(function, specs, xla=lowering == "xla")
+
+        def run(*args: Any) -> Sequence[Tensor]:
+            try:
+                return graph(*map(tf.convert_to_tensor, args))
+            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
+                if lowering == "xla":
+                    raise UnsupportedOperationError(error.message) from error
+                raise
+
+        return run
+
+    def while_loop(
+        self, condition: Callable[..., Tensor], body: FlatFunction, start: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
+        return tf.while_loop(condition, lambda *args: list(body(*args)), list(start))
+
+    def gradient(
+        self, function: FlatFunction, arguments: Sequence[Tensor]
+    ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(arguments)
+            results = function(*arguments)
+        gradients = tape.gradient(results[0], arguments, unconnected_gradients="zero")
+        return results, [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+    def with_control_flow(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return tf.autograph.to_graph(function)
+
+
+BACKEND = TensorFlowBackend()

@@ -1,0 +1,117 @@
+"""A client's local steps."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+from keras import ops
+
+from federated import batches, runtime
+from federated.algorithms.base import Setup, Training
+from federated.clients.population import ClientData
+from federated.model import ModelWeights, StatelessModel
+from federated.optimizer import ClientOptimizer, is_plain_sgd
+from federated.weights import Tensor, Weights
+
+# Keeps a whole step that division left a hair short from being rounded down.
+_NUDGE = 1e-3
+
+
+def setup_of(optimizer: Any, sizes: Collection[int], batch_size: int) -> Setup:
+    steps = {math.ceil(size / batch_size) for size in sizes if size}
+    return Setup(is_plain_sgd(optimizer), equal_steps=len(steps) == 1)
+
+
+class Pace(NamedTuple):
+    """What sets a round's learning rates."""
+
+    rate: Tensor  # η_t; with a schedule, the factor on it
+    first_step: Tensor  # the schedule's position at the start of the round
+    steps: Tensor  # how far the round moves it
+
+
+class Trained(NamedTuple):
+    training: Training
+    statistics: Weights
+    metrics: tuple[Tensor, ...]
+
+
+class _Carry(NamedTuple):
+    step: Tensor
+    trainable: Weights
+    statistics: Weights
+    optimizer: tuple[Tensor, ...]
+    metrics: tuple[Tensor, ...]
+    total_rate: Tensor
+    total_gradient: Weights | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Trainer:
+    model: StatelessModel
+    optimizer: ClientOptimizer
+    epochs: int
+    nominal_batch_size: int
+    batch_size: int  # smaller than the nominal one if no client could fill that
+    fill_last_batch: bool
+    track_gradient: bool
+
+    def train(
+        self,
+        start: ModelWeights,
+        correction: Callable[[Weights], Weights | None],
+        data: ClientData,
+        key: Tensor,
+        pace: Pace,
+    ) -> Trained:
+        steps = self.epochs * batches.count(data, self.batch_size)
+        divisor = ops.cast(ops.maximum(steps, 1), "float32")
+
+        def step(carry: _Carry) -> _Carry:
+            batch = batches.shuffled(
+                data, self.batch_size, carry.step, key[0], fill=self.fill_last_batch
+            )
+            (_, (statistics, metrics)), gradient = runtime.value_and_grad(
+                lambda trainable: self.model.run(
+                    ModelWeights(trainable, carry.statistics, start.frozen),
+                    carry.metrics,
+                    batch,
+                    batches.mix(key[1], carry.step),
+                ),
+                carry.trainable,
+            )
+            # However many steps a client takes, they span the round's stretch of a schedule.
+            progress = ops.cast(carry.step, "float32") * pace.steps / divisor
+            rate = self.optimizer.rate(pace.rate, pace.first_step + progress + _NUDGE)
+            shift = correction(carry.trainable)
+            optimizer, trainable = self.optimizer.apply(
+                carry.optimizer,
+                carry.trainable,
+                gradient if shift is None else gradient + shift,
+                rate,
+            )
+            total = None if carry.total_gradient is None else carry.total_gradient + gradient
+            return _Carry(
+                carry.step + 1,
+                trainable,
+                statistics,
+                optimizer,
+                metrics,
+                carry.total_rate + rate,
+                total,
+            )
+
+        first = _Carry(
+            step=ops.zeros((), "int32"),
+            trainable=start.trainable,
+            statistics=start.statistics,
+            optimizer=self.optimizer.initial_state(),
+            metrics=self.model.empty_metrics(),
+            total_rate=ops.zeros((), "float32"),
+            total_gradient=start.trainable.map(ops.zeros_like) if self.track_gradient else None,
+        )
+        last = runtime.loop(lambda carry: carry.step < steps, step, first)
+        mean_gradient = None if last.total_gradient is None else last.total_gradient / divisor
+        training = Training(start.trainable - last.trainable, last.total_rate, mean_gradient)
+        return Trained(training, last.statistics, last.metrics)

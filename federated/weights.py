@@ -1,0 +1,70 @@
+"""A model's weights as one vector, so that an algorithm reads like its paper."""
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from keras import ops
+
+from federated import trees
+
+Tensor = Any
+
+
+class Weights:
+    """Tensors that add, subtract and scale together.
+
+    >>> w = Weights([ops.array([3.0]), ops.array([[4.0]])])
+    >>> float((2 * w - w).norm())
+    5.0
+    """
+
+    # Not a sequence, and opaque to NumPy: `tensor * weights` must reach `__rmul__`.
+    __array_ufunc__ = None
+
+    def __init__(self, tensors: Iterable[Tensor]) -> None:
+        self.tensors = tuple(tensors)
+
+    def map(self, function: Callable[..., Tensor], *others: "Weights") -> "Weights":
+        """Applies `function` tensor by tensor, to these weights and the `others`."""
+        groups = zip(self.tensors, *(other.tensors for other in others), strict=True)
+        return Weights(function(*group) for group in groups)
+
+    def dot(self, other: "Weights") -> Tensor:
+        products = (ops.cast(ops.sum(t), "float32") for t in (self * other).tensors)
+        return sum(products, ops.zeros((), "float32"))
+
+    def norm(self) -> Tensor:
+        return ops.sqrt(self.dot(self))
+
+    def _combine(self, operation: Callable[[Tensor, Tensor], Tensor], other: Any) -> "Weights":
+        if isinstance(other, Weights):
+            return self.map(operation, other)
+        return self.map(lambda tensor: operation(tensor, ops.cast(other, tensor.dtype)))
+
+    def __add__(self, other: Any) -> "Weights":
+        return self._combine(operator.add, other)
+
+    def __sub__(self, other: Any) -> "Weights":
+        return self._combine(operator.sub, other)
+
+    def __mul__(self, other: Any) -> "Weights":
+        return self._combine(operator.mul, other)
+
+    def __truediv__(self, other: Any) -> "Weights":
+        return self._combine(operator.truediv, other)
+
+    def __neg__(self) -> "Weights":
+        return self.map(operator.neg)
+
+    def __rsub__(self, other: Any) -> "Weights":
+        return -self + other
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        return f"Weights({list(self.tensors)})"
+
+
+trees.register(Weights, lambda weights: weights.tensors)

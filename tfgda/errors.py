@@ -1,0 +1,34 @@
+"""The error for bad input, and the checks of numbers that raise it."""
+
+import math
+import numbers
+from collections.abc import Collection
+
+
+class InputError(ValueError):
+    """Something the user gave cannot be used. The message names the cause and the remedy."""
+
+
+def check_count(name: str, value: object, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, got {value!r}.")
+    return int(value)
+
+
+def check_number(
+    name: str, value: object, maximum: float = math.inf, *, positive: bool = False
+) -> float:
+    """Returns `value` if it is finite and lies from 0 (left out if `positive`) to `maximum`."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if math.isfinite(number) and 0 <= number <= maximum and (number > 0 or not positive):
+            return number
+    lower = "above 0" if positive else "at least 0"
+    upper = f" and at most {maximum:g}" if math.isfinite(maximum) else ""
+    raise InputError(f"{name} must be a number, {lower}{upper}; got {value!r}.")
+
+
+def check_choice(name: str, value: str, choices: Collection[str]) -> str:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}.")
+    return value

@@ -1,0 +1,90 @@
+"""Every use of private Keras API. `tests/test_keras_internals.py` checks each against Keras."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras.src.optimizers.base_optimizer import BaseOptimizer
+
+# Keras's TensorFlow optimizer overrides these to write straight into `tf.Variable`s, past any
+# `StatelessScope`. The backend-neutral versions go through the scope.
+_NEUTRAL_METHODS = (
+    "assign",
+    "assign_add",
+    "assign_sub",
+    "_var_key",
+    "_apply_weight_decay",
+    "_backend_update_step",
+    "_clip_by_norm",
+)
+
+
+def stateless_copy(optimizer: Any, variables: Sequence[Any]) -> Any:
+    """A fresh, built copy whose `apply` works in a `StatelessScope` on every backend.
+
+    Its learning rate is a variable, even where the original has a schedule.
+    """
+    original = type(optimizer)
+    overridden = {
+        name: getattr(BaseOptimizer, name)
+        for name in _NEUTRAL_METHODS
+        if getattr(original, name) is getattr(keras.optimizers.Optimizer, name)
+    }
+    neutral: Any = type(original.__name__, (original,), overridden)
+    copy = neutral.from_config({**optimizer.get_config(), "learning_rate": 1.0})
+    # Exclusions from weight decay are not in the config.
+    pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
+    excluded = getattr(optimizer, "_exclude_from_weight_decay", ())
+    copy.exclude_from_weight_decay(
+        var_list=[v for v in variables if optimizer._var_key(v) in excluded],
+        var_names=[pattern.pattern] if pattern else None,
+    )
+    copy.build(list(variables))
+    return copy
+
+
+def schedule_of(optimizer: Any) -> Any:
+    """The optimizer's `LearningRateSchedule`, or None."""
+    rate = optimizer._learning_rate
+    return rate if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule) else None
+
+
+def build(model: Any, batch: tuple[Any, ...]) -> None:
+    """Creates the variables of a compiled model, its metrics and its optimizer, as `fit` does."""
+    model._symbolic_build(data_batch=batch)
+
+
+def forward(model: Any, x: Any, training: bool) -> Any:
+    return model(x, training=training) if model._call_has_training_arg else model(x)
+
+
+def loss(model: Any, x: Any, y: Any, y_pred: Any, sample_weight: Any, training: bool) -> Any:
+    """`model.compute_loss`, also where an override of it takes no `training`."""
+    return model._compute_loss(x, y, y_pred, sample_weight, training=training)
+
+
+def update_metrics(
+    model: Any, y: Any, y_pred: Any, *, loss: Any, rows: Any, mask: Any, sample_weight: Any
+) -> None:
+    """Adds a padded batch of `rows` real rows to the model's metrics.
+
+    `compute_metrics` would count the padding, because it weights `weighted_metrics` only.
+    `mask` and `sample_weight` have the structure of `y_pred`.
+    """
+    model._loss_tracker.update_state(loss, sample_weight=rows)
+    compiled = model._compile_metrics
+    if compiled is None:
+        return
+    for metrics, weights in (
+        (compiled._flat_metrics, mask),
+        (compiled._flat_weighted_metrics, sample_weight),
+    ):
+        outputs = map(compiled._flatten_y, (y, y_pred, weights))
+        for metric, *arguments in zip(metrics, *outputs, strict=False):
+            if metric is not None:
+                metric.update_state(*arguments)
+
+
+def all_layers(layer: Any) -> list[Any]:
+    """The layer and those within it, at any depth, once each."""
+    return layer._flatten_layers()

@@ -1,0 +1,5 @@
+"""Keras layers."""
+
+from tfgda.layers.mirror_and_shift import MirrorAndShift
+
+__all__ = ["MirrorAndShift"]

@@ -1,0 +1,84 @@
+"""The two networks of the thesis's federated experiments. Both output logits."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers
+
+from tfgda.errors import InputError
+
+__all__ = ["cnn", "mlp", "standardization"]
+
+_SMALLEST_CNN_SIDE = 16
+
+
+def _uniform(fan_in: int) -> dict[str, Any]:
+    limit = 1 / math.sqrt(fan_in)
+    return {
+        name: keras.initializers.RandomUniform(-limit, limit)
+        for name in ("kernel_initializer", "bias_initializer")
+    }
+
+
+def _finish(name: str, inputs: Any, x: Any, widths: Sequence[int], classes: int) -> keras.Model:
+    x = layers.Flatten()(x)
+    for width in widths:
+        x = layers.Dense(width, activation="relu", **_uniform(x.shape[-1]))(x)
+    return keras.Model(inputs, layers.Dense(classes, **_uniform(x.shape[-1]))(x), name=name)
+
+
+def mlp(
+    input_shape: Sequence[int], num_classes: int, preprocessing: keras.Layer | None = None
+) -> keras.Model:
+    """Two hidden layers of 100 units.
+
+    >>> mlp((28, 28), 10).count_params()
+    89610
+    """
+    inputs = keras.Input(tuple(input_shape))
+    x = inputs if preprocessing is None else preprocessing(inputs)
+    return _finish("mlp", inputs, x, (100, 100), num_classes)
+
+
+def cnn(
+    input_shape: Sequence[int], num_classes: int, preprocessing: keras.Layer | None = None
+) -> keras.Model:
+    """Two 5×5 convolutions of 64 maps, each pooled, then 384 and 192 units.
+
+    >>> cnn((32, 32, 3), 10).count_params()
+    797962
+    """
+    if len(input_shape) not in (2, 3) or min(input_shape[:2]) < _SMALLEST_CNN_SIDE:
+        raise InputError(
+            f"The CNN needs images of at least {_SMALLEST_CNN_SIDE}×{_SMALLEST_CNN_SIDE} pixels, "
+            f"with any channels last, but examples have shape {tuple(input_shape)}. Use the MLP."
+        )
+    inputs = keras.Input(tuple(input_shape))
+    x = inputs if preprocessing is None else preprocessing(inputs)
+    if len(input_shape) == 2:
+        x = layers.Reshape((*input_shape, 1))(x)
+    for _ in range(2):
+        x = layers.Conv2D(64, 5, activation="relu", **_uniform(25 * x.shape[-1]))(x)
+        x = layers.MaxPooling2D()(x)
+    return _finish("cnn", inputs, x, (384, 192), num_classes)
+
+
+def standardization(x: np.ndarray) -> keras.layers.Normalization:
+    """A layer that gives data like `x` mean 0 and variance 1.
+
+    Each channel of an image has its own scale, as has each column of a table. Grey images, and
+    rows of bytes, have one scale for all pixels: a rarely lit pixel must not be blown up.
+    """
+    separate = x.ndim > 3 or (x.ndim == 2 and x.dtype != np.uint8)
+    columns = x.reshape(-1, x.shape[-1] if separate else 1)
+    mean = columns.mean(axis=0, dtype="float64")
+    # In pieces, because the deviations take eight times the memory of an image's bytes.
+    pieces = np.array_split(columns, 1 + columns.size // 2**22)
+    variance = sum(np.square(piece - mean).sum(axis=0) for piece in pieces) / len(columns)
+    variance = np.where(variance > 1e-12, variance, 1.0)
+    if separate:
+        return layers.Normalization(mean=mean.tolist(), variance=variance.tolist())
+    return layers.Normalization(axis=None, mean=mean.item(), variance=variance.item())
