@@ -31,6 +31,11 @@ def losses_of(model: Any) -> list[Any]:
     return [keras.losses.get(loss) for loss in keras.tree.flatten(model.loss) if loss is not None]
 
 
+def loss_name(loss: Any) -> str:
+    """The same for a loss's class and its function, such as "binarycrossentropy"."""
+    return getattr(loss, "__name__", type(loss).__name__).replace("_", "").lower()
+
+
 def loss_is_a_mean(model: Any) -> bool:
     """Whether the loss is divided by the size of the batch."""
     sums = {
@@ -51,7 +56,7 @@ def check_labels(
     for owner, examples in sets.items():
         outputs = zip(losses, output_shapes, keras.tree.flatten(examples.y), strict=False)
         for loss, shape, labels in outputs:
-            name = getattr(loss, "__name__", type(loss).__name__).replace("_", "").lower()
+            name = loss_name(loss)
             if name == "sparsecategoricalcrossentropy":
                 config = loss.get_config() if isinstance(loss, keras.losses.Loss) else {}
                 classes = shape[config.get("axis", -1)]

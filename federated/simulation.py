@@ -301,7 +301,7 @@ class Simulation:
         logs = federation.run_round(cohort)
         if federation.left_out:
             warnings.warn(
-                f"Left out for having no data or no finite update: clients {federation.left_out[:10]}"
+                f"Left out for having no data or no finite update: {federation.left_out[:10]}"
                 + (" and more." if len(federation.left_out) > 10 else "."),
                 RuntimeWarning,
                 stacklevel=3,

@@ -2,5 +2,6 @@
 
 from tfgda import data, layers, models
 from tfgda.errors import InputError
+from tfgda.saving import class_names
 
-__all__ = ["InputError", "data", "layers", "models"]
+__all__ = ["InputError", "class_names", "data", "layers", "models"]

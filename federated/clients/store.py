@@ -36,8 +36,8 @@ class StateStore:
         needed, memory = (clients + cohort_size) * self._state_bytes, psutil.virtual_memory().total
         if needed > memory:
             raise InputError(
-                f"The state of {clients:,} clients needs {needed / 1e9:.1f} GB, but the machine has "
-                f"{memory / 1e9:.1f} GB. Use fewer clients or rounds, a smaller model, or FedAvg."
+                f"The state of {clients:,} clients needs {needed / 1e9:.1f} GB, but the machine "
+                f"has {memory / 1e9:.1f} GB. Use fewer clients or rounds, or a smaller model."
             )
 
     def stage(self, id_: Hashable, state: Tree) -> None:

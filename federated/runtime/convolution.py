@@ -1,9 +1,17 @@
 """Convolution as matrix products and pooling as selections, which XLA runs well on a CPU."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from keras import ops
 
 from federated.weights import Tensor
+
+
+def suits_spectral(kernel_shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether the saved products outweigh the transforms: they do for large, deep kernels."""
+    tall, wide, channels, filters = kernel_shape
+    return tuple(strides) == (1, 1) and tall * wide >= 25 and min(channels, filters) >= 16
 
 
 def conv2d(x: Tensor, kernel: Tensor, *, strides: tuple[int, int], padding: str) -> Tensor:
@@ -14,7 +22,7 @@ def conv2d(x: Tensor, kernel: Tensor, *, strides: tuple[int, int], padding: str)
             missing = max((size - 1) // stride * stride + taps - size, 0)
             margins.append((missing // 2, missing - missing // 2))
         x = ops.pad(x, [(0, 0), *margins, (0, 0)])
-    if tuple(strides) == (1, 1) and _spectral_pays(x, kernel):
+    if "float32" in str(x.dtype) and suits_spectral(kernel.shape, strides):
         return _spectral(x, ops.convert_to_tensor(kernel))
     return _patches(x, kernel, strides)
 
@@ -27,18 +35,6 @@ def _patches(x: Tensor, kernel: Tensor, strides: tuple[int, int]) -> Tensor:
     depth = tall * wide * channels
     product = ops.matmul(ops.reshape(x, (-1, depth)), ops.reshape(kernel, (depth, filters)))
     return ops.reshape(product, (*x.shape[:3], filters))
-
-
-def _spectral_pays(x: Tensor, kernel: Tensor) -> bool:
-    """Whether the spectral form needs clearly fewer multiplications, its transforms counted."""
-    batch, height, width, _ = x.shape
-    tall, wide, channels, filters = kernel.shape
-    direct = (height - tall + 1) * (width - wide + 1) * tall * wide * channels * filters
-    per_frequency = (
-        channels * filters * (1 + (tall + wide) / batch)
-        + (channels + filters) * (height + width) * 0.85
-    )
-    return "float32" in str(x.dtype) and 2.25 * height * width * per_frequency < 0.7 * direct
 
 
 def _fourier_matrices(size: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -42,11 +42,15 @@ def _replacement(layer: Any) -> tuple[str, Callable[..., Any]] | None:
     return None
 
 
-def leaves_convolutions(model: Any) -> bool:
-    """Whether the model has a convolution without a faster form."""
-    return any(
-        hasattr(layer, "kernel_size") and _replacement(layer) is None
-        for layer in keras_internals.all_layers(model)
+def beat_native_kernels(model: Any) -> bool:
+    """Whether XLA with these forms outruns TensorFlow's own CPU kernels on `model`.
+
+    XLA's convolutions are many times slower than those, and patches somewhat slower.
+    """
+    found = [layer for layer in keras_internals.all_layers(model) if hasattr(layer, "kernel_size")]
+    return not found or (
+        all(map(_replacement, found))
+        and any(convolution.suits_spectral(c.kernel.shape, c.strides) for c in found if c.built)
     )
 
 

@@ -9,7 +9,6 @@ from federated.runtime.backends import backend
 def choose_lowering(model: Any) -> str:
     if backend.accelerator():
         return "vmap" if "vmap" in backend.lowerings else "xla"
-    # In a loop on a CPU, XLA's own convolutions are many times slower than TensorFlow's.
-    if "graph" in backend.lowerings and layer_forms.leaves_convolutions(model):
+    if "graph" in backend.lowerings and not layer_forms.beat_native_kernels(model):
         return "graph"
     return "xla"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import federated_language as fl
+import numpy as np
 import tensorflow as tf
 
 from federated.runtime.backend_interface import Backend, FlatFunction, UnsupportedOperationError
@@ -59,8 +60,10 @@ class TensorFlowBackend(Backend):
         graph = _trace(function, specs, xla=lowering == "xla")
 
         def run(*args: Any) -> Sequence[Tensor]:
+            # Calling `graph` itself would check each argument in Python, for a millisecond in all.
+            tensors = (tf.constant(a) if isinstance(a, np.ndarray) else a for a in args)
             try:
-                return graph(*map(tf.convert_to_tensor, args))
+                return graph.inference_fn.call_flat(*tensors, *graph.captured_inputs) or ()
             except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
                 if lowering == "xla":
                     raise UnsupportedOperationError(error.message) from error

@@ -1,0 +1,29 @@
+"""Trains a classifier across simulated clients, and writes a run folder.
+
+tfgda-federate                                  AdaBest on scikit-learn's digits
+tfgda-federate --algorithm=fedavg --algorithm='adabest(mu=0.02,beta=0.9)' --seeds=3
+tfgda-federate --data=cifar10.npz --model=cnn --augment --clients=100 --alpha=0.3
+tfgda-federate --flagfile=runs/first/flags.txt  the same run again
+"""
+
+from typing import NoReturn
+
+from .. import cli
+from . import options
+
+
+def _main() -> None:
+    chosen = options.read()
+    # Only now, because Keras takes seconds to import.
+    from tfgda import InputError
+
+    from . import job
+
+    try:
+        job.run(chosen)
+    except InputError as error:
+        cli.fail(error)
+
+
+def run() -> NoReturn:
+    cli.run(_main, __doc__, options.define())

@@ -1,0 +1,103 @@
+"""Runs every algorithm with every seed, and reports them side by side."""
+
+import dataclasses
+import gc
+import itertools
+import re
+import shutil
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import federated
+from federated.training import setup_of
+from tfgda import plots, runs
+
+from .. import cli
+from .options import Options
+from .task import Task
+from .trial import PANELS, Trial
+
+
+def _check_later_trials(options: Options, task: Task, optimizer: Any) -> None:
+    """So that the last trial cannot be refused after the others have taken their time."""
+    algorithms = [part.build(federated.Algorithm) for part in options.algorithm]
+    for seed in range(options.seed, options.seed + options.seeds):
+        sizes = [len(rows) for rows in task.deal(seed).clients]
+        for algorithm in algorithms:
+            algorithm.check(setup_of(optimizer, sizes, options.batch_size))
+
+
+def _folder_name(trial: Options, options: Options) -> Path:
+    """Such as adabest_beta=0.9/seed_0."""
+    names = [
+        re.sub(r"[^\w.=-]+", "_", part.text).strip("_.").lower()[:80] for part in options.algorithm
+    ]
+    index = options.algorithm.index(trial.algorithm[0])
+    suffix = f"_{index + 1}" if names.count(names[index]) > 1 else ""
+    return Path(names[index] + suffix, f"seed_{trial.seed}")
+
+
+def run(options: Options) -> None:
+    runs.check_unused(options.output_dir)
+    task = Task(options)
+    seeds = range(options.seed, options.seed + options.seeds)
+    planned = [
+        dataclasses.replace(options, algorithm=(part,), seed=seed, seeds=1)
+        for part, seed in itertools.product(options.algorithm, seeds)
+    ]
+    trial = Trial(planned[0], task)
+    _check_later_trials(options, task, trial.simulation.model.optimizer)
+    root = runs.RunFolder(options.output_dir, options.as_flags())
+    summaries: list[dict[str, Any]] = []
+    curves: dict[str, list[plots.Rows]] = {}
+    for own in planned:
+        name = own.algorithm[0].text
+        print(f"{name}, seed {own.seed}", flush=True)
+        if summaries:
+            # Frees the last trial's data and programs before the next one makes its own.
+            del trial
+            gc.collect()
+            trial = Trial(own, task)
+        inner = Path() if len(planned) == 1 else _folder_name(own, options)
+        folder = root if len(planned) == 1 else runs.RunFolder(root.path / inner, own.as_flags())
+        summaries.append({"folder": inner.as_posix(), **trial.run(folder)})
+        curves.setdefault(name, []).append(trial.rows)
+        if folder is not root:
+            rows = [{"algorithm": name, "seed": own.seed, **row} for row in trial.rows]
+            root.append_metrics(rows, list(rows[-1]))
+    results = {name: _result([s for s in summaries if s["algorithm"] == name]) for name in curves}
+    if len(planned) > 1:
+        plots.learning_curves(curves, PANELS, root.path / "curves.png")
+        shutil.copy(root.path / summaries[0]["folder"] / "partition.png", root.path)
+        root.write_summary({"algorithms": results, "runs": summaries})
+    _report(results, summaries, root.path)
+
+
+def _result(summaries: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    accuracies = [summary["test_accuracy"] for summary in summaries]
+    return {
+        "test_accuracy": statistics.fmean(accuracies),
+        "test_accuracy_sd": statistics.stdev(accuracies) if len(accuracies) > 1 else None,
+        "seconds": statistics.fmean(summary["seconds"] for summary in summaries),
+        "bytes": statistics.fmean(s["bytes_down"] + s["bytes_up"] for s in summaries),
+    }
+
+
+def _report(results: dict[str, Any], summaries: Sequence[dict[str, Any]], path: Path) -> None:
+    width = max(len("algorithm"), *map(len, results))
+    print(f"\n{'algorithm':{width}}  test accuracy  seconds  traffic, MB")
+    for name, result in results.items():
+        accuracy, spread = f"{result['test_accuracy']:.1%}", result["test_accuracy_sd"]
+        accuracy += "" if spread is None else f" ± {100 * spread:.1f}"
+        seconds, megabytes = result["seconds"], result["bytes"] / 1e6
+        print(f"{name:{width}}  {accuracy:>13}  {seconds:7.1f}  {megabytes:11,.0f}")
+    print(f"\nResults are in {path}", flush=True)
+    if left_out := sum(summary["clients_left_out"] for summary in summaries):
+        print(f"{left_out} client updates were not finite and were left out.", flush=True)
+    if diverged := [f"{s['algorithm']} (seed {s['seed']})" for s in summaries if s["diverged"]]:
+        cli.fail(
+            f"{', '.join(diverged)} diverged and stopped; model.keras holds the last finite "
+            "weights. Lower --learning_rate or --clipnorm."
+        )

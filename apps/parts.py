@@ -1,0 +1,72 @@
+"""Parts with settings: `name`, `name(key=value,...)` or `module:Class(key=value,...)`."""
+
+import ast
+import dataclasses
+import importlib
+import inspect
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .cli import FlagError
+
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    text: str  # as the user wrote it, without spaces
+    module: str
+    class_name: str
+    settings: dict[str, Any]
+
+    def build(self, base: type, **defaults: Any) -> Any:
+        """An instance of the class, which must derive from `base`."""
+        # As under `python -m`, but last, so that no file of the user's hides a library.
+        if str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))
+        try:
+            kind = getattr(importlib.import_module(self.module), self.class_name, None)
+        except ModuleNotFoundError as error:
+            raise FlagError(f"{self.text}: {error}. Run from its folder, or install it.") from error
+        if not isinstance(kind, type) or not issubclass(kind, base):
+            raise FlagError(
+                f"{self.text}: {self.module} has no {base.__name__} called {self.class_name}."
+            )
+        try:
+            return kind(**{**defaults, **self.settings})
+        except TypeError as error:
+            known = ", ".join(inspect.signature(kind).parameters)
+            raise FlagError(f"{self.text}: {error}. Its settings are: {known}.") from error
+        except ValueError as error:
+            raise FlagError(f"{self.text}: {error}") from error
+
+
+def parse(flag: str, text: str, known: Mapping[str, str]) -> Part:
+    """`known` maps each short name to its `module:Class`."""
+    malformed = FlagError(f"--{flag}={text} is not of the form name or name(key=value,...).")
+    match = re.fullmatch(r"\s*([\w./:-]+)\s*(\(.*\))?\s*", text)
+    if not match:
+        raise malformed
+    name, arguments = match[1], match[2] or "()"
+    target = name if ":" in name else known.get(re.sub("[/-]", "_", name.lower()))
+    if target is None or not re.fullmatch(r"\w[\w.]*:\w+", target):
+        raise FlagError(f"Unknown {flag} {name!r}. Use {', '.join(known)} or module:Class.")
+    try:
+        call = ast.parse(f"part{arguments}", mode="eval").body
+        if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name) or call.args:
+            raise malformed
+        settings = {str(keyword.arg): _value(keyword.value) for keyword in call.keywords}
+    except (SyntaxError, ValueError):
+        raise malformed from None
+    module, class_name = target.split(":")
+    return Part("".join(text.split()), module, class_name, settings)
+
+
+def _value(node: ast.expr) -> Any:
+    """A literal, or a bare word, since quotes within a flag are awkward in a shell."""
+    if isinstance(node, ast.Name):
+        return _WORDS.get(node.id, node.id)
+    return ast.literal_eval(node)

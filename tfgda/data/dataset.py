@@ -1,0 +1,92 @@
+"""A labelled data set, put together from named arrays."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tfgda.data.checks import check_numbers
+from tfgda.errors import InputError
+
+_ROLES = {
+    **dict.fromkeys(("x", "image", "images", "data", "features", "inputs"), "x"),
+    **dict.fromkeys(("y", "label", "labels", "target", "targets"), "y"),
+}
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing", "t10k"), "test"),
+}
+
+#: A split, and "x" or "y".
+Part = tuple[str, str]
+
+
+class Split(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray  # a label for each row: whole numbers or text
+
+
+class Dataset(NamedTuple):
+    train: Split | None = None
+    validation: Split | None = None
+    test: Split | None = None
+
+
+def find_parts(names: Iterable[str], source: str) -> dict[Part, str]:
+    """Which of the `names`, such as `X_train` or `t10k-labels-idx1`, holds which part."""
+    parts: dict[Part, str] = {}
+    names = list(names)
+    for name in names:
+        words = re.split(r"[^a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+        roles = {_ROLES[word] for word in words if word in _ROLES}
+        if not roles or "names" in words:
+            continue
+        split = next((_SPLITS[word] for word in words if word in _SPLITS), "train")
+        part = split, max(roles)  # "image_labels" are labels
+        if part in parts:
+            raise InputError(
+                f"{source} has both {parts[part]} and {name} for the {split} {part[1]}. Keep one."
+            )
+        parts[part] = name
+    splits = {split for split, _ in parts}
+    if not parts or len(parts) < 2 * len(splits):
+        raise InputError(
+            f"{source} holds {', '.join(names[:12]) or 'nothing'}, but each split needs inputs and "
+            "labels, named like x_train and y_train, or train-images and train-labels."
+        )
+    return parts
+
+
+def _labels(y: np.ndarray, name: str) -> np.ndarray:
+    if y.dtype.kind in "US":
+        y = np.char.decode(y) if y.dtype.kind == "S" else y
+    else:
+        check_numbers(y, name)
+        if y.ndim == 2 and y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
+            y = y.argmax(axis=1)
+        if y.dtype.kind == "f" and (y % 1).any():
+            raise InputError(
+                f"{name} holds {y[y % 1 != 0][0]:g}. Classes are whole numbers or text."
+            )
+        y = y.astype("int64")
+    if y.size != len(y):
+        raise InputError(f"{name} has shape {y.shape}. Give one class, or a one-hot row, for each.")
+    return y.ravel()
+
+
+def assemble(parts: Mapping[Part, str], arrays: Mapping[str, np.ndarray], source: str) -> Dataset:
+    splits = {}
+    for split in dict.fromkeys(split for split, _ in parts):
+        x_name, y_name = parts[split, "x"], parts[split, "y"]
+        x, y = arrays[x_name], arrays[y_name]
+        if not x.ndim or not y.ndim or len(x) != len(y) or not x.size:
+            raise InputError(
+                f"In {source}, {x_name} has shape {x.shape} and {y_name} {y.shape}. "
+                "Both need a row for each example, and at least one."
+            )
+        x = x[:, None] if x.ndim == 1 else x
+        check_numbers(x, f"{x_name} in {source}")
+        splits[split] = Split(x, _labels(y, f"{y_name} in {source}"))
+    return Dataset(**splits)

@@ -1,0 +1,109 @@
+"""Readers for the digits, NPZ files and folders of IDX files."""
+
+import gzip
+import math
+import os
+import struct
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from tfgda.data.dataset import Dataset, Split, assemble, find_parts
+from tfgda.errors import InputError
+
+_IDX_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_DAMAGED = (OSError, EOFError, ValueError, struct.error, zipfile.BadZipFile, zlib.error)
+
+
+def load(source: str | os.PathLike[str]) -> Dataset:
+    """Reads "digits" (scikit-learn's), an NPZ file or a folder of IDX files.
+
+    >>> load("digits").train.x.shape
+    (1797, 64)
+    """
+    if source == "digits":
+        return _digits()
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise InputError(f"There is no {path}. Give digits, an NPZ file or a folder of IDX files.")
+    return _idx_folder(path) if path.is_dir() else _npz(path)
+
+
+def _digits() -> Dataset:
+    from sklearn.datasets import load_digits  # takes a second to import
+
+    x, y = load_digits(return_X_y=True)
+    return Dataset(Split(x.astype("uint8"), y.astype("int64")))
+
+
+def _check_size(size: int, path: Path) -> None:
+    # A third, because the clients' rows and the device's copy are each as large again.
+    limit = psutil.virtual_memory().total // 3
+    if size > limit:
+        raise InputError(
+            f"{path} unpacks to {size / 1e9:.1f} GB, and the limit is {limit / 1e9:.1f} GB, a "
+            "third of this machine's memory. Use fewer rows or a smaller dtype."
+        )
+
+
+def _npz(path: Path) -> Dataset:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_size(sum(member.file_size for member in archive.infolist()), path)
+        with np.load(path, allow_pickle=False) as file:
+            parts = find_parts(file.files, str(path))
+            arrays = {name: np.asarray(file[name]) for name in parts.values()}
+    except InputError:
+        raise
+    except _DAMAGED as error:
+        if "allow_pickle" in str(error):
+            raise InputError(
+                f"{path} holds Python objects, which are unsafe to load. Save arrays of numbers "
+                "or text, such as labels.astype(str)."
+            ) from error
+        raise InputError(
+            f"{path} cannot be read as an NPZ file ({error}). Save the data with numpy.savez, "
+            "or give the folder of your IDX files."
+        ) from error
+    return assemble(parts, arrays, str(path))
+
+
+def _idx_folder(folder: Path) -> Dataset:
+    files: dict[str, Path] = {}
+    # Sorted, so that an unpacked file is taken in place of its gzipped twin.
+    for path in sorted(folder.iterdir()):
+        name = path.name.lower().removesuffix(".gz")
+        if path.is_file() and ("idx" in name or "ubyte" in name) and not name.startswith("."):
+            files.setdefault(name.replace(".", "-"), path)
+    if not files:
+        raise InputError(
+            f"{folder} has no IDX files. Give the folder that holds train-images-idx3-ubyte(.gz) "
+            "and its like, or an NPZ file."
+        )
+    parts = find_parts(files, str(folder))
+    return assemble(parts, {name: _idx(files[name]) for name in parts.values()}, str(folder))
+
+
+def _idx(path: Path) -> np.ndarray:
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            zeros, code, rank = struct.unpack(">HBB", file.read(4))
+            if zeros or code not in _IDX_DTYPES:
+                raise ValueError("it does not start like one")
+            shape, dtype = (
+                struct.unpack(f">{rank}I", file.read(4 * rank)),
+                np.dtype(_IDX_DTYPES[code]),
+            )
+            size = math.prod(shape) * dtype.itemsize
+            _check_size(size, path)
+            data = file.read(size + 1)
+        if len(data) != size:
+            raise ValueError(f"its header promises {size:,} bytes of data, which it does not have")
+    except InputError:
+        raise
+    except _DAMAGED as error:
+        raise InputError(f"{path} cannot be read as an IDX file: {error}. Get it again.") from error
+    return np.frombuffer(data, dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)
