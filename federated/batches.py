@@ -29,11 +29,12 @@ def mix(key: Tensor, value: Tensor) -> Tensor:
     return (hashed ^ (ops.right_shift(hashed, 16) & 0xFFFF)) & 0x7FFFFFFF
 
 
-def shuffle(positions: Tensor, n: Tensor, key: Tensor) -> Tensor:
+def shuffle(positions: Tensor, n: Tensor, key: Tensor, batch_size: int = 1) -> Tensor:
     """The entries at `positions` of a random permutation of `range(n)`.
 
     Sorting needs arrays of the client's size, so a compilation for each size. This is a Feistel
     network on a grid of at least n cells; a cell beyond n is sent through it again.
+    Rows that fit into one batch are only rotated, since their order changes no step.
     """
     wide = ops.cast(ops.ceil(ops.sqrt(ops.cast(n, "float32"))), "int32")
     # On a grid of a few cells the network favours some orders.
@@ -52,7 +53,8 @@ def shuffle(positions: Tensor, n: Tensor, key: Tensor) -> Tensor:
         cells = ops.where(pending, scramble(cells), cells)
         return cells, cells >= n
 
-    start = positions, ops.ones(positions.shape, "bool")
+    rotated = (positions + mix(key, ~n) % n) % n
+    start = rotated, ops.broadcast_to(n > batch_size, rotated.shape)
     return runtime.loop(lambda carry: ops.any(carry[1]), advance, start)[0]
 
 
@@ -82,4 +84,4 @@ def shuffled(data: ClientData, batch_size: int, step: Tensor, key: Tensor, *, fi
     real = positions < n
     if fill:
         positions, real = ops.where(real, positions, mix(~key, positions)), ops.ones_like(real)
-    return _gather(data, shuffle(positions % n, n, key), real)
+    return _gather(data, shuffle(positions % n, n, key, batch_size), real)

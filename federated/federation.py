@@ -143,12 +143,16 @@ class Federation:
             return ModelWeights(getattr(self.state, which), self.state.statistics, self._frozen)
         if not self._keep_models:
             raise InputError("'all_clients' needs Simulation(..., keep_client_models=True).")
-        ids = [id_ for id_, size in self.population.sizes.items() if size]
-        total = trees.map_leaves(lambda t: np.zeros(t.shape), self._start[:2])
-        for id_ in ids:
-            total = trees.map_leaves(lambda a, b: a + np.asarray(b), total, self.store[id_].model)
-        mean = trees.map_leaves(
-            lambda a, like: (a / len(ids)).astype(np.asarray(like).dtype), total, self._start[:2]
+        sizes, by_size = self.population.sizes, self.algorithm.by_size
+        shares = {id_: n if by_size else 1 for id_, n in sizes.items() if n}
+        start, structure = trees.flatten(trees.map_leaves(np.asarray, self._start[:2]))
+        totals = [np.zeros(array.shape) for array in start]
+        for id_, share in shares.items():
+            for total, tensor in zip(totals, trees.leaves(self.store[id_].model), strict=True):
+                total += share * np.asarray(tensor, float)
+        whole = sum(shares.values())
+        mean = structure.unflatten(
+            (total / whole).astype(like.dtype) for total, like in zip(totals, start, strict=True)
         )
         return ModelWeights(mean[0], mean[1], self._frozen)
 

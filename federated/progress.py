@@ -4,6 +4,11 @@ from typing import Any
 
 import keras
 
+_UNSHOWN = {
+    *("theta_norm", "h_norm", "client_drift", "client_learning_rate", "learning_rate"),
+    *("clients", "clients_left_out", "bytes_down", "bytes_up", "seconds"),
+}
+
 
 class Progress(keras.callbacks.Callback):
     """One bar for the whole fit if `verbose` is 1, and a line for each round if it is 2."""
@@ -17,18 +22,19 @@ class Progress(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._done += 1
-        # The model's own metrics come first in the logs; the server's start at `theta_norm`.
-        names = list(logs)[: list(logs).index("theta_norm")]
-        names = [prefix + name for prefix in ("", "val_", "test_") for name in names]
-        self._shown.update({n: logs[n] for n in names if isinstance(logs.get(n), float)})
+        self._shown.update(
+            (name, value)
+            for name, value in logs.items()
+            if name not in _UNSHOWN and isinstance(value, float)
+        )
         if self._verbose == 2:
             figures = " - ".join(f"{name}: {value:.4f}" for name, value in self._shown.items())
             print(f"Round {epoch + 1}/{self._rounds.stop} - {figures}", flush=True)
             return
         if self._bar is None:
-            self._bar = keras.utils.Progbar(
-                len(self._rounds), stateful_metrics=names, unit_name="round"
-            )
+            self._bar = keras.utils.Progbar(len(self._rounds), unit_name="round")
+        # Stateful, or the bar would show means over the rounds.
+        self._bar.stateful_metrics.update(self._shown)
         self._bar.update(self._done, list(self._shown.items()))
 
     def on_train_end(self, logs: Any = None) -> None:

@@ -20,7 +20,7 @@ def register(container: Any, children: Callable[[Any], Iterable[Any]]) -> None:
     )
 
 
-def flatten(tree: Tree) -> tuple[list[Any], optree.PyTreeSpec]:
+def flatten(tree: Tree) -> tuple[list[Any], Any]:
     """The leaves, and the structure whose `unflatten` puts them back."""
     return optree.tree_flatten(tree, namespace=_NAMESPACE)
 

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import math
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -146,7 +147,9 @@ def _path(flag: str, value: str, expected: str) -> str:
 
 
 def read() -> Options:
-    values = {field.name: flags.FLAGS[field.name].value for field in dataclasses.fields(Options)}
+    values: dict[str, Any] = {
+        field.name: flags.FLAGS[field.name].value for field in dataclasses.fields(Options)
+    }
     for name in (*_POSITIVE, *_NOT_NEGATIVE):
         value, positive = values[name], name in _POSITIVE
         if value is not None and not (0 < value < math.inf or (value == 0 and not positive)):

@@ -27,6 +27,8 @@ PANELS = {
     "h_norm": "norm of the server's h",
 }
 _LINES_WITHOUT_A_TERMINAL = 5
+# Keras hands these to callbacks as floats.
+_COUNTS = ("clients", "clients_left_out", "bytes_down", "bytes_up")
 
 
 class _KeepBest(keras.callbacks.EarlyStopping):
@@ -91,7 +93,7 @@ class Trial:
         )
 
         def record(epoch: int, logs: dict[str, Any]) -> None:
-            self.rows.append({"round": epoch + 1, **logs})
+            self.rows.append({"round": epoch + 1, **logs, **{n: int(logs[n]) for n in _COUNTS}})
             folder.append_metrics(
                 self.rows[-1:], list(dict.fromkeys([*self.rows[-1], *self._scored]))
             )
@@ -118,7 +120,6 @@ class Trial:
                 callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=record), *best],
                 verbose=int(sys.stdout.isatty()),
             )
-        totals = ("clients_left_out", "bytes_down", "bytes_up")
         summary = {
             "algorithm": options.algorithm[0].text,
             "settings": repr(simulation.algorithm),
@@ -127,7 +128,7 @@ class Trial:
             "scored_round": best[0].best_epoch + 1 if best else simulation.rounds,
             "diverged": simulation.diverged,
             **self._scores(),
-            **{name: sum(row[name] for row in self.rows) for name in totals},
+            **{name: sum(row[name] for row in self.rows) for name in _COUNTS[1:]},
             "seconds": time.perf_counter() - started,
             "class_names": names,
             "backend": runtime.backend.name,

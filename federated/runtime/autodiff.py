@@ -1,7 +1,7 @@
 """Loops and gradients over trees, for local computations on either backend."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from keras import ops
 
@@ -23,8 +23,7 @@ def loop(
         lambda *flat: trees.leaves(body(structure.unflatten(flat))),
         [ops.convert_to_tensor(leaf) for leaf in leaves],
     )
-    result: Any = structure.unflatten(final)
-    return result
+    return structure.unflatten(final)
 
 
 def value_and_grad(
@@ -39,5 +38,4 @@ def value_and_grad(
         return leaves
 
     results, gradients = backend.gradient(flat, weights.tensors)
-    value: Any = structures[-1].unflatten(results)
-    return value, Weights(gradients)
+    return structures[-1].unflatten(results), Weights(gradients)

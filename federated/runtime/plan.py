@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import federated_language as fl
+import numpy as np
 from keras import ops
 
 from federated import trees
@@ -136,7 +137,7 @@ class Plan:
             case "sum":
                 return self._sum
             case "mean":
-                one = fl.TensorType("float32")
+                one = fl.TensorType(np.float32)
                 return lambda value: self._mean(
                     value, self._call(lambda: [ops.ones(())], one, None)
                 )

@@ -1,0 +1,66 @@
+"""Small models and populations for the tests."""
+
+import keras
+import numpy as np
+
+import federated
+from federated import trees
+from federated.runtime import backend
+
+COMPILED_LOWERINGS = [name for name in backend.lowerings if name != "eager"]
+ALGORITHMS = {
+    "fedavg": federated.FedAvg,
+    "fedprox": federated.FedProx,
+    "scaffold": federated.Scaffold,
+    "scaffold_m": federated.ScaffoldM,
+    "feddyn": federated.FedDyn,
+    "adabest": federated.AdaBest,
+}
+
+
+def classifier(*middle, optimizer=None, metrics=("accuracy",)):
+    """The 4-5-3 tanh network, with the same start each time."""
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential(
+        [keras.Input((4,)), *middle, keras.layers.Dense(5, "tanh"), keras.layers.Dense(3)]
+    )
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(optimizer or keras.optimizers.SGD(0.1), loss, metrics=list(metrics))
+    return model
+
+
+def population(*sizes, seed=0):
+    """Clients "a", "b", ... with unlike inputs."""
+    rng = np.random.default_rng(seed)
+    return {
+        chr(ord("a") + index): (
+            (rng.normal(size=(size, 4)) + rng.normal(size=4)).astype("float32"),
+            rng.integers(3, size=size),
+        )
+        for index, size in enumerate(sizes)
+    }
+
+
+def overflowing(size=6):
+    """A client of finite numbers that overflow in a model without tanh."""
+    return np.full((size, 4), 3e38, "float32"), np.zeros(size)
+
+
+def linear(optimizer=None, inputs=4):
+    model = keras.Sequential(
+        [keras.Input((inputs,)), keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")]
+    )
+    model.compile(optimizer or keras.optimizers.SGD(0.05), "mse")
+    return model
+
+
+def flat(tree):
+    return np.concatenate([np.ravel(np.asarray(leaf)) for leaf in trees.leaves(tree)])
+
+
+def assert_close(actual, expected, atol=1e-5):
+    np.testing.assert_allclose(flat(actual), flat(expected), atol=atol, rtol=0, equal_nan=False)
+
+
+def assert_same(actual, expected):
+    assert_close(actual, expected, atol=0)

@@ -1,0 +1,96 @@
+"""F9: bad clients, diverged runs and interruptions poison nothing."""
+
+import keras
+import numpy as np
+import pytest
+
+import federated
+from federated.clients.store import StateStore
+from helpers import (
+    ALGORITHMS,
+    COMPILED_LOWERINGS,
+    assert_close,
+    assert_same,
+    flat,
+    linear,
+    overflowing,
+    population,
+)
+
+EMPTY = np.zeros((0, 4)), np.zeros(0)
+
+
+def everything(simulation, ids):
+    weights = [simulation.get_weights(which) for which in ("cloud", "aggregate")]
+    return flat([weights, simulation.server_state, [simulation.client_state(id_) for id_ in ids]])
+
+
+@pytest.mark.parametrize(
+    ("name", "lowering"),
+    [
+        *[("adabest", lowering) for lowering in COMPILED_LOWERINGS],
+        *[pytest.param(name, "xla", marks=pytest.mark.slow) for name in ("scaffold", "feddyn")],
+    ],
+)
+def test_bad_and_empty_clients_count_as_not_drawn(name, lowering):
+    clients = {**population(5, 8), "bad": overflowing(), "empty": EMPTY}
+    mixed, clean = (
+        federated.Simulation(linear(), ALGORITHMS[name](), clients, lowering=lowering) for _ in "12"
+    )
+    for _ in range(2):
+        with pytest.warns(RuntimeWarning, match=r"Left out.*\['bad', 'empty'\]"):
+            logs = mixed.run_round(["bad", "a", "empty", "b"])
+        assert (logs["clients"], logs["clients_left_out"]) == (2, 2)
+        assert logs["loss"] == pytest.approx(clean.run_round("ab")["loss"])
+    assert_close(everything(mixed, clients), everything(clean, clients), 1e-6)
+
+    before = everything(mixed, clients)
+    with pytest.warns(RuntimeWarning, match="Left out"):
+        logs = mixed.run_round(["bad", "empty"])
+    assert logs["clients"] == 0
+    assert np.isnan(logs["loss"])
+    assert_same(everything(mixed, clients), before)
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(tmp_path):
+    model = linear(keras.optimizers.SGD(50.0))
+    simulation = federated.Simulation(model, federated.FedDyn(), population(5, 8))
+    checkpoint = keras.callbacks.ModelCheckpoint(tmp_path / "last.keras")
+    with pytest.warns(RuntimeWarning, match="diverged"):
+        history = simulation.fit(100, callbacks=[checkpoint], verbose=0)
+    assert simulation.diverged
+    assert len(history.epoch) < 30
+    saved = flat(keras.saving.load_model(tmp_path / "last.keras").get_weights())
+    assert np.isfinite(saved).all()
+    assert_same(saved, model.get_weights())
+
+
+def test_a_server_step_that_is_not_finite_is_undone():
+    class Exploding(federated.AdaBest):
+        def update_server(self, server, cohort):
+            return cohort.aggregate / 0.0, server.state
+
+    simulation = federated.Simulation(linear(), Exploding(), population(5, 8))
+    before = everything(simulation, "ab")
+    with pytest.warns(RuntimeWarning, match="diverged"):
+        simulation.fit(10, verbose=0)
+    assert_same(everything(simulation, "ab"), before)
+
+
+def test_an_interrupted_round_changes_nothing(monkeypatch):
+    broken, whole = (
+        federated.Simulation(linear(), federated.AdaBest(), population(5, 8)) for _ in "12"
+    )
+    stage = StateStore.stage
+
+    def interrupt(*args):
+        stage(*args)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(StateStore, "stage", interrupt)
+        broken.fit(2, verbose=0)
+    for simulation in (broken, whole):
+        simulation.fit(2, verbose=0)
+    assert_same(everything(broken, "ab"), everything(whole, "ab"))

@@ -1,0 +1,53 @@
+"""If Keras changes its private API, these say which use of it broke."""
+
+import keras
+import numpy as np
+import pytest
+from keras import ops
+
+from helpers import assert_close, assert_same, classifier, population
+from tfgda import keras_internals
+
+X, Y = population(6)["a"]
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop", "Adagrad", "Lion", "Adafactor", "Lamb"])
+def test_a_stateless_copy_steps_as_the_original_and_touches_nothing(name):
+    optimizer = getattr(keras.optimizers, name)(1.0, weight_decay=0.1, clipnorm=0.5)
+    weights = classifier().trainable_weights
+    for weight in weights:
+        weight.assign_add(ops.ones_like(weight))
+    optimizer.exclude_from_weight_decay(var_list=weights[:1], var_names=["bias"])
+    start, gradients = [w.numpy() for w in weights], [ops.cos(w) for w in weights]
+    copy = keras_internals.stateless_copy(optimizer, weights)
+    with keras.StatelessScope() as scope:
+        copy.apply(gradients, weights)
+    assert_same([w.numpy() for w in weights], start)
+    optimizer.apply(gradients, weights)
+    assert_close([scope.get_current_value(w) for w in weights], [w.numpy() for w in weights])
+
+
+def test_schedule_of():
+    schedule = keras.optimizers.schedules.CosineDecay(0.1, 5)
+    assert keras_internals.schedule_of(keras.optimizers.SGD(schedule)) is schedule
+    assert keras_internals.schedule_of(keras.optimizers.SGD(0.1)) is None
+
+
+def test_loss_and_metrics_leave_out_the_padding():
+    model = classifier()
+    expected = classifier().evaluate(X[:4], Y[:4], verbose=0, return_dict=True)
+    keras_internals.build(model, (X, Y, None))
+    assert len(model.metrics_variables) == 4
+    mask = np.array([1, 1, 1, 1, 0, 0], "float32")
+    y_pred = keras_internals.forward(model, X, training=False)
+    loss = keras_internals.loss(model, X, Y, y_pred, mask * 1.5, training=False)
+    keras_internals.update_metrics(
+        model, Y, y_pred, loss=loss, rows=4, mask=mask, sample_weight=mask
+    )
+    assert {k: float(v) for k, v in model.get_metrics_result().items()} == pytest.approx(expected)
+    assert float(model.metrics_variables[0].numpy()) == pytest.approx(4 * expected["loss"])
+
+
+def test_all_layers_reaches_nested_ones():
+    inner = keras.layers.Dense(1)
+    assert inner in keras_internals.all_layers(keras.Sequential([keras.Sequential([inner])]))

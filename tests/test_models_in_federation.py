@@ -1,0 +1,216 @@
+"""A client's steps against Keras's own."""
+
+import keras
+import numpy as np
+import pytest
+from keras import layers, optimizers
+
+import federated
+from helpers import (
+    ALGORITHMS,
+    COMPILED_LOWERINGS,
+    assert_close,
+    assert_same,
+    classifier,
+    population,
+)
+from tfgda import InputError
+
+
+def assert_steps_as_keras(make, data, steps=2):
+    """A larger, idle client makes the batch a padded one."""
+    ours, theirs = make(), make()
+    theirs.set_weights(ours.get_weights())
+    larger = keras.tree.map_structure(lambda array: np.concatenate([array, array[:3]]), data)
+    simulation = federated.Simulation(
+        ours, federated.FedAvg(), {"a": data, "idle": larger}, local_epochs=steps, batch_size=64
+    )
+    logs = simulation.run_round(["a"])
+    each = [theirs.train_on_batch(*data, return_dict=True) for _ in range(steps)]
+    expected = {name: np.mean([step[name] for step in each]) for name in each[0]}
+    assert_close(ours.get_weights(), theirs.get_weights())
+    assert {name: logs[name] for name in expected} == pytest.approx(expected, abs=1e-5)
+    scores = theirs.evaluate(*data[:2], sample_weight=(*data, None)[2], verbose=0, return_dict=True)
+    assert simulation.evaluate(data) == pytest.approx(scores, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        lambda: optimizers.SGD(0.1, momentum=0.9, nesterov=True, clipnorm=0.1),
+        lambda: optimizers.AdamW(0.01, weight_decay=0.1),
+        pytest.param(lambda: optimizers.Adagrad(0.1, clipvalue=0.05), marks=pytest.mark.slow),
+        pytest.param(lambda: optimizers.Nadam(0.01), marks=pytest.mark.slow),
+    ],
+)
+def test_f7_a_short_batch_gives_keras_unpadded_step(optimizer):
+    assert_steps_as_keras(lambda: classifier(optimizer=optimizer()), population(7)["a"])
+
+
+@pytest.mark.parametrize("reduction", ["sum_over_batch_size", "sum", "mean_with_sample_weight"])
+def test_sample_weights_regularizers_and_constraints(reduction):
+    def make():
+        dense = layers.Dense(
+            3, kernel_regularizer="l2", kernel_constraint=keras.constraints.MaxNorm(0.5)
+        )
+        model = keras.Sequential([keras.Input((4,)), dense])
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, reduction=reduction)
+        model.compile(
+            optimizers.SGD(0.1), loss, metrics=["accuracy"], weighted_metrics=["accuracy"]
+        )
+        return model
+
+    assert_steps_as_keras(make, (*population(5)["a"], np.array([0, 1, 2, 0.5, 3], "float32")))
+
+
+@pytest.mark.slow
+def test_named_inputs_an_embedding_and_outputs_over_time():
+    def make():
+        inputs = {"tokens": keras.Input((6,), dtype="int32"), "bias": keras.Input((1, 4))}
+        hidden = layers.Embedding(9, 4)(inputs["tokens"]) + inputs["bias"]
+        model = keras.Model(inputs, layers.Dense(3, "softmax")(hidden))
+        model.compile(optimizers.SGD(0.1), "sparse_categorical_crossentropy", metrics=["accuracy"])
+        return model
+
+    rng = np.random.default_rng(0)
+    x = {"tokens": rng.integers(9, size=(5, 6)), "bias": rng.normal(size=(5, 1, 4))}
+    assert_steps_as_keras(make, (x, rng.integers(3, size=(5, 6))))
+
+
+@pytest.mark.slow
+def test_an_unbuilt_subclassed_model_with_a_binary_head():
+    class Net(keras.Model):
+        def __init__(self):
+            super().__init__()
+            start = keras.initializers.RandomNormal(seed=1)
+            self.head = layers.Dense(1, "sigmoid", kernel_initializer=start)
+
+        def call(self, x):
+            return self.head(x)
+
+    x, y = population(9)["a"]
+    ours, theirs = Net(), Net()
+    for model in (ours, theirs):
+        model.compile(optimizers.SGD(0.1), "binary_crossentropy", metrics=[keras.metrics.AUC()])
+    simulation = federated.Simulation(ours, federated.FedAvg(), {"a": (x, y % 2)})
+    simulation.run_round("a")
+    theirs.train_on_batch(x, y % 2)
+    assert_close(ours.get_weights(), theirs.get_weights())
+    pooled = simulation.evaluate({0: (x[:2], y[:2] % 2), 1: (x[2:], y[2:] % 2)})
+    assert list(pooled.values()) == pytest.approx(theirs.evaluate(x, y % 2, verbose=0), abs=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_f3_moving_statistics_are_the_size_weighted_mean(name):
+    clients = population(4, 12)
+    clients["b"] = clients["b"][0] + 10, clients["b"][1]
+    norm = layers.BatchNormalization(momentum=0.5)
+    algorithm = ALGORITHMS[name](unequal="rescale")
+    simulation = federated.Simulation(classifier(norm), algorithm, clients, batch_size=12)
+    simulation.fit(3, verbose=0)
+    (a, _), (b, _) = clients.values()
+    mean = 0.875 * (a.mean(0) + 3 * b.mean(0)) / 4
+    variance = 0.125 + 0.875 * (a.var(0) + 3 * b.var(0)) / 4
+    for which in ("cloud", "aggregate"):
+        assert_close(simulation.get_weights(which)[2:4], [mean, variance], 1e-4)
+
+
+def test_f4_frozen_layers_stay_and_do_not_travel():
+    frozen = [layers.Dense(4, trainable=False), layers.BatchNormalization(trainable=False)]
+    model = classifier(*frozen, optimizer=optimizers.SGD(0.1, weight_decay=0.1))
+    before = [layer.get_weights() for layer in frozen]
+    simulation = federated.Simulation(model, federated.AdaBest(), population(5, 7, 9))
+    history = simulation.fit(3, verbose=0).history
+    assert_same([layer.get_weights() for layer in frozen], before)
+    assert history["bytes_down"] == history["bytes_up"] == [3 * 43 * 4] * 3
+
+
+@pytest.mark.parametrize("optimizer", [lambda: optimizers.SGD(0.1, momentum=0.9), optimizers.Adam])
+def test_f5_optimizer_state_is_fresh_for_each_client_and_round(optimizer):
+    clients, model = population(6, 10), classifier(optimizer=optimizer())
+    simulation = federated.Simulation(model, federated.FedAvg(), clients, local_epochs=2)
+    alone = classifier(optimizer=optimizer())
+    alone.optimizer.build(alone.trainable_weights)
+    fresh = [variable.numpy() for variable in alone.optimizer.variables]
+    for cohort in ("ab", "ba"):
+        start, ends = model.get_weights(), []
+        for data in clients.values():
+            alone.set_weights(start)
+            alone.optimizer.set_weights(fresh)
+            alone.train_on_batch(*data)
+            alone.train_on_batch(*data)
+            ends.append(alone.get_weights())
+        simulation.run_round(cohort)
+        assert_close(
+            model.get_weights(), [(6 * a + 10 * b) / 16 for a, b in zip(*ends, strict=True)]
+        )
+
+
+def test_f15_a_schedule_follows_the_whole_run():
+    def make():
+        return classifier(optimizer=optimizers.SGD(optimizers.schedules.CosineDecay(0.5, 12)))
+
+    clients, theirs = population(6), make()
+    simulation = federated.Simulation(make(), federated.FedAvg(), clients, local_epochs=3)
+    simulation.fit(2, verbose=0)
+    simulation.fit(2, verbose=0)
+    for _ in range(12):
+        theirs.train_on_batch(*clients["a"])
+    assert_close(simulation.get_weights(), theirs.get_weights())
+
+
+def test_f15_the_decay_multiplies_a_schedule_that_moves_by_the_mean_steps():
+    schedule = optimizers.schedules.CosineDecay(0.5, 12)
+    simulation = federated.Simulation(
+        classifier(optimizer=optimizers.SGD(schedule)),
+        federated.FedAvg(),
+        population(4, 20),
+        batch_size=4,
+        learning_rate_decay=0.5,
+    )
+    rates = simulation.fit(4, verbose=0).history["client_learning_rate"]
+    assert rates == pytest.approx([float(schedule(3 * t)) * 0.5**t for t in range(4)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lowering", COMPILED_LOWERINGS)
+def test_dropout_follows_the_round_and_the_client(lowering):
+    x = np.ones((1, 64), "float32")
+    model = keras.Sequential([keras.Input((64,)), layers.Dropout(0.5), layers.Dense(1)])
+    model.compile(optimizers.SGD(1e-3), "mse")
+    clients = {"a": (x, [9.0]), "b": (x, [9.0])}
+    simulation = federated.Simulation(model, federated.FedAvg(), clients, lowering=lowering)
+    masks = []
+    for cohort in "aab":
+        before = model.get_weights()[0]
+        simulation.run_round(cohort)
+        masks.append(tuple((model.get_weights()[0] != before).ravel()))
+    assert len(set(masks)) == 3
+    assert all(16 < sum(mask) < 48 for mask in masks)
+
+
+class OwnStep(keras.Sequential):
+    def train_step(self, *args):
+        raise AssertionError
+
+
+def test_what_cannot_work_is_refused_by_name():
+    custom = OwnStep([keras.Input((4,)), layers.Dense(1)])
+    custom.compile("sgd", "mse")
+    for model, message in [
+        (custom, "overrides train_step"),
+        (keras.Sequential([layers.Dense(1)]), "not compiled"),
+        (classifier(optimizer=optimizers.SGD(use_ema=True)), "use_ema"),
+        (classifier(optimizer=optimizers.LossScaleOptimizer(optimizers.SGD())), "LossScale"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            federated.Simulation(model, federated.FedAvg(), population(4))
+
+
+def test_freezing_or_compiling_afterwards_is_not_ignored():
+    model = classifier()
+    simulation = federated.Simulation(model, federated.FedAvg(), population(4))
+    model.layers[0].trainable = False
+    with pytest.raises(InputError, match="Make a new Simulation"):
+        simulation.run_round("a")
