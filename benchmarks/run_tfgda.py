@@ -1,6 +1,7 @@
-"""`Simulation.fit` with default settings. The variant names the algorithm."""
+"""FedAvg through `Simulation.fit`, with default settings."""
 
 import time
+from typing import Any
 
 import keras
 
@@ -9,28 +10,38 @@ import tfgda
 import workloads
 
 
-def main() -> None:
-    args = workloads.arguments()
-    workload, clients = args.workload, args.workload.clients()
+def simulate(
+    workload: workloads.Workload,
+    algorithm: federated.Algorithm,
+    model: keras.Model | None = None,
+    **options: Any,
+) -> federated.Simulation:
     keras.utils.set_random_seed(0)
-    model = getattr(tfgda.models, workload.name)(workload.input_shape, workloads.CLASSES)
+    model = model or getattr(tfgda.models, workload.name)(workload.input_shape, workloads.CLASSES)
     model.compile(
         keras.optimizers.SGD(workloads.LEARNING_RATE),
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),
         metrics=["accuracy"],
     )
-    # The first round includes making the simulation: tracing, compiling and moving the data.
-    clock = [time.perf_counter()]
-    simulation = federated.Simulation(
+    clients = dict(enumerate(workload.clients()))
+    return federated.Simulation(
         model,
-        getattr(federated, args.variant or "FedAvg")(),
-        dict(enumerate(clients)),
+        algorithm,
+        clients,
         local_epochs=workload.epochs,
         batch_size=workloads.BATCH_SIZE,
+        **options,
     )
+
+
+def main() -> None:
+    args = workloads.arguments()
+    # The first round includes making the simulation: tracing, compiling and moving the data.
+    clock = [time.perf_counter()]
+    simulation = simulate(args.workload, federated.FedAvg())
     tick = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: clock.append(time.perf_counter()))
-    simulation.fit(workload.rounds, callbacks=[tick])
-    workloads.report(args.output, clock, simulation.evaluate(clients[0])["loss"])
+    simulation.fit(args.workload.rounds, callbacks=[tick])
+    workloads.report(args.output, clock, simulation.evaluate(args.workload.clients()[0])["loss"])
 
 
 if __name__ == "__main__":

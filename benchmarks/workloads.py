@@ -47,7 +47,6 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     parser.add_argument("workload", type=WORKLOADS.__getitem__)
     parser.add_argument("output", type=Path)
-    parser.add_argument("--variant", default="")
     return parser.parse_args()
 
 

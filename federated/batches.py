@@ -9,7 +9,7 @@ from federated.clients.population import ClientData
 from federated.trees import Tree
 from federated.weights import Tensor
 
-_FEISTEL_PAIRS = 3
+_FEISTEL_PAIRS = 4
 
 
 class Batch(NamedTuple):

@@ -100,7 +100,8 @@ class StatelessModel:
 
     def write(self, weights: ModelWeights) -> None:
         for variable, value in zip(*map(trees.leaves, (self._variables, weights)), strict=True):
-            variable.assign(value)
+            # A copy: on JAX, Keras's `fit` and `evaluate` destroy the arrays that a model holds.
+            variable.assign(ops.copy(value))
 
     def to_list(self, weights: ModelWeights) -> list[np.ndarray]:
         """In the order of `model.get_weights()`."""

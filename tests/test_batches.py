@@ -33,7 +33,7 @@ def test_the_hash_is_exact_so_all_backends_agree(key, value):
     assert int(batches.mix(int32(key), int32(value))) == (hashed ^ hashed >> 16) % 2**31
 
 
-@pytest.mark.parametrize(("n", "taken"), [(4, 4), (30, 2)])
+@pytest.mark.parametrize(("n", "taken"), [(4, 4), (30, 2), (17, 2)])
 def test_all_orders_are_as_likely(n, taken):
     keys = int32(np.arange(20_000)[:, None])
     orders = batches.shuffle(int32(np.tile(np.arange(taken), (20_000, 1))), int32(n), keys)

@@ -54,7 +54,7 @@ def test_convolution(image, kernel, strides, padding, spectral):
 
 def test_pooling_with_ties_and_odd_sizes():
     x = np.random.default_rng(0).integers(3, size=(2, 7, 9, 3)).astype("float32")
-    assert_same_function(convolution.max_pool_2x2, lambda x: ops.max_pool(x, 2), x)
+    assert_same_function(convolution.max_pool_2x2, lambda x: ops.max_pool(x, 2, 2), x)
 
 
 @pytest.mark.slow

@@ -16,9 +16,9 @@ def test_a_stateless_copy_steps_as_the_original_and_touches_nothing(name):
     optimizer = getattr(keras.optimizers, name)(1.0, weight_decay=0.1, clipnorm=0.5)
     weights = classifier().trainable_weights
     for weight in weights:
-        weight.assign_add(ops.ones_like(weight))
+        weight.assign_add(ops.ones(weight.shape))
     optimizer.exclude_from_weight_decay(var_list=weights[:1], var_names=["bias"])
-    start, gradients = [w.numpy() for w in weights], [ops.cos(w) for w in weights]
+    start, gradients = [w.numpy() for w in weights], [ops.cos(w.value) for w in weights]
     copy = keras_internals.stateless_copy(optimizer, weights)
     with keras.StatelessScope() as scope:
         copy.apply(gradients, weights)

@@ -46,6 +46,13 @@ def test_two_rows_of_a_client_share_a_class_as_the_dirichlet_says(alpha):
     assert same == pytest.approx((alpha + 1) / (10 * alpha + 1), rel=0.05)
 
 
+def test_all_clients_share_a_shortage_alike():
+    """All want both classes equally, so each must get about its part of the rare one."""
+    labels = (ROWS < 1200).astype(int)
+    clients = partition.dirichlet(ROWS, labels, 10, 10_000)
+    assert [y.sum() for _, y in clients.values()] == pytest.approx([120] * 10, rel=0.3)
+
+
 def test_log_normal_sizes():
     rows = np.arange(200_000)
     assert np.log(sizes(partition.iid(rows, rows, 1000, size_sigma=0.3))).std() == pytest.approx(

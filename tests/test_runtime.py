@@ -175,7 +175,8 @@ def test_padded_cohorts_waste_little():
 SCRIPT = """
 import sys, keras, federated, helpers
 model = helpers.classifier(keras.layers.Dropout(0.3))
-simulation = federated.Simulation(model, federated.AdaBest(), helpers.population(9, 5, 7), batch_size=4)
+clients = helpers.population(9, 5, 7)
+simulation = federated.Simulation(model, federated.AdaBest(), clients, batch_size=4)
 data = helpers.population(9, seed=1)
 simulation.fit(4, 2, validation_data=data, validation_freq=int(sys.argv[1]), verbose=0)
 print(helpers.flat(model.get_weights()).tobytes().hex())

@@ -6,6 +6,9 @@ from tfgda.errors import InputError, check_count, check_number
 
 Split = list[np.ndarray]
 
+_MOST_CLASSES = 10_000
+_MOST_SHARES = 200_000_000
+
 
 def _check_clients(rows: int, clients: int) -> None:
     if check_count("clients", clients) > rows:
@@ -37,18 +40,19 @@ def dirichlet(
     check_number("alpha", alpha, positive=True)
     rng = np.random.default_rng(check_count("seed", seed, 0))
     sizes = client_sizes(len(labels), clients, size_sigma, rng)
-    by_class = _by_class(labels, rng)
-    left = np.unique(labels, return_counts=True)[1]
-    ends = np.cumsum(left)
-    split: Split = [by_class[:0]] * clients
-    # In a random order, because those who come last get what the others have left.
-    for client in rng.permutation(clients):
-        counts = _fill(sizes[client], rng.dirichlet(np.full(len(left), alpha)), left, rng)
-        firsts = ends - left
-        rows = [by_class[firsts[c] : firsts[c] + counts[c]] for c in np.flatnonzero(counts)]
-        split[client] = rng.permutation(np.concatenate(rows))
-        left -= counts
-    return split
+    supply = np.unique(labels, return_counts=True)[1]
+    if len(supply) > _MOST_CLASSES or clients * len(supply) > _MOST_SHARES:
+        raise InputError(
+            f"A Dirichlet partition takes up to {_MOST_CLASSES:,} classes, and {_MOST_SHARES:,} for "
+            f"clients times classes; got {len(supply):,} and {clients:,} clients. Use iid or shards."
+        )
+    shares = rng.dirichlet(np.full(len(supply), alpha), clients)
+    # Clients take one row at a time, in a random order of turns. Filling them one after another
+    # would leave the last few with whatever the others did not want.
+    turns = rng.permutation(np.repeat(np.arange(clients), sizes))
+    rows = np.empty(len(labels), int)
+    rows[np.argsort(_classes(turns, shares, supply, rng), kind="stable")] = _by_class(labels, rng)
+    return np.split(rows[np.argsort(turns, kind="stable")], np.cumsum(sizes)[:-1])
 
 
 def _by_class(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -56,15 +60,28 @@ def _by_class(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return shuffled[np.argsort(labels[shuffled], kind="stable")]
 
 
-def _fill(quota: int, shares: np.ndarray, left: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """How many rows to take of each class. Each pass fills the quota or exhausts a class."""
-    counts = np.zeros_like(left)
-    while missing := quota - counts.sum():
-        open_ = np.flatnonzero(counts < left)
-        mass = shares[open_] if shares[open_].sum() > 0 else np.ones(len(open_))
-        counts[open_] += rng.multinomial(missing, mass / mass.sum())
-        counts = np.minimum(counts, left)
-    return counts
+def _classes(
+    turns: np.ndarray, shares: np.ndarray, supply: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """The class taken in each turn. Turns that find their class run out draw among the rest."""
+    classes = np.empty(len(turns), "int16")
+    left = np.arange(len(supply))
+    undecided = np.arange(len(turns))
+    while True:
+        # In pieces, to bound the memory.
+        for piece in np.array_split(undecided, 1 + len(undecided) * len(left) // 2**22):
+            mass = shares[np.ix_(turns[piece], left)]
+            mass[mass.sum(axis=1) == 0] = 1
+            steps = np.cumsum(mass / mass.sum(axis=1, keepdims=True), axis=1)
+            classes[piece] = left[(steps[:, :-1] <= rng.random((len(piece), 1))).sum(axis=1)]
+        demand = np.bincount(classes, minlength=len(supply))
+        short = np.flatnonzero(demand > supply)
+        if not short.size:
+            return classes
+        by_class, ends = np.argsort(classes, kind="stable"), np.cumsum(demand)
+        refused = ends - demand + supply
+        first = short[by_class[refused[short]].argmin()]
+        undecided, left = by_class[refused[first] : ends[first]], left[left != first]
 
 
 def shards(labels: np.ndarray, clients: int, shards_per_client: int, seed: int) -> Split:

@@ -1,0 +1,73 @@
+"""What each algorithm costs over FedAvg, and each lowering over the one that "auto" picks.
+
+The simulations take turns in one process, so that a machine's changing speed touches all alike.
+"""
+
+import statistics
+import time
+
+import keras
+from keras import layers
+
+import federated
+from federated.runtime import backend
+from run_tfgda import simulate
+from workloads import CLASSES, WORKLOADS
+
+
+def print_ratios(
+    title: str, simulations: dict[str, federated.Simulation], turns: int, rounds: int
+) -> None:
+    """Ratios are to the first simulation: the median, over the turns, of each turn's ratio."""
+    seconds: dict[str, list[float]] = {name: [] for name in simulations}
+    for simulation in simulations.values():
+        simulation.fit(1, verbose=0)
+    for _ in range(turns):
+        for name, simulation in simulations.items():
+            started = time.perf_counter()
+            simulation.fit(rounds, verbose=0)
+            seconds[name].append(time.perf_counter() - started)
+    base = next(iter(seconds.values()))
+    ratios = {
+        name: statistics.median(a / b for a, b in zip(own, base, strict=True))
+        for name, own in seconds.items()
+    }
+    print(
+        f"{title}: {', '.join(f'{name} {ratio:.2f}' for name, ratio in ratios.items())}", flush=True
+    )
+
+
+def small_kernels() -> keras.Model:
+    convolutions = [layers.Conv2D(filters, 3, activation="relu") for filters in (32, 64)]
+    head = [
+        layers.MaxPooling2D(),
+        layers.Flatten(),
+        layers.Dense(128, "relu"),
+        layers.Dense(CLASSES),
+    ]
+    return keras.Sequential([keras.Input((32, 32, 3)), *convolutions, *head])
+
+
+def main() -> None:
+    mlp, cnn = WORKLOADS["mlp"], WORKLOADS["cnn"]
+    names = ("FedAvg", "AdaBest", "FedProx", "FedDyn", "Scaffold", "ScaffoldM")
+    print_ratios("MLP", {name: simulate(mlp, getattr(federated, name)()) for name in names}, 21, 3)
+    print_ratios(
+        "CNN", {name: simulate(cnn, getattr(federated, name)()) for name in names[:2]}, 7, 1
+    )
+    for title, workload, make, turns in (
+        ("MLP", mlp, lambda: None, 21),
+        ("CNN", cnn, lambda: None, 3),
+        ("3×3 CNN", cnn, small_kernels, 3),
+    ):
+        automatic = simulate(workload, federated.FedAvg(), make())
+        others = {
+            lowering: simulate(workload, federated.FedAvg(), make(), lowering=lowering)
+            for lowering in backend.lowerings
+            if lowering not in ("eager", automatic.runtime.lowering)
+        }
+        print_ratios(title, {f"auto ({automatic.runtime.lowering})": automatic, **others}, turns, 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""Times tfgda, TFF, pfl and Flower on the same work, in turn, each in its own environment.
+
+Needs Linux, uv and Python 3.11 (for TFF). Run nothing else on the machine meanwhile.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workloads import WORKLOADS
+
+HERE = Path(__file__).resolve().parent
+CORES = len(os.sched_getaffinity(0))
+OFFLINE = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on loopback
+}
+
+
+class Contender(NamedTuple):
+    peer: str | None
+    arguments: str
+    environment: dict[str, str]
+
+
+TORCHRUN = f"-m torch.distributed.run --nproc-per-node={CORES} --master-addr=127.0.0.1"
+CONTENDERS = {
+    "tfgda": Contender(None, "-m run_tfgda", {"KERAS_BACKEND": "tensorflow"}),
+    "tfgda on JAX": Contender(None, "-m run_tfgda", {"KERAS_BACKEND": "jax"}),
+    "pfl, a process per core": Contender("pfl", f"{TORCHRUN} -m peers.run_pfl", {}),
+    "pfl, one process": Contender("pfl", "-m peers.run_pfl", {}),
+    "Flower": Contender("flower", "-m peers.run_flower", {}),
+    # oneDNN speeds TFF up, and is off by default on some processors.
+    "TFF": Contender("tff", "-m peers.run_tff", {"TF_ENABLE_ONEDNN_OPTS": "1"}),
+}
+
+
+def python_of(peer: str | None) -> Path:
+    """Builds the peer's environment on first use."""
+    if peer is None:
+        return Path(sys.executable)
+    folder = HERE.parent / ".peers" / peer
+    if not (folder / "installed").exists():
+        uv = [sys.executable, "-m", "uv", "--quiet"]
+        subprocess.run([*uv, "venv", "--clear", "--python=3.11", folder], check=True)
+        files = [f"--requirements=peers/{peer}.txt", "--overrides=peers/overrides.txt"]
+        subprocess.run([*uv, "pip", "install", f"--python={folder}", *files], check=True, cwd=HERE)
+        (folder / "installed").touch()
+    return folder / "bin" / "python"
+
+
+def matrix_product_rate() -> float:
+    """The best FLOP/s of NumPy's float32 product of large matrices, on all cores."""
+    matrix, seconds = np.ones((2048, 2048), "float32"), []
+    for _ in range(10):
+        started = time.perf_counter()
+        matrix @ matrix
+        seconds.append(time.perf_counter() - started)
+    return 2 * len(matrix) ** 3 / min(seconds)
+
+
+def measure(contender: Contender, workload: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "result.json")
+        finished = subprocess.run(
+            [python_of(contender.peer), *contender.arguments.split(), workload, output],
+            cwd=HERE,
+            env={**os.environ, "PYTHONPATH": str(HERE), **OFFLINE, **contender.environment},
+            capture_output=True,
+            text=True,
+        )
+        if finished.returncode:
+            sys.exit(finished.stderr)
+        return json.loads(output.read_text())
+
+
+def print_table(workload: str, results: dict[str, list[dict[str, Any]]], rate: float) -> None:
+    steady = {
+        name: [statistics.median(run["seconds"][1:]) for run in runs]
+        for name, runs in results.items()
+    }
+    ours = statistics.median(steady["tfgda"])
+    print(f"\n| {workload} | first round, s | later rounds, s | range | × ours | share | loss |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for name, runs in results.items():
+        first = statistics.median(run["seconds"][0] for run in runs)
+        seconds = statistics.median(steady[name])
+        share = WORKLOADS[workload].flops_per_round / seconds / rate
+        spread = f"{min(steady[name]):.3f}–{max(steady[name]):.3f}"
+        print(
+            f"| {name} | {first:.1f} | {seconds:.3f} | {spread} "
+            f"| {seconds / ours:.2f} | {share:.0%} | {runs[0]['loss']:.4f} |",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--passes", type=int, default=3, help="how often each contender runs")
+    args = parser.parse_args()
+    for contender in CONTENDERS.values():
+        python_of(contender.peer)
+    for workload in args.workloads:
+        results: dict[str, list[dict[str, Any]]] = {name: [] for name in CONTENDERS}
+        rates = []
+        for _ in range(args.passes):
+            for name, contender in CONTENDERS.items():
+                rates.append(matrix_product_rate())
+                results[name].append(measure(contender, workload))
+        print_table(workload, results, statistics.median(rates))
+        print(f"\n{CORES} cores, {statistics.median(rates) / 1e9:.0f} GFLOP/s in matrix products.")
+
+
+if __name__ == "__main__":
+    main()
