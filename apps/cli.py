@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
-from absl import app, flags
+from absl import app, flags, logging
 
 
 class FlagError(ValueError):
@@ -26,6 +26,8 @@ def run(main: Callable[[], None], usage: str, own_flags: Iterable[str]) -> NoRet
         flags.FLAGS.register_key_flag_for_module(sys.argv[0], flags.FLAGS[name])
 
     def guarded(argv: Sequence[str]) -> None:
+        if not flags.FLAGS["verbosity"].present:
+            logging.set_verbosity(logging.WARNING)  # JAX lists each device that it does not find
         try:
             if argv[1:]:
                 raise FlagError(f"Unexpected argument {argv[1]!r}. Write flags as --name=value.")

@@ -1,7 +1,11 @@
 """Draws batches on the device, by integer arithmetic that every backend computes alike."""
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
+import federated_language as fl
+import numpy as np
 from keras import ops
 
 from federated import runtime, trees
@@ -11,14 +15,17 @@ from federated.weights import Tensor
 
 _FEISTEL_PAIRS = 4
 
+Carry = TypeVar("Carry")
+SHORT_BATCH_TYPE = fl.TensorType(np.int8, (None,))
+
 
 class Batch(NamedTuple):
-    """Always of the full size. A short one repeats rows of its client, which `mask` zeroes."""
+    """With a `mask`, a short batch is padded with rows of its client, at which the mask is 0."""
 
     x: Tree
     y: Tree
     sample_weight: Tensor | None
-    mask: Tensor
+    mask: Tensor | None
 
 
 def mix(key: Tensor, value: Tensor) -> Tensor:
@@ -85,3 +92,39 @@ def shuffled(data: ClientData, batch_size: int, step: Tensor, key: Tensor, *, fi
     if fill:
         positions, real = ops.where(real, positions, mix(~key, positions)), ops.ones_like(real)
     return _gather(data, shuffle(positions % n, n, key, batch_size), real)
+
+
+@functools.cache
+def short_batch(rows: int) -> Tensor:
+    """Gives a program the size of an unpadded last batch as a shape, which is known in tracing."""
+    return runtime.backend.to_device(np.zeros(rows, np.int8))
+
+
+def fold(
+    step: Callable[[Carry, Batch, Tensor], Carry],
+    start: Carry,
+    draw: Callable[[Tensor], Batch],
+    per_epoch: Tensor,
+    epochs: int,
+    short: Tensor | None,
+) -> Carry:
+    """Calls `step` with each batch that `draw` gives for its number, and with that number.
+
+    Batches stay padded if `short` is None. Otherwise each epoch's last has that many rows, if any.
+    """
+
+    def advance(state: tuple[Tensor, Carry], rows: int | None = None) -> tuple[Tensor, Carry]:
+        index, carry = state
+        batch = draw(index)
+        if short is not None:
+            batch = trees.map_leaves(lambda tensor: tensor[:rows], batch._replace(mask=None))
+        return index + 1, step(carry, batch, index)
+
+    def epoch(state: tuple[Tensor, Carry]) -> tuple[Tensor, Carry]:
+        last = state[0] + per_epoch - 1
+        return advance(runtime.loop(lambda inner: inner[0] < last, advance, state), short_rows)
+
+    short_rows = 0 if short is None else short.shape[0]
+    first = ops.zeros((), "int32"), start
+    body = epoch if short_rows else advance
+    return runtime.loop(lambda state: state[0] < epochs * per_epoch, body, first)[1]

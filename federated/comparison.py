@@ -1,6 +1,7 @@
 """Runs several algorithms on equal terms."""
 
 import collections
+import copy
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,6 +15,10 @@ from federated.clients.population import check_clients
 from federated.simulation import Simulation, check_algorithm
 from federated.training import setup_of
 from tfgda.errors import InputError, check_count
+
+_FILE_WRITERS = (
+    keras.callbacks.CSVLogger | keras.callbacks.ModelCheckpoint | keras.callbacks.TensorBoard
+)
 
 
 def _named(algorithms: Sequence[Algorithm] | Mapping[str, Algorithm]) -> dict[str, Algorithm]:
@@ -44,8 +49,8 @@ def compare(
         clients: as for `Simulation`.
         rounds: as for `Simulation.fit`.
         clients_per_round: as for `Simulation.fit`.
-        **options: the keywords of `Simulation` and of its `fit`. `callbacks` may be a function
-            that takes an algorithm's name and returns callbacks for it alone.
+        **options: the keywords of `Simulation` and of its `fit`. Each algorithm gets copies
+            of the `callbacks`, or else that is a function which takes its name and returns its own.
 
     Returns:
         Each algorithm's History by name. Its `weights` are the final aggregate.
@@ -66,7 +71,12 @@ def compare(
         check_algorithm(algorithm)
         algorithm.check(setup)
 
-    callbacks, histories = of_fit.pop("callbacks", None), {}
+    callbacks, histories = of_fit.pop("callbacks", None) or (), {}
+    if not callable(callbacks) and any(isinstance(c, _FILE_WRITERS) for c in callbacks):
+        raise InputError(
+            "The algorithms would overwrite each other's files. Give callbacks as a function of "
+            "the name, such as lambda name: [CSVLogger(f'{name}.csv')]."
+        )
     for name, algorithm in named.items():
         simulation = Simulation(model, algorithm, clients, **options)
         # Callbacks may change the learning rate.
@@ -75,7 +85,7 @@ def compare(
         if of_fit.get("verbose", 1):
             print(name)
         try:
-            own = callbacks(name) if callable(callbacks) else callbacks
+            own = callbacks(name) if callable(callbacks) else list(map(copy.copy, callbacks))
             histories[name] = simulation.fit(rounds, clients_per_round, callbacks=own, **of_fit)
             histories[name].weights = simulation.get_weights()
         finally:

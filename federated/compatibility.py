@@ -31,34 +31,39 @@ def losses_of(model: Any) -> list[Any]:
     return [keras.losses.get(loss) for loss in keras.tree.flatten(model.loss) if loss is not None]
 
 
+def loss_config(loss: Any) -> dict[str, Any]:
+    stock = isinstance(loss, keras.losses.Loss) and loss.__module__.startswith("keras.")
+    return loss.get_config() if stock else {}
+
+
 def loss_name(loss: Any) -> str:
     """The same for a loss's class and its function, such as "binarycrossentropy"."""
     return getattr(loss, "__name__", type(loss).__name__).replace("_", "").lower()
 
 
-def loss_is_a_mean(model: Any) -> bool:
-    """Whether the loss is divided by the size of the batch."""
-    sums = {
-        getattr(loss, "reduction", "mean") in ("sum", "none", None) for loss in losses_of(model)
-    }
-    if len(sums) > 1:
-        raise InputError("Some of the model's losses are sums and some means. Use one reduction.")
-    return True not in sums
+def check_labels(model: Any, outputs: Any, sets: Mapping[str, Examples]) -> None:
+    """Cross-entropy ignores or misreads a label out of range, so look at them here.
 
+    `outputs` has the structure of the model's, with a `KerasTensor` for each.
+    """
 
-def check_labels(
-    model: Any, output_shapes: list[tuple[int, ...]], sets: Mapping[str, Examples]
-) -> None:
-    """Cross-entropy ignores or misreads a label out of range, so look at them here."""
-    losses = losses_of(model)
-    if len(losses) != len(output_shapes):
-        return
+    def by_output(values: Any) -> list[Any]:
+        if isinstance(values, Mapping):
+            names = sorted(outputs) if isinstance(outputs, Mapping) else model.output_names
+            return [values.get(name) for name in names]
+        return keras.tree.flatten(values)
+
+    shapes = [output.shape for output in keras.tree.flatten(outputs)]
+    losses = by_output(model.loss)
+    losses = losses * len(shapes) if len(losses) == 1 else losses
     for owner, examples in sets.items():
-        outputs = zip(losses, output_shapes, keras.tree.flatten(examples.y), strict=False)
-        for loss, shape, labels in outputs:
+        for loss, shape, labels in zip(losses, shapes, by_output(examples.y), strict=False):
+            if loss is None or keras.tree.is_nested(loss) or not isinstance(labels, np.ndarray):
+                continue
+            loss = keras.losses.get(loss)
             name = loss_name(loss)
             if name == "sparsecategoricalcrossentropy":
-                config = loss.get_config() if isinstance(loss, keras.losses.Loss) else {}
+                config = loss_config(loss)
                 classes = shape[config.get("axis", -1)]
                 bad = (labels < 0) | (labels >= classes) | (labels % 1 != 0)
                 bad &= labels != config.get("ignore_class")

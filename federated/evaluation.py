@@ -5,11 +5,10 @@ from typing import Any
 
 import federated_language as fl
 import numpy as np
-from keras import ops
 
 from federated import batches, runtime
 from federated.clients import examples
-from federated.clients.population import ClientData, Population, check_clients
+from federated.clients.population import ClientData, Population, check_clients, common_form
 from federated.model import ModelWeights, StatelessModel
 from federated.runtime import values
 from federated.weights import Tensor
@@ -36,19 +35,22 @@ class Evaluator:
             sets = {f"client {id_!r} of {name}": e for id_, e in check_clients(data).items()}
         else:
             sets = {name: examples.to_examples(data, name)}
-        pieces: dict[Hashable, examples.Examples] = {}
-        rows = self._batch_size * _BATCHES_PER_PIECE
         for owner, held in sets.items():
             if examples.count(held) and examples.row_shapes(held) != examples.row_shapes(like):
                 raise InputError(
                     f"The rows of {owner} have shapes {examples.row_shapes(held)}, but the "
                     f"clients' have {examples.row_shapes(like)}. Give both the same features."
                 )
-            for start in range(0, examples.count(held), rows):
-                pieces[len(pieces)] = examples.take(held, slice(start, start + rows))
-        if not pieces:
+        total = sum(map(examples.count, sets.values()))
+        if not total:
             raise InputError(f"{name} has no examples. Give it some, or leave it out.")
         self._model.check_labels(sets)
+        pooled = examples.concatenate(list(sets.values()), common_form(sets, None), total)
+        rows = self._batch_size * _BATCHES_PER_PIECE
+        pieces: dict[Hashable, examples.Examples] = {
+            start: examples.take(pooled, slice(start, start + rows))
+            for start in range(0, total, rows)
+        }
         return Population(pieces, runtime.backend.memory() // 8)
 
     def score(self, weights: ModelWeights, data: Population) -> dict[str, Any]:
@@ -56,31 +58,39 @@ class Evaluator:
         if data_type not in self._computations:
             self._computations[data_type] = self._build(data_type)
         pieces = data.data(data.ids, self._runtime.chunk_size)
-        return to_logs(self._runtime.invoke(self._computations[data_type][0], (weights, pieces)))
+        shorts = [
+            batches.short_batch(0 if self._model.pads else size % self._batch_size)
+            for size in data.sizes.values()
+        ]
+        evaluate = self._computations[data_type][0]
+        return to_logs(self._runtime.invoke(evaluate, (weights, pieces, shorts)))
 
     def _build(self, data_type: fl.Type) -> tuple[Any, ...]:
         """The computation, then the local ones that must live as long as it does."""
         model, batch_size = self._model, self._batch_size
 
-        @runtime.local_computation(model.weights_type, data_type, result=model.metrics_type)
-        def score_piece(weights: ModelWeights, data: ClientData) -> tuple[Tensor, ...]:
-            def step(carry: tuple[Tensor, Any]) -> tuple[Tensor, Any]:
-                index, metrics = carry
-                batch = batches.in_order(data, batch_size, index)
-                return index + 1, model.run(weights, metrics, batch, key=None)[1][1]
+        types = model.weights_type, data_type, batches.SHORT_BATCH_TYPE
 
-            start = ops.zeros((), "int32"), model.empty_metrics()
-            steps = batches.count(data, batch_size)
-            return runtime.loop(lambda carry: carry[0] < steps, step, start)[1]
+        @runtime.local_computation(*types, result=model.metrics_type)
+        def score_piece(weights: ModelWeights, data: ClientData, short: Tensor) -> Any:
+            return batches.fold(
+                lambda metrics, batch, _: model.run(weights, metrics, batch, key=None)[1][1],
+                model.empty_metrics(),
+                lambda index: batches.in_order(data, batch_size, index),
+                per_epoch=batches.count(data, batch_size),
+                epochs=1,
+                short=None if model.pads else short,
+            )
 
         results = runtime.local_computation(model.metrics_type)(model.metric_results)
 
         @fl.federated_computation(
             fl.FederatedType(values.type_of(model.weights_type), fl.SERVER),
             fl.FederatedType(data_type, fl.CLIENTS),
+            fl.FederatedType(batches.SHORT_BATCH_TYPE, fl.CLIENTS),
         )
-        def evaluate(weights: Any, data: Any) -> Any:
-            metrics = fl.federated_map(score_piece, (fl.federated_broadcast(weights), data))
+        def evaluate(weights: Any, data: Any, short: Any) -> Any:
+            metrics = fl.federated_map(score_piece, (fl.federated_broadcast(weights), data, short))
             return fl.federated_map(results, fl.federated_sum(metrics))
 
         return evaluate, score_piece, results

@@ -21,6 +21,9 @@ from federated.training import Pace, Trainer
 from federated.weights import Tensor
 from tfgda.errors import InputError
 
+# Fewer in a row could be an unlucky draw of clients that are bad in themselves.
+_FAILURES_TO_DIVERGE = 20
+
 
 class Federation:
     """Feeds `process.next` with each round's arguments, and keeps what it returns."""
@@ -42,7 +45,8 @@ class Federation:
         self._frozen = self._start.frozen
         self.rounds = 0
         self.schedule_step = 0.0
-        self.failed_rounds = 0  # in a row
+        self.last_good_round = 0
+        self._failures: list[Hashable] = []  # the clients drawn since then
         self.left_out: list[Hashable] = []
         self._reports = self._reported_examples = 0
         self._clients_with_data = self._batches = 0
@@ -103,7 +107,14 @@ class Federation:
             self._frozen,
             LazyList(len(order), lambda position: self.store[order[position]]),
             population.data(order, self.runtime.chunk_size),
-            [Visit(sampling.client_key(self._seed, round_, i), running_mean[i]) for i in order],
+            [
+                Visit(
+                    sampling.client_key(self._seed, round_, id_),
+                    running_mean[id_],
+                    self.trainer.short_batch(population.sizes[id_]),
+                )
+                for id_ in order
+            ],
         )
 
     def run_round(self, cohort: Sequence[Hashable]) -> dict[str, Any]:
@@ -123,9 +134,9 @@ class Federation:
             self.store.commit()
             self._reports += len(reported)
             self._reported_examples += sum(sizes[id_] for id_ in reported)
-            self.failed_rounds = 0
-        elif any(sizes[id_] for id_ in order):
-            self.failed_rounds += 1
+            self.last_good_round, self._failures = self.rounds + 1, []
+        else:
+            self._failures += [id_ for id_ in order if sizes[id_]]
         self.state = result.state
         self.rounds += 1
         self.schedule_step += arguments[1].pace.steps
@@ -137,6 +148,13 @@ class Federation:
             "bytes_down": len(order) * self.process.bytes_down,
             "bytes_up": len(reported) * self.process.bytes_up,
         }
+
+    @property
+    def diverged(self) -> bool:
+        failures = self._failures
+        return (
+            len(failures) >= _FAILURES_TO_DIVERGE or len(set(failures)) == self._clients_with_data
+        )
 
     def weights(self, which: str) -> ModelWeights:
         if which != "all_clients":

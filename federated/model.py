@@ -1,5 +1,6 @@
 """A compiled Keras model as pure functions of its weights."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from federated import batches, compatibility, runtime, trees
+from federated import batches, compatibility, padding, runtime, trees
 from federated.batches import Batch
 from federated.clients import examples
 from federated.clients.examples import Examples
@@ -25,23 +26,27 @@ class ModelWeights(NamedTuple):
 
 
 class StatelessModel:
-    """Args:
-    model: a compiled model. It is built if it is not yet.
-    form: examples with the shapes and dtypes of the data.
-    batch_size: for the estimate of memory.
-    augmentation: a layer that training batches pass through first.
+    """The model's step, with its variables passed in and out.
+
+    Args:
+        model: a compiled model. It is built if it is not yet.
+        form: examples with the shapes and dtypes of the data.
+        batch_size: for the estimate of memory.
+        augmentation: a layer that training batches pass through first.
+
+    Attributes:
+        pads: whether a short batch may be padded to the full size.
+        bytes_per_client: an estimate of the memory that a client at work needs.
     """
 
     def __init__(self, model: Any, form: Examples, batch_size: int, augmentation: Any) -> None:
         compatibility.check_model(model)
         self.keras_model, self._augmentation = model, augmentation
-        self._loss_is_a_mean = compatibility.loss_is_a_mean(model)
         zeros = examples.concatenate([], form, batch_size)
         try:
-            if augmentation is not None:
-                zeros = zeros._replace(x=augmentation(zeros.x, training=False))
-            keras_internals.build(model, tuple(zeros))
-            self._survey(examples.concatenate([], form, batch_size))
+            x = zeros.x if augmentation is None else augmentation(zeros.x, training=False)
+            keras_internals.build(model, (x, *zeros[1:]))
+            self._survey(zeros)
         except (ValueError, TypeError, RuntimeError) as error:
             raise InputError(
                 f"The model cannot train on rows of shapes {examples.row_shapes(form)}. Check its "
@@ -63,14 +68,17 @@ class StatelessModel:
         self._variables = ModelWeights(
             Weights(model.trainable_weights), Weights(others), Weights([])
         )
-        mask = np.ones(examples.count(zeros), "float32")
-        leaves, structure = trees.flatten((self._variables, Batch(*zeros, mask)))
+        leaves, structure = trees.flatten((self._variables, Batch(*zeros, None)))
         updated: list[bool] = []
 
         def trace(*tensors: Tensor) -> list[Tensor]:
             before, batch = structure.unflatten(tensors)
-            loss, (after, _) = self.run(before, self.empty_metrics(), batch, ops.array(0, "int32"))
-            updated[:] = before.statistics.map(lambda old, new: old is not new, after).tensors
+            key = ops.array(0, "int32")
+            loss, y_pred, scope = self._step(before, self.empty_metrics(), batch, key)
+            after = map(scope.get_current_value, others)
+            updated[:] = map(operator.is_not, before.statistics.tensors, after)
+            self.pads = padding.is_exact(model, y_pred, scope.losses)
+            self._outputs = keras.tree.map_structure(lambda t: keras.KerasTensor(t.shape), y_pred)
             return [loss]
 
         forward_bytes = runtime.backend.traced_bytes(trace, list(map(values.type_of, leaves)))
@@ -92,7 +100,7 @@ class StatelessModel:
         return tuple(map(values.type_of, self._metrics))
 
     def check_labels(self, sets: Mapping[str, Examples]) -> None:
-        compatibility.check_labels(self.keras_model, self._output_shapes, sets)
+        compatibility.check_labels(self.keras_model, self._outputs, sets)
 
     def read(self) -> ModelWeights:
         """The Keras model's weights as they are now."""
@@ -138,42 +146,21 @@ class StatelessModel:
         self, weights: ModelWeights, metrics: Sequence[Tensor], batch: Batch, key: Tensor | None
     ) -> tuple[Tensor, tuple[Weights, tuple[Tensor, ...]]]:
         """The batch's loss, and the statistics and metrics after it. With a `key`, it trains."""
+        loss, _, scope = self._step(weights, metrics, batch, key)
+        statistics = self._variables.statistics.map(scope.get_current_value)
+        return loss, (statistics, tuple(map(scope.get_current_value, self._metrics)))
+
+    def _step(
+        self, weights: ModelWeights, metrics: Sequence[Tensor], batch: Batch, key: Tensor | None
+    ) -> tuple[Tensor, Any, keras.StatelessScope]:
         model, training = self.keras_model, key is not None
         state = list(zip(*map(trees.leaves, (self._variables, weights)), strict=True))
         state += zip(self._metrics, metrics, strict=True)
         for index, seed in enumerate(self._seeds if training else ()):
             state.append((seed, batches.mix(key, ops.array([2 * index, 2 * index + 1], "int32"))))
         with keras.StatelessScope(state, collect_losses=True) as scope, runtime.fast_layers(model):
-            x = batch.x
             if training and self._augmentation is not None:
-                x = self._augmentation(x, training=True)
-            y_pred = runtime.backend.with_control_flow(keras_internals.forward)(model, x, training)
-            self._output_shapes = [tuple(output.shape) for output in keras.tree.flatten(y_pred)]
-            rows = ops.sum(batch.mask)
-            weight = batch.mask
-            if batch.sample_weight is not None:
-                weight = _expand(weight, batch.sample_weight.ndim) * batch.sample_weight
-            # Keras divides by the padded size of the batch.
-            scale = batch.mask.shape[0] / ops.maximum(rows, 1) if self._loss_is_a_mean else 1.0
-            loss_weight = _for_outputs(weight * scale, y_pred)
-            loss = ops.sum(keras_internals.loss(model, x, batch.y, y_pred, loss_weight, training))
-            keras_internals.update_metrics(
-                model,
-                batch.y,
-                y_pred,
-                loss=loss,
-                rows=rows,
-                mask=_for_outputs(batch.mask, y_pred),
-                sample_weight=_for_outputs(weight, y_pred),
-            )
-        statistics = self._variables.statistics.map(scope.get_current_value)
-        return loss, (statistics, tuple(map(scope.get_current_value, self._metrics)))
-
-
-def _expand(weight: Tensor, rank: int) -> Tensor:
-    return ops.reshape(weight, (*weight.shape, *[1] * (rank - len(weight.shape))))
-
-
-def _for_outputs(weight: Tensor, y_pred: Any) -> Any:
-    """Row weights that broadcast over each output's loss, which may have an axis for time."""
-    return keras.tree.map_structure(lambda output: _expand(weight, len(output.shape) - 1), y_pred)
+                batch = batch._replace(x=self._augmentation(batch.x, training=True))
+            forward = runtime.backend.with_control_flow(keras_internals.forward)
+            y_pred = forward(model, batch.x, training)
+            return padding.loss_and_metrics(model, batch, y_pred, training), y_pred, scope

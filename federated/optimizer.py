@@ -8,7 +8,7 @@ from keras import ops
 
 from federated.weights import Tensor, Weights
 from tfgda import keras_internals
-from tfgda.errors import InputError
+from tfgda.errors import InputError, check_number
 
 
 def is_plain_sgd(optimizer: Any) -> bool:
@@ -35,6 +35,7 @@ class ClientOptimizer:
         _check(model.optimizer)
         self.keras_optimizer = model.optimizer
         self.schedule = keras_internals.schedule_of(model.optimizer)
+        self.base_rate()  # refuses a negative one before any training
         self._weights = model.trainable_weights
         self._copy = keras_internals.stateless_copy(model.optimizer, self._weights)
         self._rate = self._copy.learning_rate
@@ -43,7 +44,8 @@ class ClientOptimizer:
 
     def base_rate(self) -> float:
         """The rate as callbacks have left it, or 1 as the factor of a schedule."""
-        return 1.0 if self.schedule else float(self.keras_optimizer.learning_rate.numpy())
+        rate = 1.0 if self.schedule else float(self.keras_optimizer.learning_rate.numpy())
+        return check_number("The optimizer's learning_rate", rate)
 
     def rate(self, factor: Tensor, step: Tensor) -> Tensor:
         """The learning rate at a step of the whole run."""

@@ -6,7 +6,7 @@ import federated_language as fl
 import numpy as np
 from keras import ops
 
-from federated import runtime, trees
+from federated import batches, runtime, trees
 from federated.algorithms.base import Algorithm, Training
 from federated.clients.population import ClientData
 from federated.model import ModelWeights
@@ -54,7 +54,7 @@ class Process:
         state_type = start_server.type_signature.result
         client_type = self.initial_client_state.type_signature.result
         settings_type = Settings(Pace(_FLOAT, _FLOAT, _FLOAT), _FLOAT, _FLOAT)
-        visit_type = Visit(fl.TensorType(np.int32, (2,)), _FLOAT)
+        visit_type = Visit(fl.TensorType(np.int32, (2,)), _FLOAT, batches.SHORT_BATCH_TYPE)
         mean_gradient = types.trainable if trainer.track_gradient else None
         # Given, since inferring it would trace the local steps twice.
         trained_type = Trained(
@@ -83,7 +83,7 @@ class Process:
                 sent[1].statistics,
                 frozen,
                 data,
-                visits.key,
+                visits,
                 told.pace,
                 result=trained_type,
             )

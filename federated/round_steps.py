@@ -42,6 +42,7 @@ class Visit(NamedTuple):
 
     key: Tensor
     running_mean_size: Tensor  # m̂
+    short_batch: Tensor  # as long as its last batch, if that is short and cannot be padded
 
 
 class Download(NamedTuple):
@@ -141,14 +142,15 @@ class RoundSteps:
         statistics: Weights,
         frozen: Weights,
         data: ClientData,
-        key: Tensor,
+        visit: Visit,
         pace: Pace,
     ) -> Trained:
         return self._trainer.train(
             ModelWeights(client.cloud, statistics, frozen),
             lambda weights: self._algorithm.correction(client, weights),
             data,
-            key,
+            visit.key,
+            visit.short_batch,
             pace,
         )
 

@@ -23,8 +23,6 @@ from federated.training import Trainer, setup_of
 from federated.trees import Tree
 from tfgda.errors import InputError, check_choice, check_count, check_number
 
-# Fewer could be an unlucky draw of clients that are bad in themselves.
-_FAILED_ROUNDS_TO_STOP = 3
 _MODELS = ("aggregate", "cloud", "all_clients")
 
 
@@ -182,6 +180,7 @@ class Simulation:
 
     def run_round(self, cohort: Iterable[Hashable]) -> dict[str, Any]:
         """Runs one round with these clients, and returns its logs."""
+        self._warn_of_changed_weights()
         logs = self._run_round(list(cohort))
         self._publish()
         return logs
@@ -249,12 +248,12 @@ class Simulation:
         def notify(*events: tuple[Any, ...]) -> None:
             for event, *arguments in events:
                 getattr(listeners, event)(*arguments)
-            if callbacks:
-                self._adopt_changed_weights()
+            if callbacks and self._weights_changed():
+                self.set_weights(self.model.get_weights())
 
         self.model.stop_training = self.diverged = False
-        federation.failed_rounds = 0
         logs: dict[str, Any] = {}
+        self._warn_of_changed_weights()
         self._publish()
         try:
             notify(("on_train_begin",))
@@ -267,7 +266,7 @@ class Simulation:
                 if callbacks:
                     self._publish()
                 listeners.on_train_batch_end(0, logs)
-                self.diverged = federation.failed_rounds >= _FAILED_ROUNDS_TO_STOP
+                self.diverged = federation.diverged
                 if (epoch + 1) % validation_freq == 0 or epoch == epochs[-1] or self.diverged:
                     for prefix, data in held_out.items():
                         scores = self._evaluator.score(federation.weights("aggregate"), data)
@@ -281,7 +280,7 @@ class Simulation:
         if self.diverged:
             warnings.warn(
                 f"The run diverged, and stopped at round {self.rounds}: no update was finite after "
-                f"round {self.rounds - federation.failed_rounds}, whose weights the model holds. "
+                f"round {federation.last_good_round}, whose weights the model holds. "
                 "Lower the learning rate, or clip the gradients.",
                 RuntimeWarning,
                 stacklevel=2,
@@ -314,7 +313,14 @@ class Simulation:
         if self._federation.trainer.optimizer.schedule:
             self.model.optimizer.iterations.assign(int(self._federation.schedule_step))
 
-    def _adopt_changed_weights(self) -> None:
-        shown = self.model.get_weights()
-        if not all(map(np.array_equal, shown, self.get_weights())):
-            self.set_weights(shown)
+    def _weights_changed(self) -> bool:
+        return not all(map(np.array_equal, self.model.get_weights(), self.get_weights()))
+
+    def _warn_of_changed_weights(self) -> None:
+        # Not adopted, because several simulations may share a model.
+        if self._weights_changed():
+            warnings.warn(
+                "The model's weights were changed outside this Simulation, which goes on from its "
+                "own. To train from others, call simulation.set_weights(weights) first.",
+                stacklevel=3,
+            )

@@ -38,7 +38,6 @@ class Trained(NamedTuple):
 
 
 class _Carry(NamedTuple):
-    step: Tensor
     trainable: Weights
     statistics: Weights
     optimizer: tuple[Tensor, ...]
@@ -57,32 +56,38 @@ class Trainer:
     fill_last_batch: bool
     track_gradient: bool
 
+    def short_batch(self, size: int) -> Tensor:
+        """For a client of `size` examples: what `train` takes as `short`."""
+        unpadded = not (self.model.pads or self.fill_last_batch)
+        return batches.short_batch(size % self.batch_size if unpadded else 0)
+
     def train(
         self,
         start: ModelWeights,
         correction: Callable[[Weights], Weights | None],
         data: ClientData,
         key: Tensor,
+        short: Tensor,
         pace: Pace,
     ) -> Trained:
-        steps = self.epochs * batches.count(data, self.batch_size)
-        divisor = ops.cast(ops.maximum(steps, 1), "float32")
+        per_epoch = batches.count(data, self.batch_size)
+        divisor = ops.cast(ops.maximum(self.epochs * per_epoch, 1), "float32")
 
-        def step(carry: _Carry) -> _Carry:
-            batch = batches.shuffled(
-                data, self.batch_size, carry.step, key[0], fill=self.fill_last_batch
-            )
+        def draw(index: Tensor) -> batches.Batch:
+            return batches.shuffled(data, self.batch_size, index, key[0], fill=self.fill_last_batch)
+
+        def step(carry: _Carry, batch: batches.Batch, index: Tensor) -> _Carry:
             (_, (statistics, metrics)), gradient = runtime.value_and_grad(
                 lambda trainable: self.model.run(
                     ModelWeights(trainable, carry.statistics, start.frozen),
                     carry.metrics,
                     batch,
-                    batches.mix(key[1], carry.step),
+                    batches.mix(key[1], index),
                 ),
                 carry.trainable,
             )
             # However many steps a client takes, they span the round's stretch of a schedule.
-            progress = ops.cast(carry.step, "float32") * pace.steps / divisor
+            progress = ops.cast(index, "float32") * pace.steps / divisor
             rate = self.optimizer.rate(pace.rate, pace.first_step + progress + _NUDGE)
             shift = correction(carry.trainable)
             optimizer, trainable = self.optimizer.apply(
@@ -93,7 +98,6 @@ class Trainer:
             )
             total = None if carry.total_gradient is None else carry.total_gradient + gradient
             return _Carry(
-                carry.step + 1,
                 trainable,
                 statistics,
                 optimizer,
@@ -103,7 +107,6 @@ class Trainer:
             )
 
         first = _Carry(
-            step=ops.zeros((), "int32"),
             trainable=start.trainable,
             statistics=start.statistics,
             optimizer=self.optimizer.initial_state(),
@@ -111,7 +114,9 @@ class Trainer:
             total_rate=ops.zeros((), "float32"),
             total_gradient=start.trainable.map(ops.zeros_like) if self.track_gradient else None,
         )
-        last = runtime.loop(lambda carry: carry.step < steps, step, first)
+        last = batches.fold(
+            step, first, draw, per_epoch, self.epochs, None if self.model.pads else short
+        )
         mean_gradient = None if last.total_gradient is None else last.total_gradient / divisor
         training = Training(start.trainable - last.trainable, last.total_rate, mean_gradient)
         return Trained(training, last.statistics, last.metrics)

@@ -94,3 +94,12 @@ def test_an_interrupted_round_changes_nothing(monkeypatch):
     for simulation in (broken, whole):
         simulation.fit(2, verbose=0)
     assert_same(everything(broken, "ab"), everything(whole, "ab"))
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_a_run_of_bad_draws_is_no_divergence():
+    clients = {**population(5, 8), **{index: overflowing() for index in range(3)}}
+    simulation = federated.Simulation(linear(), federated.FedAvg(), clients)
+    reported = simulation.fit(40, 1, verbose=0).history["clients"]
+    assert "000" in "".join(str(int(count)) for count in reported)
+    assert len(reported) == 40

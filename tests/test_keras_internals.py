@@ -41,9 +41,8 @@ def test_loss_and_metrics_leave_out_the_padding():
     mask = np.array([1, 1, 1, 1, 0, 0], "float32")
     y_pred = keras_internals.forward(model, X, training=False)
     loss = keras_internals.loss(model, X, Y, y_pred, mask * 1.5, training=False)
-    keras_internals.update_metrics(
-        model, Y, y_pred, loss=loss, rows=4, mask=mask, sample_weight=mask
-    )
+    keras_internals.track_loss(model, loss, rows=4)
+    keras_internals.update_metrics(model, Y, y_pred, mask, mask)
     assert {k: float(v) for k, v in model.get_metrics_result().items()} == pytest.approx(expected)
     assert float(model.metrics_variables[0].numpy()) == pytest.approx(4 * expected["loss"])
 
@@ -51,3 +50,18 @@ def test_loss_and_metrics_leave_out_the_padding():
 def test_all_layers_reaches_nested_ones():
     inner = keras.layers.Dense(1)
     assert inner in keras_internals.all_layers(keras.Sequential([keras.Sequential([inner])]))
+
+
+def test_has_mask():
+    assert keras_internals.has_mask(keras.layers.Masking()(X[None]))
+    assert not keras_internals.has_mask(keras.layers.Dense(1)(X))
+
+
+def test_all_metrics_and_their_functions():
+    def own(y, y_pred):
+        return ops.max(y_pred, axis=-1)
+
+    model = classifier(metrics=[own])
+    keras_internals.build(model, (X, Y, None))
+    metrics = keras_internals.all_metrics(model)
+    assert [keras_internals.metric_function(metric) for metric in metrics] == [None, own]

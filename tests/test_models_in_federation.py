@@ -77,6 +77,99 @@ def test_named_inputs_an_embedding_and_outputs_over_time():
     assert_steps_as_keras(make, (x, rng.integers(3, size=(5, 6))))
 
 
+def pooled_error(y, y_pred):
+    return keras.ops.sqrt(keras.ops.mean((y - y_pred) ** 2))
+
+
+def regressor(*middle, loss="mse", metrics=("mae",), flat=False):
+    keras.utils.set_random_seed(0)
+    last = [layers.Reshape(())] if flat else []
+    model = keras.Sequential([keras.Input((4,)), *middle, layers.Dense(1, "sigmoid"), *last])
+    model.compile(optimizers.SGD(0.5), loss, metrics=list(metrics))
+    return model
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: regressor(loss=pooled_error),
+        *(
+            pytest.param(make, marks=pytest.mark.slow)
+            for make in (
+                lambda: regressor(layers.Dense(3, activity_regularizer="l2")),
+                lambda: regressor(loss=keras.losses.Dice()),
+                lambda: regressor(metrics=[pooled_error]),
+                lambda: regressor(flat=True),
+            )
+        ),
+    ],
+)
+def test_f7_holds_where_the_loss_or_a_metric_mixes_rows(make):
+    x, y = population(5)["a"]
+    assert_steps_as_keras(make, (x, (y / 2).reshape(-1, *make().output_shape[1:])))
+
+
+@pytest.mark.slow
+def test_f7_holds_for_masked_sequences():
+    def make():
+        stack = [layers.Embedding(9, 4, mask_zero=True), layers.Dense(3, "softmax")]
+        model = keras.Sequential([keras.Input((6,), dtype="int32"), *stack])
+        model.compile(optimizers.SGD(0.5), "sparse_categorical_crossentropy", metrics=["accuracy"])
+        return model
+
+    rng = np.random.default_rng(0)
+    tokens = rng.integers(1, 9, (5, 6)) * np.tri(5, 6, dtype=int)
+    assert_steps_as_keras(make, (tokens, rng.integers(3, size=(5, 6))))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lowering", COMPILED_LOWERINGS)
+def test_padded_and_unpadded_epochs_agree(lowering):
+    clients = {id_: (x, y[:, None] / 2) for id_, (x, y) in population(3, 8, 11, 0).items()}
+    results = []
+    for loss in ("mse", lambda y, y_pred: keras.ops.mean((y - y_pred) ** 2)):
+        simulation = federated.Simulation(
+            regressor(loss=loss),
+            federated.FedAvg(),
+            clients,
+            local_epochs=2,
+            batch_size=4,
+            lowering=lowering,
+        )
+        with pytest.warns(RuntimeWarning, match="Left out"):
+            logs = simulation.run_round("abcd")
+        results.append([simulation.get_weights(), logs["loss"], logs["mae"]])
+    assert_close(*results)
+
+
+@pytest.mark.slow
+def test_two_named_outputs():
+    def make():
+        inputs = keras.Input((4,))
+        outputs = [
+            layers.Dense(3, "softmax", name="label")(inputs),
+            layers.Dense(1, name="age")(inputs),
+        ]
+        model = keras.Model(inputs, outputs)
+        model.compile("sgd", {"label": "sparse_categorical_crossentropy", "age": "mse"})
+        return model
+
+    x, y = population(5)["a"]
+    assert_steps_as_keras(make, (x, {"label": y, "age": 9.0 + y[:, None]}))
+    with pytest.raises(InputError, match="from 0 to 2"):
+        federated.Simulation(
+            make(), federated.FedAvg(), {0: (x, {"label": y + 3, "age": x[:, :1]})}
+        )
+
+
+def test_stock_models_need_one_program_for_all_client_sizes():
+    simulation = federated.Simulation(classifier(), federated.FedAvg(), population(1, 2, 3, 9))
+    simulation.run_round("ab")
+    before = simulation.runtime.compilations
+    simulation.run_round("cd")
+    assert simulation.runtime.compilations == before
+
+
 @pytest.mark.slow
 def test_an_unbuilt_subclassed_model_with_a_binary_head():
     class Net(keras.Model):

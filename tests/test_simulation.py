@@ -216,3 +216,16 @@ def test_bad_calls_change_nothing():
         with pytest.raises(InputError, match=message):
             call()
     assert simulation.rounds == 0
+
+
+def test_weights_changed_outside_are_not_dropped_in_silence():
+    simulation = simulate()
+    simulation.model.fit(*VALIDATION, verbose=0)
+    with pytest.warns(UserWarning, match="simulation.set_weights"):
+        simulation.run_round("a")
+
+
+def test_compare_refuses_a_shared_file(tmp_path):
+    shared = [callbacks.CSVLogger(tmp_path / "log.csv")]
+    with pytest.raises(InputError, match="overwrite each other"):
+        federated.compare(classifier(), [federated.FedAvg()], population(4), 1, callbacks=shared)

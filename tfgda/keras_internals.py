@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+from keras.src.backend import get_keras_mask
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 
 # Keras's TensorFlow optimizer overrides these to write straight into `tf.Variable`s, past any
@@ -63,15 +64,32 @@ def loss(model: Any, x: Any, y: Any, y_pred: Any, sample_weight: Any, training: 
     return model._compute_loss(x, y, y_pred, sample_weight, training=training)
 
 
-def update_metrics(
-    model: Any, y: Any, y_pred: Any, *, loss: Any, rows: Any, mask: Any, sample_weight: Any
-) -> None:
-    """Adds a padded batch of `rows` real rows to the model's metrics.
+def track_loss(model: Any, loss: Any, rows: Any) -> None:
+    model._loss_tracker.update_state(loss, sample_weight=rows)
+
+
+def has_mask(tensor: Any) -> bool:
+    return get_keras_mask(tensor) is not None
+
+
+def all_metrics(model: Any) -> list[Any]:
+    """The model's metrics, with those given to `compile` out of their container."""
+    compiled = model._compile_metrics
+    others = [metric for metric in model.metrics if metric is not compiled]
+    return others + ([] if compiled is None else compiled.metrics)
+
+
+def metric_function(metric: Any) -> Any:
+    """The function whose mean a metric takes, or None."""
+    return getattr(metric, "_fn", None)
+
+
+def update_metrics(model: Any, y: Any, y_pred: Any, mask: Any, sample_weight: Any) -> None:
+    """Adds the real rows of a padded batch to the model's compiled metrics.
 
     `compute_metrics` would count the padding, because it weights `weighted_metrics` only.
     `mask` and `sample_weight` have the structure of `y_pred`.
     """
-    model._loss_tracker.update_state(loss, sample_weight=rows)
     compiled = model._compile_metrics
     if compiled is None:
         return

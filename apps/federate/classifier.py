@@ -133,6 +133,11 @@ def _optimizer(options: Options, saved: Any) -> keras.optimizers.Optimizer:
         del defaults["learning_rate"]
     if part.settings.keys() & {"clipnorm", "clipvalue"}:
         del defaults["clipnorm"]
+    # Keras refuses whole numbers for these.
+    floats = {
+        n: float(v) for n in ("learning_rate", "momentum") if type(v := part.settings.get(n)) is int
+    }
+    part = dataclasses.replace(part, settings=part.settings | floats)
     return part.build(keras.optimizers.Optimizer, **_keras_settings(defaults | given))
 
 

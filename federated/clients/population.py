@@ -43,7 +43,7 @@ def check_clients(clients: Any) -> dict[Hashable, Examples]:
     return {id_: examples.to_examples(data, f"client {id_!r}") for id_, data in clients.items()}
 
 
-def _common_form(clients: Mapping[Hashable, Examples], form: Examples | None) -> Examples:
+def common_form(clients: Mapping[Any, Examples], form: Examples | None) -> Examples:
     """Arrays of no rows, with shapes and dtypes that suit `form` and all the `clients`."""
     for id_, client in clients.items():
         if not examples.count(client):
@@ -70,13 +70,15 @@ def _wider(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 class Population:
-    """Args:
-    clients: checked examples, by id.
-    device_bytes: if the clients need more than this, each round uploads only its own.
+    """The clients by id, in the order in which they joined.
+
+    Args:
+        clients: checked examples, by id.
+        device_bytes: if the clients need more than this, each round uploads only its own.
     """
 
     def __init__(self, clients: Mapping[Hashable, Examples], device_bytes: int) -> None:
-        self.form = _common_form(clients, None)
+        self.form = common_form(clients, None)
         self.ids: list[Hashable] = []
         self.positions: dict[Hashable, int] = {}
         self.sizes: dict[Hashable, int] = {}
@@ -95,7 +97,7 @@ class Population:
         sizes = {id_: examples.count(client) for id_, client in clients.items()}
         if self.total_size + sum(sizes.values()) > MAX_EXAMPLES:
             raise InputError(f"A population may hold {MAX_EXAMPLES:,} examples. Use fewer.")
-        old_type, self.form = self.data_type, _common_form(clients, self.form)
+        old_type, self.form = self.data_type, common_form(clients, self.form)
         if self.data_type != old_type:
             self._resident = {}
         self.positions.update(zip(clients, itertools.count(len(self.ids))))

@@ -43,8 +43,9 @@ def dirichlet(
     supply = np.unique(labels, return_counts=True)[1]
     if len(supply) > _MOST_CLASSES or clients * len(supply) > _MOST_SHARES:
         raise InputError(
-            f"A Dirichlet partition takes up to {_MOST_CLASSES:,} classes, and {_MOST_SHARES:,} for "
-            f"clients times classes; got {len(supply):,} and {clients:,} clients. Use iid or shards."
+            f"A Dirichlet partition takes up to {_MOST_CLASSES:,} classes, and {_MOST_SHARES:,} "
+            f"for clients times classes; got {len(supply):,} classes and {clients:,} clients. "
+            "Use iid or shards."
         )
     shares = rng.dirichlet(np.full(len(supply), alpha), clients)
     # Clients take one row at a time, in a random order of turns. Filling them one after another

@@ -147,10 +147,12 @@ class _LoweredPhase:
 
 
 class Executable:
-    """Args:
-    computation: a federated computation.
-    lowering: one of the backend's `lowerings`.
-    width: how many clients are at work at once.
+    """Call it with the computation's argument.
+
+    Args:
+        computation: a federated computation.
+        lowering: one of the backend's `lowerings`.
+        width: how many clients are at work at once.
     """
 
     def __init__(self, computation: fl.Computation, lowering: str, width: int) -> None:

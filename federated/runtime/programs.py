@@ -14,10 +14,12 @@ _TRACING = threading.RLock()
 
 
 class Program:
-    """Args:
-    function: what to run.
-    lowering: one of the backend's `lowerings`.
-    dynamic: the positions of the arguments whose shapes may change between calls.
+    """Call it as the function.
+
+    Args:
+        function: what to run.
+        lowering: one of the backend's `lowerings`.
+        dynamic: the positions of the arguments whose shapes may change between calls.
     """
 
     def __init__(self, function: FlatFunction, lowering: str, dynamic: Sequence[int] = ()) -> None:
