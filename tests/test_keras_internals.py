@@ -11,7 +11,22 @@ from tfgda import keras_internals
 X, Y = population(6)["a"]
 
 
-@pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop", "Adagrad", "Lion", "Adafactor", "Lamb"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "SGD",
+        "Adam",
+        "RMSprop",
+        "Adagrad",
+        "Lion",
+        "Adafactor",
+        "Lamb",
+        "Nadam",
+        "Adamax",
+        "Adadelta",
+        "Ftrl",
+    ],
+)
 def test_a_stateless_copy_steps_as_the_original_and_touches_nothing(name):
     optimizer = getattr(keras.optimizers, name)(1.0, weight_decay=0.1, clipnorm=0.5)
     weights = classifier().trainable_weights

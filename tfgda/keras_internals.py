@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-from keras.src.backend import get_keras_mask
+from keras.src.backend.common.masking import get_keras_mask
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 
 # Keras's TensorFlow optimizer overrides these to write straight into `tf.Variable`s, past any
@@ -18,6 +18,11 @@ _NEUTRAL_METHODS = (
     "_backend_update_step",
     "_clip_by_norm",
 )
+_Neutral = type(
+    "_Neutral",
+    (keras.optimizers.Optimizer,),
+    {name: getattr(BaseOptimizer, name) for name in _NEUTRAL_METHODS},
+)
 
 
 def stateless_copy(optimizer: Any, variables: Sequence[Any]) -> Any:
@@ -25,13 +30,8 @@ def stateless_copy(optimizer: Any, variables: Sequence[Any]) -> Any:
 
     Its learning rate is a variable, even where the original has a schedule.
     """
-    original = type(optimizer)
-    overridden = {
-        name: getattr(BaseOptimizer, name)
-        for name in _NEUTRAL_METHODS
-        if getattr(original, name) is getattr(keras.optimizers.Optimizer, name)
-    }
-    neutral: Any = type(original.__name__, (original,), overridden)
+    # Between the optimizer's own class and the backend's, so that its overrides still apply.
+    neutral: Any = type(type(optimizer).__name__, (type(optimizer), _Neutral), {})
     copy = neutral.from_config({**optimizer.get_config(), "learning_rate": 1.0})
     # Exclusions from weight decay are not in the config.
     pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)

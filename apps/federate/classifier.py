@@ -1,6 +1,7 @@
 """The compiled model of a run, and the targets that it needs for the data's labels."""
 
 import dataclasses
+import warnings
 import zipfile
 from typing import Any
 
@@ -77,7 +78,10 @@ def _load(path: str) -> keras.Model:
     if not path.endswith(".keras") or not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not a .keras file. Write one with model.save('NAME.keras').")
     try:
-        return keras.saving.load_model(path, safe_mode=True)
+        with warnings.catch_warnings():
+            # Clients start with a fresh optimizer, so its saved state does not matter.
+            warnings.filterwarnings("ignore", "Skipping variable loading for optimizer")
+            return keras.saving.load_model(path, safe_mode=True)
     except (ValueError, TypeError, KeyError, OSError) as error:
         raise InputError(
             f"{path} cannot be loaded: {compatibility.first_line(error)[:200]} For a model with "
