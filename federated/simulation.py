@@ -245,9 +245,7 @@ class Simulation:
             steps=1,
         )
 
-        def notify(*events: tuple[Any, ...]) -> None:
-            for event, *arguments in events:
-                getattr(listeners, event)(*arguments)
+        def adopt_changes() -> None:
             if callbacks and self._weights_changed():
                 self.set_weights(self.model.get_weights())
 
@@ -256,9 +254,11 @@ class Simulation:
         self._warn_of_changed_weights()
         self._publish()
         try:
-            notify(("on_train_begin",))
+            listeners.on_train_begin()
             for epoch in epochs:
-                notify(("on_epoch_begin", epoch), ("on_train_batch_begin", 0))
+                listeners.on_epoch_begin(epoch)
+                listeners.on_train_batch_begin(0)
+                adopt_changes()
                 size = clients_per_round or len(population.ids)
                 logs = self._run_round(
                     sampling.draw_cohort(population.ids, size, self._seed, epoch + 1)
@@ -271,12 +271,14 @@ class Simulation:
                     for prefix, data in held_out.items():
                         scores = self._evaluator.score(federation.weights("aggregate"), data)
                         logs.update({f"{prefix}_{name}": value for name, value in scores.items()})
-                notify(("on_epoch_end", epoch, logs))
+                listeners.on_epoch_end(epoch, logs)
                 if self.model.stop_training or self.diverged:
                     break
+            adopt_changes()
         finally:
             self._publish()
-        notify(("on_train_end", logs))
+        listeners.on_train_end(logs)
+        adopt_changes()
         if self.diverged:
             warnings.warn(
                 f"The run diverged, and stopped at round {self.rounds}: no update was finite after "
