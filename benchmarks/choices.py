@@ -53,12 +53,12 @@ def main() -> None:
     names = ("FedAvg", "AdaBest", "FedProx", "FedDyn", "Scaffold", "ScaffoldM")
     print_ratios("MLP", {name: simulate(mlp, getattr(federated, name)()) for name in names}, 21, 3)
     print_ratios(
-        "CNN", {name: simulate(cnn, getattr(federated, name)()) for name in names[:2]}, 7, 1
+        "CNN", {name: simulate(cnn, getattr(federated, name)()) for name in names[:2]}, 5, 1
     )
     for title, workload, make, turns in (
         ("MLP", mlp, lambda: None, 21),
-        ("CNN", cnn, lambda: None, 3),
-        ("3×3 CNN", cnn, small_kernels, 3),
+        ("CNN", cnn, lambda: None, 2),
+        ("3×3 CNN", cnn, small_kernels, 2),
     ):
         automatic = simulate(workload, federated.FedAvg(), make())
         others = {

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-ALGORITHMS = ("fedavg", "fedprox", "scaffold", "scaffold_m", "feddyn", "adabest")
+ALGORITHMS = ("fedavg", "scaffold", "feddyn", "adabest")
 # The rest are defaults: the MLP, 100 clients, 10 a round, and the thesis's local settings.
 FLAGS = ("--alpha=0.03", "--rounds=200", "--fill_last_batch")
 

@@ -4,8 +4,10 @@ Needs Linux, uv and Python 3.11 (for TFF). Run nothing else on the machine meanw
 """
 
 import argparse
+import contextlib
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -73,15 +75,23 @@ def matrix_product_rate() -> float:
 def measure(contender: Contender, workload: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "result.json")
-        finished = subprocess.run(
-            [python_of(contender.peer), *contender.arguments.split(), workload, output],
-            cwd=HERE,
-            env={**os.environ, "PYTHONPATH": str(HERE), **OFFLINE, **contender.environment},
-            capture_output=True,
-            text=True,
-        )
-        if finished.returncode:
-            sys.exit(finished.stderr)
+        log = Path(folder, "log.txt")
+        with log.open("w") as file:
+            process = subprocess.Popen(
+                [python_of(contender.peer), *contender.arguments.split(), workload, output],
+                cwd=HERE,
+                env={**os.environ, "PYTHONPATH": str(HERE), **OFFLINE, **contender.environment},
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+            )
+        try:
+            if process.wait():
+                sys.exit(log.read_text())
+        finally:
+            # TFF leaves its worker running.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
         return json.loads(output.read_text())
 
 
@@ -108,7 +118,7 @@ def print_table(workload: str, results: dict[str, list[dict[str, Any]]], rate: f
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--passes", type=int, default=3, help="how often each contender runs")
+    parser.add_argument("--passes", type=int, default=2, help="how often each contender runs")
     args = parser.parse_args()
     for contender in CONTENDERS.values():
         python_of(contender.peer)

@@ -108,18 +108,22 @@ class Trial:
 
         best = [_KeepBest(options.monitor, options.rounds)] if options.monitor else []
         started = time.perf_counter()
-        with warnings.catch_warnings():
-            # The job reports these from the summary, in a line.
-            warnings.filterwarnings("ignore", "Left out|The run diverged", RuntimeWarning)
-            simulation.fit(
-                options.rounds,
-                options.clients_per_round,
-                validation_data=self._held_out.get("val"),
-                test_data=self._held_out["test"],
-                validation_freq=options.validation_freq,
-                callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=record), *best],
-                verbose=int(sys.stdout.isatty()),
-            )
+        try:
+            with warnings.catch_warnings():
+                # The job reports these from the summary, in a line.
+                warnings.filterwarnings("ignore", "Left out|The run diverged", RuntimeWarning)
+                simulation.fit(
+                    options.rounds,
+                    options.clients_per_round,
+                    validation_data=self._held_out.get("val"),
+                    test_data=self._held_out["test"],
+                    validation_freq=options.validation_freq,
+                    callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=record), *best],
+                    verbose=int(sys.stdout.isatty()),
+                )
+        finally:
+            # Also after Ctrl-C: the model holds the last whole round.
+            saving.save_model(simulation.model, folder.path / "model.keras", names)
         summary = {
             "algorithm": options.algorithm[0].text,
             "settings": repr(simulation.algorithm),
@@ -135,7 +139,6 @@ class Trial:
             "lowering": simulation.runtime.lowering,
             "device": runtime.backend.accelerator() or "CPU",
         }
-        saving.save_model(simulation.model, folder.path / "model.keras", names)
         plots.learning_curves(
             {options.algorithm[0].text: [self.rows]}, PANELS, folder.path / "curves.png"
         )

@@ -1,4 +1,4 @@
-"""Chooses the lowering from the model and the device. `docs/speed.md` has the measurements."""
+"""Chooses the lowering from the model and the device. `docs/measurements.md` has the figures."""
 
 from typing import Any
 

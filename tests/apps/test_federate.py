@@ -3,8 +3,10 @@
 import csv
 import json
 import os
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import keras
@@ -177,3 +179,21 @@ def test_jax_needs_no_tensorflow(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['tensorflow'] = None\n")
     run = succeed(tmp_path, *SMALL, "--lowering=vmap", backend="jax", PYTHONPATH=str(tmp_path))
     assert (summary(run)["backend"], summary(run)["lowering"]) == ("jax", "vmap")
+
+
+@pytest.mark.slow
+def test_ctrl_c_leaves_the_model_so_far(tmp_path):
+    command = [PROGRAM, "--rounds=20000", "--output_dir=out"]
+    # A background job inherits an ignored SIGINT.
+    with subprocess.Popen(
+        command,
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        while process.poll() is None and not (tmp_path / "out" / "metrics.csv").exists():
+            time.sleep(0.1)
+        process.send_signal(signal.SIGINT)
+        assert process.communicate()[1] == "error: Interrupted.\n"
+    assert tfgda.class_names(tmp_path / "out" / "model.keras") == list("0123456789")

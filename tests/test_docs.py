@@ -1,0 +1,33 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import federated
+from helpers import classifier, population
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = [
+    pytest.param(code, id=page.name)
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    for code in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+]
+
+
+def test_examples_are_found():
+    assert len(EXAMPLES) >= 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_example_trains(code):
+    names = {"__name__": "example"}
+    exec(code, names)
+    if "FedAvgM" in names:
+        clients = population(5, 8)
+        names["history"] = federated.Simulation(classifier(), names["FedAvgM"](), clients).fit(5)
+    if "history" in names:
+        losses = names["history"].history["loss"]
+        assert losses[-1] < losses[0]
+    else:
+        assert int(names["state"].round) == 1
