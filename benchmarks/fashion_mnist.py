@@ -18,7 +18,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="the folder of IDX files")
     parser.add_argument("output", type=Path, help="a new folder for the runs")
-    parser.add_argument("--seeds", type=int, default=3, help="at least 2")
+    parser.add_argument("--seeds", type=int, default=2, help="at least 2")
     args = parser.parse_args()
     print(
         "| algorithm | rounds 160 to 200 | rounds 20 to 40 | peak memory, GB |\n|---|--:|--:|--:|"
