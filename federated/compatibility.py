@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from federated.clients.examples import Examples
-from tfgda.errors import InputError
+from tfgda.errors import InputError, first_line
 
 
 def check_model(model: Any) -> None:
@@ -79,9 +79,3 @@ def check_labels(model: Any, outputs: Any, sets: Mapping[str, Examples]) -> None
                 )
 
 
-def first_line(error: Exception) -> str:
-    """The cause, from among the frames and arguments that Keras and TensorFlow wrap round it."""
-    text = str(error)
-    bold = re.search(r"\x1b\[1m(.*?)\x1b\[0m", text, re.DOTALL)
-    cause = bold[1] if bold else re.split(r"\n\s*\w*Error: ", text)[-1]
-    return next((line.strip() for line in cause.splitlines() if line.strip()), repr(error))

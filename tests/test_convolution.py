@@ -8,8 +8,8 @@ from keras import ops
 import federated
 import tfgda
 from federated import runtime
-from federated.runtime import convolution
 from helpers import COMPILED_LOWERINGS, assert_close
+from tfgda import convolution
 
 
 def assert_same_function(ours, theirs, *arrays):

@@ -1,7 +1,22 @@
-"""Keras models, layers and data readers for transfer and federation."""
+"""Adapts pretrained Keras models to new tasks; also the models and data that `federated` uses."""
 
-from tfgda import data, layers, models
+from tfgda import callbacks, data, initializers, layers, models, optimizers
 from tfgda.errors import InputError
 from tfgda.saving import class_names
+from tfgda.transfer.adapt import adapt
+from tfgda.transfer.hub import load_pretrained
+from tfgda.transfer.model import AdaptedModel
 
-__all__ = ["InputError", "class_names", "data", "layers", "models"]
+__all__ = [
+    "AdaptedModel",
+    "InputError",
+    "adapt",
+    "callbacks",
+    "class_names",
+    "data",
+    "initializers",
+    "layers",
+    "load_pretrained",
+    "models",
+    "optimizers",
+]

@@ -1,8 +1,9 @@
-"""The error for bad input, and the checks of numbers that raise it."""
+"""The error for bad input, the checks that raise it, and parts of its messages."""
 
 import math
 import numbers
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 
 
 class InputError(ValueError):
@@ -32,3 +33,16 @@ def check_choice(name: str, value: str, choices: Collection[str]) -> str:
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}.")
     return value
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few `names`, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
+def first_line(error: Exception) -> str:
+    """The cause, from among the frames and arguments that Keras and TensorFlow wrap round it."""
+    text = str(error)
+    bold = re.search(r"\x1b\[1m(.*?)\x1b\[0m", text, re.DOTALL)
+    cause = bold[1] if bold else re.split(r"\n\s*\w*Error: ", text)[-1]
+    return next((line.strip() for line in cause.splitlines() if line.strip()), repr(error))

@@ -1,10 +1,11 @@
 """Every use of private Keras API. `tests/test_keras_internals.py` checks each against Keras."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 from keras.src.backend.common.masking import get_keras_mask
+from keras.src.models.functional import Functional
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 
 # Keras's TensorFlow optimizer overrides these to write straight into `tf.Variable`s, past any
@@ -32,7 +33,14 @@ def stateless_copy(optimizer: Any, variables: Sequence[Any]) -> Any:
     """
     # Between the optimizer's own class and the backend's, so that its overrides still apply.
     neutral: Any = type(type(optimizer).__name__, (type(optimizer), _Neutral), {})
-    copy = neutral.from_config({**optimizer.get_config(), "learning_rate": 1.0})
+    copy = fresh_copy(optimizer, 1.0, variables, neutral)
+    copy.build(list(variables))
+    return copy
+
+
+def fresh_copy(optimizer: Any, rate: Any, variables: Sequence[Any], kind: Any = None) -> Any:
+    """An unbuilt optimizer, for any of `variables`, with the same settings but for its rate."""
+    copy = (kind or type(optimizer)).from_config({**optimizer.get_config(), "learning_rate": rate})
     # Exclusions from weight decay are not in the config.
     pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
     excluded = getattr(optimizer, "_exclude_from_weight_decay", ())
@@ -40,8 +48,22 @@ def stateless_copy(optimizer: Any, variables: Sequence[Any]) -> Any:
         var_list=[v for v in variables if optimizer._var_key(v) in excluded],
         var_names=[pattern.pattern] if pattern else None,
     )
-    copy.build(list(variables))
     return copy
+
+
+def slot_index(optimizer: Any, variable: Any) -> int:
+    return optimizer._get_variable_index(variable)
+
+
+def variables_trained_by(optimizer: Any) -> list[Any]:
+    return optimizer._trainable_variables
+
+
+def train_only(optimizer: Any, variables: Sequence[Any]) -> None:
+    """Lets a built optimizer step some of its variables. On JAX it otherwise expects them all."""
+    vars(optimizer)["_trainable_variables"] = list(variables)
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+        train_only(optimizer.inner_optimizer, variables)
 
 
 def schedule_of(optimizer: Any) -> Any:
@@ -106,3 +128,17 @@ def update_metrics(model: Any, y: Any, y_pred: Any, mask: Any, sample_weight: An
 def all_layers(layer: Any) -> list[Any]:
     """The layer and those within it, at any depth, once each."""
     return layer._flatten_layers()
+
+
+def is_graph(layer: Any) -> bool:
+    """Whether all that `layer` does is to call the layers of its graph."""
+    return getattr(type(layer), "call", None) in (Functional.call, keras.Sequential.call)
+
+
+def run_graph(model: Any, inputs: Any, call: Callable[..., Any]) -> Any:
+    """The outputs of a graph in which `call(operation, *args, **kwargs)` stands for each call."""
+    if not isinstance(model, keras.Sequential):
+        return model._run_through_graph(inputs, call_fn=call)
+    for layer in model.layers:
+        inputs = call(layer, inputs)
+    return inputs

@@ -10,8 +10,9 @@ import numpy as np
 
 import tfgda
 from federated import compatibility
-from tfgda import InputError
+from tfgda import InputError, saving
 from tfgda.data import Split
+from tfgda.errors import first_line
 
 from .options import OPTIMIZER_DEFAULTS, STOCK_MODELS, Options
 
@@ -42,7 +43,7 @@ def build(options: Options, x: np.ndarray, labels: np.ndarray) -> Classifier:
         model.compile(_optimizer(options, None), loss, metrics=["accuracy"])
         return Classifier(model, names, one_hot=False)
 
-    model = _load(options.model)
+    model = saving.load_model(options.model)
     outputs = _outputs(model, x[:64], options.model)
     width = outputs.shape[1]
     count = max(width, 2)
@@ -74,28 +75,13 @@ def augmentation(x: np.ndarray) -> keras.Layer:
     return layer
 
 
-def _load(path: str) -> keras.Model:
-    if not path.endswith(".keras") or not zipfile.is_zipfile(path):
-        raise InputError(f"{path} is not a .keras file. Write one with model.save('NAME.keras').")
-    try:
-        with warnings.catch_warnings():
-            # Clients start with a fresh optimizer, so its saved state does not matter.
-            warnings.filterwarnings("ignore", "Skipping variable loading for optimizer")
-            return keras.saving.load_model(path, safe_mode=True)
-    except (ValueError, TypeError, KeyError, OSError) as error:
-        raise InputError(
-            f"{path} cannot be loaded: {compatibility.first_line(error)[:200]} For a model with "
-            "custom or Lambda layers, use federated.Simulation in Python."
-        ) from error
-
-
 def _outputs(model: keras.Model, x: np.ndarray, path: str) -> np.ndarray:
     try:
         outputs = model(x.astype("float32"))
     except Exception as error:  # each backend has its own kinds
         raise InputError(
             f"{path} does not take examples of shape {x.shape[1:]}. Give it other data. "
-            f"Keras said: {compatibility.first_line(error)}"
+            f"Keras said: {first_line(error)}"
         ) from error
     if len(getattr(outputs, "shape", ())) != 2:
         raise InputError(f"{path} must have one output, with a score for each class.")

@@ -11,8 +11,7 @@ from typing import Any
 
 from keras import layers
 
-from federated.runtime import convolution
-from tfgda import keras_internals
+from tfgda import convolution, keras_internals
 
 _ENABLED = contextvars.ContextVar("fast_layers", default=False)
 
@@ -30,7 +29,7 @@ def _replacement(layer: Any) -> tuple[str, Callable[..., Any]] | None:
     """The method to replace and its faster form. Subclasses may mean something else by it."""
     if getattr(layer, "data_format", None) != "channels_last":
         return None
-    if type(layer) is layers.Conv2D and layer.groups == 1 and layer.dilation_rate == (1, 1):
+    if convolution.is_plain(layer):
         form = functools.partial(convolution.conv2d, strides=layer.strides, padding=layer.padding)
         return "convolution_op", form
     if (
@@ -60,8 +59,12 @@ def fast_layers(model: Any) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         for layer in keras_internals.all_layers(model) if _ENABLED.get() else ():
             replacement = _replacement(layer)
-            if replacement and replacement[0] not in vars(layer):
+            if replacement:
                 # Through `vars`, which Keras does not track.
-                vars(layer).update([replacement])
-                undo.callback(vars(layer).pop, replacement[0])
+                own, name = vars(layer), replacement[0]
+                if name in own:
+                    undo.callback(own.update, {name: own[name]})
+                else:
+                    undo.callback(own.pop, name)
+                own.update([replacement])
         yield

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ _ROLES = {
     **dict.fromkeys(("x", "image", "images", "data", "features", "inputs"), "x"),
     **dict.fromkeys(("y", "label", "labels", "target", "targets"), "y"),
 }
-_SPLITS = {
+SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
@@ -24,7 +24,7 @@ Part = tuple[str, str]
 
 
 class Split(NamedTuple):
-    x: np.ndarray
+    x: Any  # an array, or images that are decoded when indexed
     y: np.ndarray  # a label for each row: whole numbers or text
 
 
@@ -43,7 +43,7 @@ def find_parts(names: Iterable[str], source: str) -> dict[Part, str]:
         roles = {_ROLES[word] for word in words if word in _ROLES}
         if not roles or "names" in words:
             continue
-        split = next((_SPLITS[word] for word in words if word in _SPLITS), "train")
+        split = next((SPLITS[word] for word in words if word in SPLITS), "train")
         part = split, max(roles)  # "image_labels" are labels
         if part in parts:
             raise InputError(

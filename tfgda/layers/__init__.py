@@ -1,5 +1,6 @@
 """Keras layers."""
 
+from tfgda.layers.feature_normalization import FeatureNormalization
 from tfgda.layers.mirror_and_shift import MirrorAndShift
 
-__all__ = ["MirrorAndShift"]
+__all__ = ["FeatureNormalization", "MirrorAndShift"]

@@ -1,11 +1,47 @@
-"""Convolution as matrix products and pooling as selections, which XLA runs well on a CPU."""
+"""Convolution as matrix products and pooling as selections, where a CPU runs those faster."""
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 
-from federated.weights import Tensor
+from tfgda import keras_internals
+
+Tensor = Any
+
+
+def is_plain(layer: Any) -> bool:
+    """Whether `conv2d` can stand in for the layer's own. A subclass may mean something else."""
+    return (
+        type(layer) is keras.layers.Conv2D
+        and layer.data_format == "channels_last"
+        and layer.groups == 1
+        and layer.dilation_rate == (1, 1)
+    )
+
+
+def use_fastest_forms(model: keras.Model) -> None:
+    """On a CPU, has the model's convolutions of small maps run as matrix products.
+
+    The backends' own gradients are up to 100 times slower there. The saved model is unchanged.
+    """
+    if all(device.startswith("cpu") for device in keras.distribution.list_devices()):
+        for layer in filter(is_plain, keras_internals.all_layers(model)):
+            # Through `vars`, which Keras does not track.
+            vars(layer)["convolution_op"] = functools.partial(
+                _by_map_size, strides=layer.strides, padding=layer.padding
+            )
+
+
+def _by_map_size(x: Tensor, kernel: Tensor, *, strides: tuple[int, int], padding: str) -> Tensor:
+    if None not in tuple(x.shape[1:3]) and tuple(kernel.shape[:2]) != (1, 1):
+        positions = x.shape[1] * x.shape[2] / (strides[0] * strides[1])
+        if positions <= 4 or 8 * positions < kernel.shape[-1]:
+            return conv2d(x, kernel, strides=strides, padding=padding, spectral=False)
+    return ops.conv(x, kernel, strides, padding, "channels_last")
 
 
 def suits_spectral(kernel_shape: Sequence[int], strides: Sequence[int]) -> bool:
@@ -14,15 +50,21 @@ def suits_spectral(kernel_shape: Sequence[int], strides: Sequence[int]) -> bool:
     return tuple(strides) == (1, 1) and tall * wide >= 25 and min(channels, filters) >= 16
 
 
-def conv2d(x: Tensor, kernel: Tensor, *, strides: tuple[int, int], padding: str) -> Tensor:
+def conv2d(
+    x: Tensor, kernel: Tensor, *, strides: tuple[int, int], padding: str, spectral: bool = True
+) -> Tensor:
     """`keras.ops.conv` for images with the channels last."""
-    if padding == "same":
+    if padding == "same" and tuple(x.shape[1:3]) == (1, 1):
+        # All other taps fall on the padding.
+        row, column = ((taps - 1) // 2 for taps in kernel.shape[:2])
+        kernel = kernel[row : row + 1, column : column + 1]
+    elif padding == "same":
         margins = []
         for size, taps, stride in zip(x.shape[1:3], kernel.shape[:2], strides, strict=True):
             missing = max((size - 1) // stride * stride + taps - size, 0)
             margins.append((missing // 2, missing - missing // 2))
         x = ops.pad(x, [(0, 0), *margins, (0, 0)])
-    if "float32" in str(x.dtype) and suits_spectral(kernel.shape, strides):
+    if spectral and "float32" in str(x.dtype) and suits_spectral(kernel.shape, strides):
         return _spectral(x, ops.convert_to_tensor(kernel))
     return _patches(x, kernel, strides)
 
@@ -34,7 +76,7 @@ def _patches(x: Tensor, kernel: Tensor, strides: tuple[int, int]) -> Tensor:
     x = ops.concatenate([x[:, i : i + rows : strides[0]] for i in range(tall)], axis=-1)
     depth = tall * wide * channels
     product = ops.matmul(ops.reshape(x, (-1, depth)), ops.reshape(kernel, (depth, filters)))
-    return ops.reshape(product, (*x.shape[:3], filters))
+    return ops.reshape(product, (-1, *x.shape[1:3], filters))
 
 
 def _fourier_matrices(size: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,0 +1,40 @@
+"""The size of the head, and of the gradient that it sends into the backbone."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from tfgda import gradients
+from tfgda.callbacks.steps import Measurement
+from tfgda.transfer.model import adapted
+
+
+class Norms(Measurement):
+    """Logs `head_norm`, of the head's kernel, and `gradient_norm`, at the backbone's output.
+
+    Both are Frobenius norms. The gradient is that of a training step on `batch`, which is not
+    taken: the model and its random streams stay as they are.
+
+    Args:
+        batch: one batch `(x, y)` of training data. Without it only `head_norm` is logged.
+        every: the steps between measurements. By default the Fibonacci numbers.
+    """
+
+    def __init__(self, batch: tuple[Any, Any] | None = None, *, every: int | None = None) -> None:
+        super().__init__(every)
+        self._batch = batch
+
+    def measure(self) -> dict[str, float]:
+        model = adapted(self.model, "Norms")
+        values = {"head_norm": float(np.linalg.norm(model.head.kernel.numpy()))}
+        if self._batch is not None:
+            x, y = keras.tree.map_structure(ops.convert_to_tensor, tuple(self._batch))
+            with keras.StatelessScope():
+                gradient = gradients.of(
+                    lambda features: model.compute_loss(x, y, model.from_features(features, True)),
+                    model.backbone(x, training=True),
+                )
+            values["gradient_norm"] = float(np.linalg.norm(np.asarray(gradient, "float32")))
+        return values

@@ -1,0 +1,44 @@
+"""Scores a model in the middle of `fit`, leaving the epoch's running metrics as they were."""
+
+from typing import Any
+
+import keras
+
+from tfgda.errors import InputError
+
+_BATCH_SIZE = 64
+
+
+def scores(model: keras.Model, data: Any) -> dict[str, float]:
+    """`model.evaluate` on `(x, y)`, `(x, y, sample_weight)` or a dataset of batches."""
+    running = [(variable, variable.numpy().copy()) for variable in model.metrics_variables]
+    if isinstance(data, tuple | list):
+        x, y, weight = keras.utils.unpack_x_y_sample_weight(data)
+        arguments = {"x": x, "y": y, "sample_weight": weight, "batch_size": _BATCH_SIZE}
+    else:
+        arguments = {"x": data}
+    result = model.evaluate(**arguments, verbose=0, return_dict=True)
+    model.reset_metrics()
+    for variable, value in running:
+        variable.assign(value)
+    return result
+
+
+def monitored(result: dict[str, float], monitor: str) -> float:
+    if (name := monitor.removeprefix("val_")) not in result:
+        raise InputError(
+            f"The model has no metric {monitor} to monitor. Use "
+            f"{' or '.join(f'val_{known}' for known in result)}, or compile it with that metric."
+        )
+    return result[name]
+
+
+def sign(monitor: str, mode: str) -> int:
+    """1 if more is better, -1 if less is."""
+    if mode == "auto":
+        name = monitor.lower()
+        errors = ("loss", "error", "entropy", "mae", "mse", "mape", "msle", "hinge", "false_")
+        return -1 if any(word in name for word in errors) else 1
+    if mode not in ("max", "min"):
+        raise InputError(f"mode must be one of auto, max, min; got {mode!r}.")
+    return 1 if mode == "max" else -1

@@ -1,0 +1,56 @@
+"""Which of a model's variables are its head, and how deep the others lie."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from tfgda import keras_internals
+from tfgda.errors import InputError, some
+
+HEAD = 0
+
+
+def _layers_with_weights(layer: Any) -> list[Any]:
+    """From input to output. A layer of a user's own, such as a transformer block, is one."""
+    if isinstance(layer, keras.Model):
+        inner = [found for child in layer.layers for found in _layers_with_weights(child)]
+        return list({id(found): found for found in inner}.values())
+    return [layer] if layer.weights else []
+
+
+def _head(model: keras.Model, selected: Any) -> list[Any]:
+    known = keras_internals.all_layers(model)[1:]
+    head: list[Any] = []
+    for choice in selected if isinstance(selected, list | tuple) else [selected]:
+        found = [layer for layer in known if layer is choice or layer.name == choice]
+        if not any(layer.trainable_weights for layer in found):
+            names = [layer.name for layer in _layers_with_weights(model) if layer.trainable_weights]
+            raise InputError(
+                f"head_layers={getattr(choice, 'name', choice)!r} matches no trainable variable. "
+                f"Choose from the model's layers, last first: {some(names[::-1], 30)}."
+            )
+        head += found
+    return head
+
+
+def variable_groups(
+    model: keras.Model, head_layers: Any | Sequence[Any] | None, by_depth: bool
+) -> dict[int, int]:
+    """For the id of each variable: `HEAD`, or 1 for the backbone, or with `by_depth` 1, 2, ...
+
+    Depth counts from the head. A layer without a kernel, such as a normalization, goes with the
+    layer before it.
+    """
+    if not isinstance(model, keras.Model) or not model.trainable_weights:
+        raise InputError("FAST's first argument must be a built model with trainable weights.")
+    layers = _layers_with_weights(model)
+    if head_layers is None or (isinstance(head_layers, list | tuple) and not head_layers):
+        head_layers = [layer for layer in layers if layer.trainable_weights][-1:]
+    groups = {id(v): HEAD for layer in _head(model, head_layers) for v in layer.weights}
+    depth = 1
+    for layer in reversed(layers):
+        own = [variable for variable in layer.weights if id(variable) not in groups]
+        groups |= {id(variable): depth for variable in own}
+        depth += by_depth and any(len(variable.shape) > 1 for variable in own)
+    return {id(variable): 1 for variable in model.weights} | groups

@@ -1,0 +1,1 @@
+"""Turns a pretrained model into one for a new task."""

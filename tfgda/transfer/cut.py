@@ -1,0 +1,88 @@
+"""Finds where a pretrained model's features end and its head begins."""
+
+from typing import Any, NamedTuple, NoReturn
+
+from keras import activations, layers
+
+from tfgda.errors import InputError, some
+from tfgda.transfer.graph import Graph, Step
+
+_SQUASHING = (activations.softmax, activations.log_softmax, activations.sigmoid)
+_RESHAPING = (layers.Flatten, layers.Reshape, layers.Identity, layers.Dropout)
+
+
+class Cut(NamedTuple):
+    features: Any  # a symbolic tensor
+    dropout: float = 0.0  # the rate between the features and the old head
+
+
+def _activation(step: Step) -> Any:
+    if isinstance(step.operation, layers.Softmax) or type(step.operation).__name__ == "Softmax":
+        return activations.softmax
+    return getattr(step.operation, "activation", None)
+
+
+def _keeps_scores(step: Step) -> bool:
+    """Whether class scores are still class scores after this step."""
+    return _activation(step) in (*_SQUASHING, activations.linear)
+
+
+def _is_classifier(step: Step) -> bool:
+    dense = isinstance(step.operation, layers.Dense | layers.Conv2D)
+    return dense and set(step.inputs[0].shape[1:-1]) <= {1} and _keeps_scores(step)
+
+
+def _refuse(graph: Graph, reason: str) -> NoReturn:
+    choices = [
+        f"{step.operation.name} {tuple(step.outputs[0].shape[1:])}"
+        for step in reversed(graph.steps)
+        if isinstance(step.operation, layers.Layer) and len(step.outputs) == 1
+    ]
+    raise InputError(
+        f"{reason} Set features to the layer whose output the new head should take. "
+        f"From the last: {some(choices, 15)}."
+    )
+
+
+def _named(graph: Graph, name: str) -> Cut:
+    outputs = [out for step in graph.steps if step.operation.name == name for out in step.outputs]
+    if len(outputs) != 1:
+        _refuse(graph, f"The model has no layer {name!r} with a single output.")
+    return Cut(outputs[0])
+
+
+def find(graph: Graph, outputs: list[Any], name: str | None) -> Cut:
+    """Cuts after the layer `name`, or before the head, or at the end if there is no head."""
+    if name is not None:
+        return _named(graph, name)
+    if len(outputs) != 1:
+        _refuse(graph, f"The model has {len(outputs)} outputs.")
+    tail: list[Step] = []
+    step = graph.producer(outputs[0])
+    while step and not step.has_weights and len(step.inputs) == 1:
+        tail.append(step)
+        step = graph.producer(step.inputs[0])
+    plain_tail = all(isinstance(s.operation, _RESHAPING) or _keeps_scores(s) for s in tail)
+    if step and plain_tail and len(outputs[0].shape) == 2 and _is_classifier(step):
+        cut = Cut(step.inputs[0])
+        before = graph.producer(cut.features)
+        if before and type(before.operation) is layers.Dropout:
+            cut = Cut(before.inputs[0], before.operation.rate)
+        return cut
+    last = [*tail, step] if step else tail
+    if any(_activation(s) in _SQUASHING for s in last):
+        _refuse(graph, "The model ends in probabilities, but not in a Dense head.")
+    if step and _has_inner_head(step, outputs[0]):
+        _refuse(graph, f"The model may have a head within {step.operation.name}.")
+    return Cut(outputs[0])
+
+
+def _has_inner_head(step: Step, output: Any) -> bool:
+    """Whether a layer that cannot be opened, such as a subclassed model, ends like a head."""
+    inner = getattr(step.operation, "layers", None)
+    return (
+        bool(inner)
+        and len(output.shape) == 2
+        and isinstance(inner[-1], layers.Dense)  # type: ignore[index]
+        and inner[-1].activation in (*_SQUASHING, activations.linear)  # type: ignore[index]
+    )

@@ -1,0 +1,88 @@
+"""A copy of a model with its nested models opened up, so that it can be cut anywhere."""
+
+import dataclasses
+from typing import Any
+
+import keras
+
+from tfgda import keras_internals
+from tfgda.errors import InputError, first_line
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """One call of a layer, or of an operation such as indexing."""
+
+    operation: Any
+    inputs: list[Any]
+    outputs: list[Any]
+
+    @property
+    def has_weights(self) -> bool:
+        return bool(getattr(self.operation, "weights", None))
+
+
+class Graph:
+    """Records the steps of the models that it is asked to `copy`."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self._copies: dict[int, Any] = {}
+        self._names: set[str] = set()
+
+    def producer(self, tensor: Any) -> Step | None:
+        made = (s for s in reversed(self.steps) if any(tensor is output for output in s.outputs))
+        return next(made, None)
+
+    def copy(self, operation: Any, *args: Any, **kwargs: Any) -> Any:
+        """Calls a copy of `operation`, weights included, on symbolic tensors."""
+        masked = any(mask is not None for mask in keras.tree.flatten(kwargs.get("mask")))
+        if keras_internals.is_graph(operation) and not masked:
+            return keras_internals.run_graph(operation, args[0], self.copy)
+        fresh = id(operation) not in self._copies
+        if fresh:
+            self._copies[id(operation)] = self._blank(operation)
+        copy = self._copies[id(operation)]
+        outputs = copy(*args, **kwargs)
+        if fresh and copy is not operation:
+            _fill(copy, operation)
+        tensors = [t for t in keras.tree.flatten((args, kwargs)) if isinstance(t, keras.KerasTensor)]
+        self.steps.append(Step(copy, tensors, keras.tree.flatten(outputs)))
+        return outputs
+
+    def _blank(self, operation: Any) -> Any:
+        # These hold nothing that training changes, and a function has no faithful copy.
+        if not isinstance(operation, keras.Layer) or isinstance(operation, keras.layers.Lambda):
+            return operation
+        name, number = operation.name, 1
+        while name in self._names:
+            number += 1
+            name = f"{operation.name}_{number}"
+        self._names.add(name)
+        kinds = {type(layer) for layer in keras_internals.all_layers(operation)}
+        own = {kind.__name__: kind for kind in kinds if not kind.__module__.startswith("keras")}
+        try:
+            with keras.saving.custom_object_scope(own):
+                return type(operation).from_config(operation.get_config() | {"name": name})
+        except (NotImplementedError, TypeError, ValueError) as error:
+            raise InputError(
+                f"The layer {operation.name} cannot be copied. Give {type(operation).__name__} a "
+                f"get_config that returns its arguments. Keras said: {first_line(error)}"
+            ) from error
+
+
+def _fill(copy: Any, original: Any) -> None:
+    if not original.built:
+        return
+    if [v.shape for v in copy.weights] != [v.shape for v in original.weights]:
+        raise InputError(
+            f"The weights of the layer {original.name} do not fit inputs of this shape. Give the "
+            "shape that the model was trained on."
+        )
+    copy.set_weights(original.get_weights())
+    for layer in keras_internals.all_layers(copy):
+        if isinstance(layer, keras.layers.Normalization):
+            layer.finalize_state()  # it computes with constants made from its weights
+    # Outer layers first, since each passes its setting inward.
+    for mine, theirs in zip(*map(keras_internals.all_layers, (copy, original)), strict=False):
+        mine.trainable = theirs.trainable

@@ -1,0 +1,189 @@
+"""The model that `adapt` returns."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import layers, ops
+from keras.saving import deserialize_keras_object, serialize_keras_object
+
+from tfgda import convolution, keras_internals
+from tfgda.errors import InputError
+from tfgda.layers import FeatureNormalization
+from tfgda.optimizers import FAST
+from tfgda.transfer import tasks
+
+_SETTINGS = ("task", "method", "batch_norm", "l2_sp")
+
+
+class _TowardStart(keras.Regularizer):
+    """L2-SP (Li, Grandvalet and Davoine, 2018), on top of any penalty that the variable had."""
+
+    def __init__(self, start: Any, strength: float, other: Any) -> None:
+        self._start, self._strength, self._other = start, strength, other
+
+    def __call__(self, weight: Any) -> Any:
+        penalty = self._strength / 2 * ops.sum(ops.square(ops.subtract(weight, self._start)))
+        return penalty if self._other is None else penalty + self._other(weight)
+
+
+@keras.saving.register_keras_serializable(package="tfgda")
+class AdaptedModel(keras.Model):
+    """A backbone, then any pooling, normalization and dropout, then a new head. See `adapt`.
+
+    Attributes:
+        backbone: a model of the pretrained layers.
+        head: the new `Dense` layer.
+        source_head: a model from the backbone's output to the pretrained model's, or None. It is
+            saved with this model, but is not among its weights and is never trained.
+    """
+
+    def __init__(
+        self,
+        backbone: keras.Model,
+        top: Sequence[keras.Layer],
+        source_head: keras.Model | None,
+        *,
+        task: str,
+        method: str,
+        batch_norm: str,
+        l2_sp: float,
+        **kwargs: Any,
+    ) -> None:
+        inputs = fresh_inputs(backbone.input)
+        x = backbone(inputs)
+        for layer in top:
+            x = layer(x)
+        super().__init__(inputs, x, **kwargs)
+        self.backbone, self.head = backbone, top[-1]
+        self.task, self.method, self.batch_norm, self.l2_sp = task, method, batch_norm, l2_sp
+        # Through `vars`, which Keras saves but does not track.
+        vars(self).update(source_head=source_head, _top=tuple(top), _held=[])
+        self._keep_batch_norm_frozen()
+        convolution.use_fastest_forms(backbone)
+        for variable in _pulled(backbone) if l2_sp else ():
+            start = self.add_weight(variable.shape, "zeros", variable.dtype, trainable=False)
+            start.assign(variable)
+            variable.regularizer = _TowardStart(start, l2_sp, variable.regularizer)
+
+    @property
+    def normalization(self) -> FeatureNormalization | None:
+        return next((one for one in self._top if isinstance(one, FeatureNormalization)), None)
+
+    def source_model(self) -> keras.Model:
+        """The backbone, as it is now, under the pretrained model's head."""
+        if self.source_head is None:
+            raise InputError(
+                "The pretrained model had no head to keep. Adapt one with its top, such as a "
+                "keras-hub ImageClassifier."
+            )
+        inputs = fresh_inputs(self.backbone.input)
+        return keras.Model(inputs, self.source_head(self.backbone(inputs)), name="source")
+
+    def backbone_parameters(self) -> list[Any]:
+        """The backbone's trainable weights, also while they are held."""
+        return list(self._held) or self.backbone.trainable_weights
+
+    def from_features(self, features: Any, training: bool) -> Any:
+        """The outputs for what the backbone gave."""
+        for layer in self._top:
+            features = layer(features, training=training)
+        return features
+
+    def hold_backbone(self, held: bool) -> None:
+        """Stops or resumes the backbone's training. Works from a callback, during `fit`."""
+        if held == bool(self._held):
+            return
+        if held and not self.backbone.trainable_weights:
+            raise InputError("The backbone is frozen for good, so it cannot be held and released.")
+        inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        if inner.use_ema or isinstance(inner, keras.optimizers.MultiOptimizer):
+            raise InputError("This optimizer must step all variables. Use tfgda.optimizers.FAST.")
+        if not self.optimizer.built:
+            self.optimizer.build(self.trainable_variables)
+        variables = self.backbone_parameters()
+        for variable in variables:
+            variable.trainable = not held
+        vars(self)["_held"] = variables if held else []
+        keras_internals.train_only(self.optimizer, self.trainable_variables)
+        self.make_train_function(force=True)
+
+    def _keep_batch_norm_frozen(self) -> None:
+        for layer in keras_internals.all_layers(self.backbone):
+            if self.batch_norm == "frozen" and isinstance(layer, layers.BatchNormalization):
+                layer.trainable = False
+
+    def compile(
+        self,
+        optimizer: Any = None,
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        """As in Keras, with defaults that suit the method and the task."""
+        self._keep_batch_norm_frozen()
+        frozen = not self.backbone.trainable_weights
+        if optimizer is None:
+            separate = self.method == "fast" or frozen
+            optimizer = FAST(self) if separate else keras.optimizers.Adam(1e-4)
+        inner = getattr(optimizer, "inner_optimizer", optimizer)
+        single_rate = not isinstance(inner, FAST | keras.optimizers.MultiOptimizer)
+        if self.method == "fast" and single_rate and not frozen:
+            warnings.warn(
+                'A "fast" model needs a higher rate for its head than for its backbone, and this '
+                "optimizer has a single rate. Use tfgda.optimizers.FAST.",
+                stacklevel=2,
+            )
+        loss, metrics = tasks.loss_for(self.task, loss), tasks.metrics_for(self.task, metrics)
+        super().compile(optimizer, loss, loss_weights, metrics, *args, **kwargs)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**deserialize_keras_object(config))
+        self.optimizer.build(self.trainable_variables)
+
+    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        try:
+            history = super().fit(*args, **kwargs)
+        finally:
+            self.hold_backbone(False)  # also after Ctrl-C, when callbacks are not told
+        normalization = self.normalization
+        if normalization and normalization.inference == "recalibration" and not normalization.examples.numpy():
+            warnings.warn(
+                "The feature normalization has no statistics to predict with. Train with "
+                "tfgda.callbacks.Recalibration.",
+                stacklevel=2,
+            )
+        return history
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "backbone": serialize_keras_object(self.backbone),
+            "top": [serialize_keras_object(layer) for layer in self._top],
+            "source_head": serialize_keras_object(self.source_head),
+            **{name: getattr(self, name) for name in _SETTINGS},
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "AdaptedModel":
+        return cls(**deserialize_keras_object(config, custom_objects))
+
+
+def _pulled(backbone: keras.Model) -> list[Any]:
+    """The kernels and embeddings. Frozen ones too, so that freezing changes no saved list."""
+    return [v for v in backbone.weights if len(v.shape) > 1 and "float" in v.dtype]
+
+
+def fresh_inputs(like: Any) -> Any:
+    return keras.tree.map_structure(
+        lambda tensor: keras.Input(tensor.shape[1:], dtype=tensor.dtype, name=tensor.name), like
+    )
+
+
+def adapted(model: keras.Model, user: str) -> AdaptedModel:
+    if not isinstance(model, AdaptedModel):
+        raise InputError(f"{user} must know the backbone. Make the model with tfgda.adapt.")
+    return model
