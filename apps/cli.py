@@ -1,8 +1,14 @@
 """What the programs share. It imports no Keras, so that a wrong flag fails at once."""
 
+import contextlib
+import dataclasses
+import importlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from types import ModuleType
 from typing import NoReturn
 
 from absl import app, flags, logging
@@ -17,13 +23,40 @@ def fail(message: object, status: int = 1) -> NoReturn:
     sys.exit(status)
 
 
-def run(main: Callable[[], None], usage: str, own_flags: Iterable[str]) -> NoReturn:
-    """Parses the flags and calls `main`, which may import Keras without its start-up noise."""
+@contextlib.contextmanager
+def quiet_import() -> Iterator[None]:
+    """Drops the notices that TensorFlow's libraries write as they load, which no setting stops."""
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as sink, os.fdopen(os.dup(2)) as stderr:
+        os.dup2(sink.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr.fileno(), 2)
+
+
+def _main(package: str, options: ModuleType) -> None:
+    chosen = options.read()
+    # Only now, because Keras takes seconds to import.
+    with quiet_import():
+        job = importlib.import_module(f"{package}.job")
+    from tfgda import InputError
+
+    try:
+        job.run(chosen)
+    except InputError as error:
+        fail(error)
+
+
+def run(package: str, options: ModuleType) -> NoReturn:
+    """Parses the flags that `options` defines, and gives them to the `package`'s `job.run`."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     # absl's short help describes `__main__`, which here is the script that pip wrote.
-    sys.modules["__main__"].__doc__ = usage
-    for name in own_flags:
-        flags.FLAGS.register_key_flag_for_module(sys.argv[0], flags.FLAGS[name])
+    sys.modules["__main__"].__doc__ = sys.modules[package].__doc__
+    options.define()
+    for field in dataclasses.fields(options.Options):
+        flags.FLAGS.register_key_flag_for_module(sys.argv[0], flags.FLAGS[field.name])
 
     def guarded(argv: Sequence[str]) -> None:
         if not flags.FLAGS["verbosity"].present:
@@ -31,7 +64,7 @@ def run(main: Callable[[], None], usage: str, own_flags: Iterable[str]) -> NoRet
         try:
             if argv[1:]:
                 raise FlagError(f"Unexpected argument {argv[1]!r}. Write flags as --name=value.")
-            main()
+            _main(package, options)
         except FlagError as error:
             fail(error)
         except OSError as error:

@@ -18,6 +18,7 @@ _WORDS = {"true": True, "false": False, "none": None}
 @dataclasses.dataclass(frozen=True)
 class Part:
     text: str  # as the user wrote it, without spaces
+    name: str  # a known name in its listed spelling, or `module:Class`
     module: str
     class_name: str
     settings: dict[str, Any]
@@ -44,16 +45,18 @@ class Part:
             raise FlagError(f"{self.text}: {error}") from error
 
 
-def parse(flag: str, text: str, known: Mapping[str, str]) -> Part:
-    """`known` maps each short name to its `module:Class`."""
+def parse(flag: str, text: str, known: Mapping[str, str], *, own: bool = True) -> Part:
+    """`known` maps each short name to its `module:Class`. With `own`, a user may name another."""
     malformed = FlagError(f"--{flag}={text} is not of the form name or name(key=value,...).")
     match = re.fullmatch(r"\s*([\w./:-]+)\s*(\(.*\))?\s*", text)
     if not match:
         raise malformed
     name, arguments = match[1], match[2] or "()"
-    target = name if ":" in name else known.get(re.sub("[/-]", "_", name.lower()))
+    listed = name if ":" in name else re.sub("[/-]", "_", name.lower())
+    target = name if own and ":" in name else known.get(listed)
     if target is None or not re.fullmatch(r"\w[\w.]*:\w+", target):
-        raise FlagError(f"Unknown {flag} {name!r}. Use {', '.join(known)} or module:Class.")
+        choices = ", ".join(known) + (" or module:Class" if own else "")
+        raise FlagError(f"Unknown {flag} {name!r}. Use {choices}.")
     try:
         call = ast.parse(f"part{arguments}", mode="eval").body
         if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name) or call.args:
@@ -62,7 +65,10 @@ def parse(flag: str, text: str, known: Mapping[str, str]) -> Part:
     except (SyntaxError, ValueError):
         raise malformed from None
     module, class_name = target.split(":")
-    return Part("".join(text.split()), module, class_name, settings)
+    if module == "keras.optimizers":  # which refuse whole numbers for these
+        rates = ("learning_rate", "momentum")
+        settings |= {n: float(settings[n]) for n in rates if type(settings.get(n)) is int}
+    return Part("".join(text.split()), listed, module, class_name, settings)
 
 
 def _value(node: ast.expr) -> Any:

@@ -1,6 +1,5 @@
 """Refuses, before any training, a model or labels that would give wrong results."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ import keras
 import numpy as np
 
 from federated.clients.examples import Examples
-from tfgda.errors import InputError, first_line
+from tfgda.errors import InputError
 
 
 def check_model(model: Any) -> None:
@@ -77,5 +76,3 @@ def check_labels(model: Any, outputs: Any, sets: Mapping[str, Examples]) -> None
                     f"y of {owner} holds the label {labels[bad][0]}, but {rule}. "
                     "Renumber the labels or change the model."
                 )
-
-

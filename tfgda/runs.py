@@ -30,6 +30,11 @@ def versions() -> dict[str, str]:
     }
 
 
+def best_of(summaries: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
+    """The run with the best validation accuracy, or the first if they had no validation."""
+    return max(summaries, key=lambda summary: summary.get("val_accuracy") or 0)
+
+
 def _without_nan(value: Any) -> Any:
     """JSON has no NaN."""
     if isinstance(value, Mapping):

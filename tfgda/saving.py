@@ -1,4 +1,4 @@
-"""`.keras` files that know the names of their classes. Stock Keras loads them too."""
+"""Loads users' `.keras` files, and saves ones that know their classes and that Keras loads."""
 
 import importlib
 import json
@@ -8,8 +8,10 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 
 from tfgda.errors import InputError, first_line
 
@@ -17,13 +19,32 @@ _MEMBER = "tfgda.json"
 _FORMAT_VERSION = 1
 
 
+class Examples(NamedTuple):
+    """What a model's training inputs were like."""
+
+    shape: tuple[int, ...]
+    fractions: bool  # whether their values lay from 0 to 1
+
+
 def save_model(
-    model: keras.Model, path: str | os.PathLike[str], class_names: Sequence[str]
+    model: keras.Model,
+    path: str | os.PathLike[str],
+    class_names: Sequence[str],
+    x: np.ndarray | None = None,
 ) -> None:
+    """`x` holds training inputs, so that image files can later be put in their form."""
+    content: dict[str, Any] = {"format_version": _FORMAT_VERSION, "class_names": list(class_names)}
+    if x is not None:
+        content["examples"] = Examples(x.shape[1:], bool(x.min() >= 0 and x.max() <= 1))._asdict()
     model.save(path)
     with zipfile.ZipFile(path, "a") as archive:
-        content = {"format_version": _FORMAT_VERSION, "class_names": list(class_names)}
         archive.writestr(_MEMBER, json.dumps(content))
+
+
+def are_probabilities(outputs: np.ndarray) -> bool:
+    """Whether a classifier's outputs look like probabilities, and not like logits."""
+    sums = outputs.shape[1] == 1 or np.allclose(outputs.sum(axis=1), 1, atol=1e-2)
+    return bool(sums and outputs.min() >= 0 and outputs.max() <= 1)
 
 
 def import_keras_hub(user: str) -> ModuleType:
@@ -59,12 +80,21 @@ def load_model(path: str | os.PathLike[str], compile: bool = True) -> keras.Mode
         ) from error
 
 
-def class_names(path: str | os.PathLike[str]) -> list[str] | None:
-    """The class of each output of a run's `model.keras`, or None for a model from elsewhere."""
+def _notes(path: str | os.PathLike[str]) -> dict[str, Any]:
     with zipfile.ZipFile(path) as archive:
         if _MEMBER not in archive.namelist():
-            return None
+            return {}
         content = json.loads(archive.read(_MEMBER))
     if content["format_version"] > _FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer tfgda. Upgrade to read it.")
-    return content["class_names"]
+    return content
+
+
+def class_names(path: str | os.PathLike[str]) -> list[str] | None:
+    """The class of each output of a run's `model.keras`, or None for a model from elsewhere."""
+    return _notes(path).get("class_names")
+
+
+def examples(path: str | os.PathLike[str]) -> Examples | None:
+    found = _notes(path).get("examples")
+    return found and Examples(tuple(found["shape"]), found["fractions"])

@@ -12,18 +12,5 @@ from .. import cli
 from . import options
 
 
-def _main() -> None:
-    chosen = options.read()
-    # Only now, because Keras takes seconds to import.
-    from tfgda import InputError
-
-    from . import job
-
-    try:
-        job.run(chosen)
-    except InputError as error:
-        cli.fail(error)
-
-
 def run() -> NoReturn:
-    cli.run(_main, __doc__, options.define())
+    cli.run(__name__, options)

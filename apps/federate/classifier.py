@@ -1,8 +1,6 @@
 """The compiled model of a run, and the targets that it needs for the data's labels."""
 
 import dataclasses
-import warnings
-import zipfile
 from typing import Any
 
 import keras
@@ -57,10 +55,7 @@ def build(options: Options, x: np.ndarray, labels: np.ndarray) -> Classifier:
             f"{known[0]} to {known[-1]}: it has no {unknown[0]}. "
             "Change the labels or its last layer."
         )
-    probabilities = outputs.min() >= 0 and outputs.max() <= 1
-    if width > 1:
-        probabilities = probabilities and np.allclose(outputs.sum(axis=1), 1, atol=1e-2)
-    _compile(model, options, width, logits=not probabilities)
+    _compile(model, options, width, logits=not saving.are_probabilities(outputs))
     sparse = any(
         "sparse" in compatibility.loss_name(loss) for loss in compatibility.losses_of(model)
     )
@@ -123,11 +118,6 @@ def _optimizer(options: Options, saved: Any) -> keras.optimizers.Optimizer:
         del defaults["learning_rate"]
     if part.settings.keys() & {"clipnorm", "clipvalue"}:
         del defaults["clipnorm"]
-    # Keras refuses whole numbers for these.
-    floats = {
-        n: float(v) for n in ("learning_rate", "momentum") if type(v := part.settings.get(n)) is int
-    }
-    part = dataclasses.replace(part, settings=part.settings | floats)
     return part.build(keras.optimizers.Optimizer, **_keras_settings(defaults | given))
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 import gc
 import itertools
-import re
 import shutil
 import statistics
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ import federated
 from federated.training import setup_of
 from tfgda import plots, runs
 
-from .. import cli
+from .. import cli, flag_values, reporting
 from .options import Options
 from .task import Task
 from .trial import PANELS, Trial
@@ -29,16 +28,6 @@ def _check_later_trials(options: Options, task: Task, optimizer: Any) -> None:
             algorithm.check(setup_of(optimizer, sizes, options.batch_size))
 
 
-def _folder_name(trial: Options, options: Options) -> Path:
-    """Such as adabest_beta=0.9/seed_0."""
-    names = [
-        re.sub(r"[^\w.=-]+", "_", part.text).strip("_.").lower()[:80] for part in options.algorithm
-    ]
-    index = options.algorithm.index(trial.algorithm[0])
-    suffix = f"_{index + 1}" if names.count(names[index]) > 1 else ""
-    return Path(names[index] + suffix, f"seed_{trial.seed}")
-
-
 def run(options: Options) -> None:
     runs.check_unused(options.output_dir)
     task = Task(options)
@@ -49,7 +38,8 @@ def run(options: Options) -> None:
     ]
     trial = Trial(planned[0], task)
     _check_later_trials(options, task, trial.simulation.model.optimizer)
-    root = runs.RunFolder(options.output_dir, options.as_flags())
+    root = runs.RunFolder(options.output_dir, flag_values.lines(options))
+    names = [part.text for part in options.algorithm]
     summaries: list[dict[str, Any]] = []
     curves: dict[str, list[plots.Rows]] = {}
     for own in planned:
@@ -60,8 +50,8 @@ def run(options: Options) -> None:
             del trial
             gc.collect()
             trial = Trial(own, task)
-        inner = Path() if len(planned) == 1 else _folder_name(own, options)
-        folder = root if len(planned) == 1 else runs.RunFolder(root.path / inner, own.as_flags())
+        inner = Path() if len(planned) == 1 else reporting.folder_name(names, name, own.seed)
+        folder = runs.RunFolder(root.path / inner, flag_values.lines(own)) if inner.parts else root
         summaries.append({"folder": inner.as_posix(), **trial.run(folder)})
         curves.setdefault(name, []).append(trial.rows)
         if folder is not root:
@@ -86,13 +76,12 @@ def _result(summaries: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _report(results: dict[str, Any], summaries: Sequence[dict[str, Any]], path: Path) -> None:
-    width = max(len("algorithm"), *map(len, results))
-    print(f"\n{'algorithm':{width}}  test accuracy  seconds  traffic, MB")
+    rows = [["algorithm", "test accuracy", "seconds", "traffic, MB"]]
     for name, result in results.items():
         accuracy, spread = f"{result['test_accuracy']:.1%}", result["test_accuracy_sd"]
         accuracy += "" if spread is None else f" ± {100 * spread:.1f}"
-        seconds, megabytes = result["seconds"], result["bytes"] / 1e6
-        print(f"{name:{width}}  {accuracy:>13}  {seconds:7.1f}  {megabytes:11,.0f}")
+        rows.append([name, accuracy, f"{result['seconds']:.1f}", f"{result['bytes'] / 1e6:,.0f}"])
+    reporting.print_table(rows)
     print(f"\nResults are in {path}", flush=True)
     if left_out := sum(summary["clients_left_out"] for summary in summaries):
         print(f"{left_out} client updates were not finite and were left out.", flush=True)

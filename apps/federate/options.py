@@ -1,15 +1,13 @@
 """The flags of `tfgda-federate`, and the checks of them that need no data."""
 
 import dataclasses
-import datetime
-import math
 from pathlib import Path
-from typing import Any
 
 from absl import flags
 
-from .. import parts
+from .. import flag_values, parts
 from ..cli import FlagError
+from ..flag_values import OPTIMIZERS
 
 ALGORITHMS = {
     "fedavg": "federated:FedAvg",
@@ -18,10 +16,6 @@ ALGORITHMS = {
     "scaffold_m": "federated:ScaffoldM",
     "feddyn": "federated:FedDyn",
     "adabest": "federated:AdaBest",
-}
-OPTIMIZERS = {
-    name.lower(): f"keras.optimizers:{name}"
-    for name in ("SGD", "Adam", "AdamW", "Adagrad", "RMSprop", "Lion")
 }
 STOCK_MODELS = ("mlp", "cnn")
 #: For a model that brings no optimizer: the thesis's settings for its MLP.
@@ -61,18 +55,8 @@ class Options:
     seeds: int
     output_dir: Path
 
-    def as_flags(self) -> list[str]:
-        """The lines of a flag file that repeats the run, into a folder of the user's choice."""
-        lines = []
-        for name, value in vars(self).items():
-            for item in value if isinstance(value, tuple) else (value,):
-                if item is not None and name != "output_dir":
-                    lines.append(f"--{name}={item.text if isinstance(item, parts.Part) else item}")
-        return lines
 
-
-def define() -> list[str]:
-    """Defines the flags, and returns their names."""
+def define() -> None:
     text, count, number = flags.DEFINE_string, flags.DEFINE_integer, flags.DEFINE_float
     text("data", "digits", "digits, an NPZ file or a folder of IDX files.")
     text("test_data", None, "The test set. Unset: the data's own, or else a fifth of its rows.")
@@ -114,24 +98,14 @@ def define() -> list[str]:
         "lowering", "auto", ["auto", "xla", "graph", "vmap", "eager"], "How rounds are compiled."
     )
     count("chunk_size", None, "How many clients train at once. Unset: what suits the device.")
-    count("seed", 0, "Of the weights, the partition, the cohorts and the batches.")
-    count("seeds", 1, "How many times to repeat the run, with seeds from --seed on.")
-    text("output_dir", None, "A new or empty folder. Unset: runs/DATE-TIME.")
-    return [field.name for field in dataclasses.fields(Options)]
+    flag_values.define_run("the weights, the partition, the cohorts and the batches")
 
 
 _POSITIVE = (
     *("clients", "alpha", "shards_per_client", "clients_per_round", "rounds", "local_epochs"),
-    *(
-        "batch_size",
-        "learning_rate",
-        "learning_rate_decay",
-        "validation_freq",
-        "chunk_size",
-        "seeds",
-    ),
+    *("batch_size", "learning_rate", "learning_rate_decay", "validation_freq", "chunk_size"),
 )
-_NOT_NEGATIVE = ("validation_clients", "size_sigma", "weight_decay", "clipnorm", "seed")
+_NOT_NEGATIVE = ("validation_clients", "size_sigma", "weight_decay", "clipnorm")
 _ONLY_FOR = {
     "alpha": ("dirichlet",),
     "shards_per_client": ("shards",),
@@ -139,33 +113,14 @@ _ONLY_FOR = {
 }
 
 
-def _path(flag: str, value: str, expected: str) -> str:
-    path = Path(value).expanduser()
-    if not value or not path.exists():
-        raise FlagError(f"--{flag}={value} does not exist. Give {expected}.")
-    return str(path.resolve())
-
-
 def read() -> Options:
-    values: dict[str, Any] = {
-        field.name: flags.FLAGS[field.name].value for field in dataclasses.fields(Options)
-    }
-    for name in (*_POSITIVE, *_NOT_NEGATIVE):
-        value, positive = values[name], name in _POSITIVE
-        if value is not None and not (0 < value < math.inf or (value == 0 and not positive)):
-            raise FlagError(
-                f"--{name} must be {'above' if positive else 'at least'} 0, got {value}."
-            )
-    if values["seed"] + values["seeds"] > 2**32:
-        raise FlagError(f"Seeds must be below {2**32}. Give a smaller --seed.")
+    values = flag_values.read(Options)
+    flag_values.check_run(values)
+    flag_values.check_signs(values, _POSITIVE, _NOT_NEGATIVE)
     for name, partitions in _ONLY_FOR.items():
         if values["partition"] not in partitions:
-            if flags.FLAGS[name].present:
-                raise FlagError(
-                    f"--{name} has no effect with --partition={values['partition']}. "
-                    f"Drop it, or use --partition={partitions[-1]}."
-                )
-            values[name] = None
+            remedy = f"Drop it, or use --partition={partitions[-1]}."
+            flag_values.drop(values, name, f"with --partition={values['partition']}. {remedy}")
     values["clients_per_round"] = values["clients_per_round"] or min(10, values["clients"])
     if values["clients_per_round"] > values["clients"]:
         raise FlagError(
@@ -175,23 +130,13 @@ def read() -> Options:
     if values["monitor"] is not None and not values["monitor"].startswith("val_"):
         raise FlagError("--monitor must be a validation metric, such as val_accuracy or val_loss.")
 
-    if values["data"] != "digits":
-        values["data"] = _path(
-            "data", values["data"], "digits, an NPZ file or a folder of IDX files"
-        )
-    if values["test_data"] is not None:
-        values["test_data"] = _path(
-            "test_data", values["test_data"], "an NPZ file or an IDX folder"
-        )
-    if values["model"] not in STOCK_MODELS:
-        values["model"] = _path("model", values["model"], "mlp, cnn or a .keras file")
+    flag_values.resolve(values, "data", "digits, an NPZ file or a folder of IDX files", ["digits"])
+    flag_values.resolve(values, "test_data", "an NPZ file or an IDX folder")
+    flag_values.resolve(values, "model", "mlp, cnn or a .keras file", STOCK_MODELS)
     values["algorithm"] = tuple(
         parts.parse("algorithm", a, ALGORITHMS) for a in values["algorithm"]
     )
-    if len({part.text for part in values["algorithm"]}) < len(values["algorithm"]):
-        raise FlagError("An --algorithm is given twice. Drop one, or use --seeds to repeat it.")
+    flag_values.check_distinct("algorithm", values["algorithm"])
     if values["optimizer"] is not None:
         values["optimizer"] = parts.parse("optimizer", values["optimizer"], OPTIMIZERS)
-    default_folder = f"runs/{datetime.datetime.now():%Y%m%d-%H%M%S}"
-    values["output_dir"] = Path(values["output_dir"] or default_folder).expanduser()
     return Options(**values)

@@ -123,7 +123,8 @@ class Trial:
                 )
         finally:
             # Also after Ctrl-C: the model holds the last whole round.
-            saving.save_model(simulation.model, folder.path / "model.keras", names)
+            path = folder.path / "model.keras"
+            saving.save_model(simulation.model, path, names, self._task.train.x)
         summary = {
             "algorithm": options.algorithm[0].text,
             "settings": repr(simulation.algorithm),

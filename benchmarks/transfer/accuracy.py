@@ -99,7 +99,9 @@ def inference(data: Dataset) -> None:
         for (batch_size, steps), seed in itertools.product([(128, 10), (8, 40)], range(3)):
             model = restartable.start(10, "zeros", (1e-4, 1e-4), seed)
             fit(model, train, batch_size, steps, seed)
-            trained = [(v, v.numpy().copy()) for v in (*model.variables, *model.optimizer.variables)]
+            trained = [
+                (v, v.numpy().copy()) for v in (*model.variables, *model.optimizer.variables)
+            ]
             for ending, count in {"ordinary": 0, "one example": 1, "one class": batch_size}.items():
                 for variable, value in trained:
                     variable.assign(value)

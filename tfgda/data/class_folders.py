@@ -8,6 +8,7 @@ import numpy as np
 
 from tfgda.data import images
 from tfgda.data.dataset import SPLITS, Dataset, Split
+from tfgda.data.readers import is_idx_file
 from tfgda.errors import InputError, some
 
 
@@ -15,8 +16,11 @@ def _folders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.is_dir() and not images.is_hidden(path))
 
 
-def has_folders(path: Path) -> bool:
-    return path.is_dir() and bool(_folders(path))
+def holds_images(path: Path) -> bool:
+    """Whether `path` is a folder for `load_images`, and not one of IDX files."""
+    return path.is_dir() and not any(
+        is_idx_file(file) and file.suffix.lower() not in images.SUFFIXES for file in path.iterdir()
+    )
 
 
 def load_images(folder: str | os.PathLike[str], size: int | Sequence[int]) -> Dataset:
@@ -33,11 +37,11 @@ def load_images(folder: str | os.PathLike[str], size: int | Sequence[int]) -> Da
         raise InputError(f"There is no folder {root}. Give one that holds a folder for each class.")
     # Unpacking an archive often leaves one more level.
     while len(inner := _folders(root)) == 1 and inner[0].name.lower() not in SPLITS:
-        if not has_folders(inner[0]):
+        if not _folders(inner[0]):
             break
         root = inner[0]
     named = [path for path in inner if path.name.lower() in SPLITS]
-    if not any(map(has_folders, named)):
+    if not any(map(_folders, named)):
         named = []  # classes, such as "bus" and "train"
     parts: dict[str, Path] = {} if named else {"train": root}
     for path in named:

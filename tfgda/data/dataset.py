@@ -1,13 +1,13 @@
 """A labelled data set, put together from named arrays."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfgda.data.checks import check_numbers
-from tfgda.errors import InputError
+from tfgda.errors import InputError, some
 
 _ROLES = {
     **dict.fromkeys(("x", "image", "images", "data", "features", "inputs"), "x"),
@@ -34,10 +34,8 @@ class Dataset(NamedTuple):
     test: Split | None = None
 
 
-def find_parts(names: Iterable[str], source: str) -> dict[Part, str]:
-    """Which of the `names`, such as `X_train` or `t10k-labels-idx1`, holds which part."""
+def _parts(names: Iterable[str], source: str) -> dict[Part, str]:
     parts: dict[Part, str] = {}
-    names = list(names)
     for name in names:
         words = re.split(r"[^a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
         roles = {_ROLES[word] for word in words if word in _ROLES}
@@ -50,6 +48,22 @@ def find_parts(names: Iterable[str], source: str) -> dict[Part, str]:
                 f"{source} has both {parts[part]} and {name} for the {split} {part[1]}. Keep one."
             )
         parts[part] = name
+    return parts
+
+
+def find_inputs(names: Sequence[str], source: str) -> str:
+    """The name of the inputs to predict on: the only array, or the test inputs, or the only ones."""
+    inputs = {split: name for (split, role), name in _parts(names, source).items() if role == "x"}
+    found = [inputs["test"]] if "test" in inputs else list(inputs.values()) or names
+    if len(found) != 1:
+        raise InputError(f"{source} holds {some(names, 12)}. Name the inputs x, or save only them.")
+    return found[0]
+
+
+def find_parts(names: Iterable[str], source: str) -> dict[Part, str]:
+    """Which of the `names`, such as `X_train` or `t10k-labels-idx1`, holds which part."""
+    names = list(names)
+    parts = _parts(names, source)
     splits = {split for split, _ in parts}
     if not parts or len(parts) < 2 * len(splits):
         raise InputError(

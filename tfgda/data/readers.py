@@ -1,17 +1,21 @@
 """Readers for the digits, NPZ files and folders of IDX files."""
 
+import contextlib
 import gzip
 import math
 import os
 import struct
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
 
-from tfgda.data.dataset import Dataset, Split, assemble, find_parts
+from tfgda.data.checks import check_numbers
+from tfgda.data.dataset import Dataset, Split, assemble, find_inputs, find_parts
 from tfgda.errors import InputError
 
 _IDX_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -49,13 +53,39 @@ def _check_size(size: int, path: Path) -> None:
         )
 
 
+def load_inputs(source: str) -> np.ndarray:
+    """Inputs that need no labels: "digits", an NPY file, or an NPZ file's inputs or test inputs."""
+    path = Path(source)
+    if source == "digits":
+        return _digits().train.x  # type: ignore[union-attr]
+    with _opened(path) as file:
+        x = file if isinstance(file, np.ndarray) else file[find_inputs(file.files, source)]
+    check_numbers(x, source)
+    if not x.ndim or not x.size:
+        raise InputError(f"{source} holds no examples. Give a row for each.")
+    return x
+
+
 def _npz(path: Path) -> Dataset:
+    with _opened(path) as file:
+        if isinstance(file, np.ndarray):
+            raise InputError(f"{path} holds one array. Save inputs and labels with numpy.savez.")
+        parts = find_parts(file.files, str(path))
+        arrays = {name: np.asarray(file[name]) for name in parts.values()}
+    return assemble(parts, arrays, str(path))
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    """What `numpy.load` gives. Errors in reading it, too, become the user's."""
     try:
+        if path.suffix.lower() == ".npy":
+            yield np.load(path, mmap_mode="r", allow_pickle=False)
+            return
         with zipfile.ZipFile(path) as archive:
             _check_size(sum(member.file_size for member in archive.infolist()), path)
         with np.load(path, allow_pickle=False) as file:
-            parts = find_parts(file.files, str(path))
-            arrays = {name: np.asarray(file[name]) for name in parts.values()}
+            yield file
     except InputError:
         raise
     except _DAMAGED as error:
@@ -68,7 +98,11 @@ def _npz(path: Path) -> Dataset:
             f"{path} cannot be read as an NPZ file ({error}). Save the data with numpy.savez, "
             "or give the folder of your IDX files."
         ) from error
-    return assemble(parts, arrays, str(path))
+
+
+def is_idx_file(path: Path) -> bool:
+    name = path.name.lower()
+    return ("idx" in name or "ubyte" in name) and not name.startswith(".") and path.is_file()
 
 
 def _idx_folder(folder: Path) -> Dataset:
@@ -76,7 +110,7 @@ def _idx_folder(folder: Path) -> Dataset:
     # Sorted, so that an unpacked file is taken in place of its gzipped twin.
     for path in sorted(folder.iterdir()):
         name = path.name.lower().removesuffix(".gz")
-        if path.is_file() and ("idx" in name or "ubyte" in name) and not name.startswith("."):
+        if is_idx_file(path):
             files.setdefault(name.replace(".", "-"), path)
     if not files:
         raise InputError(

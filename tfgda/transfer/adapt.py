@@ -30,6 +30,7 @@ def adapt(
     features: str | None = None,
     pooling: str | None = None,
     input_shape: Sequence[int | None] | None = None,
+    preprocessing: keras.Layer | None = None,
     dropout: float | None = None,
     batch_norm: str = "train",
     freeze: bool = False,
@@ -54,6 +55,7 @@ def adapt(
         pooling: for features that are not vectors: "average", "max", "token" (the first of a
             sequence) or "flatten". By default the class token if there is one, or the average.
         input_shape: of one example, if not the pretrained model's.
+        preprocessing: a layer or model to put before the pretrained one, such as a rescaling.
         dropout: the rate before the new head. By default the one before the old head.
         batch_norm: "train", or "frozen" to keep the backbone's batch normalization as it is, also
             if the backbone is unfrozen later.
@@ -67,7 +69,7 @@ def adapt(
     check_choice("batch_norm", batch_norm, BATCH_NORM_MODES)
     check_number("l2_sp", l2_sp)
 
-    inputs, graph, outputs = _copy(pretrained, input_shape)
+    inputs, graph, outputs = _copy(pretrained, input_shape, preprocessing)
     found = cut.find(graph, keras.tree.flatten(outputs), features)
     if graph.producer(found.features) is None:
         raise InputError("The model has no layer before its head, so it has no features to reuse.")
@@ -111,7 +113,9 @@ def _normalization(normalize: bool | FeatureNormalization) -> list[keras.Layer]:
     return [FeatureNormalization(name="feature_normalization")] if normalize else []
 
 
-def _copy(pretrained: Any, input_shape: Sequence[int | None] | None) -> tuple[Any, Graph, Any]:
+def _copy(
+    pretrained: Any, input_shape: Sequence[int | None] | None, preprocessing: Any
+) -> tuple[Any, Graph, Any]:
     if not keras_internals.is_graph(pretrained):
         raise InputError(
             f"adapt takes a Sequential or Functional model, not a {type(pretrained).__name__}. "
@@ -121,24 +125,24 @@ def _copy(pretrained: Any, input_shape: Sequence[int | None] | None) -> tuple[An
     if not pretrained.built:
         raise InputError("The pretrained model has no weights yet. Build it, and load them.")
     pretrained = hub.with_preprocessing(pretrained, input_shape)
-    like = pretrained.inputs[0] if len(pretrained.inputs) == 1 else pretrained.input
+    first = preprocessing if getattr(preprocessing, "inputs", None) else pretrained
+    like = first.inputs[0] if len(first.inputs) == 1 else first.input
     if input_shape is None:
         inputs = fresh_inputs(like)
-    elif len(pretrained.inputs) == 1:
+    elif len(first.inputs) == 1:
         inputs = keras.Input(tuple(input_shape), dtype=like.dtype)
     else:
         raise InputError("input_shape is for a model with one input. Leave it out.")
     graph = Graph()
     try:
-        return inputs, graph, graph.copy(pretrained, inputs)
+        x = inputs if preprocessing is None else graph.copy(preprocessing, inputs)
+        return inputs, graph, graph.copy(pretrained, x)
     except InputError:
         raise
     except ValueError as error:
-        if input_shape is None:
-            raise
         raise InputError(
-            f"The model cannot take inputs of shape {tuple(input_shape)}; it was made for "
-            f"{tuple(like.shape[1:])}. Keras said: {first_line(error)}"
+            f"The model cannot take these inputs; it was made for the shape "
+            f"{pretrained.inputs[0].shape[1:]}. Keras said: {first_line(error)}"
         ) from error
 
 

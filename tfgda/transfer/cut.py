@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, NoReturn
 from keras import activations, layers
 
 from tfgda.errors import InputError, some
+from tfgda.layers import FeatureNormalization
 from tfgda.transfer.graph import Graph, Step
 
 _SQUASHING = (activations.softmax, activations.log_softmax, activations.sigmoid)
@@ -68,6 +69,9 @@ def find(graph: Graph, outputs: list[Any], name: str | None) -> Cut:
         before = graph.producer(cut.features)
         if before and type(before.operation) is layers.Dropout:
             cut = Cut(before.inputs[0], before.operation.rate)
+            before = graph.producer(cut.features)
+        if before and isinstance(before.operation, FeatureNormalization):  # of an earlier adapt
+            cut = cut._replace(features=before.inputs[0])
         return cut
     last = [*tail, step] if step else tail
     if any(_activation(s) in _SQUASHING for s in last):

@@ -46,7 +46,9 @@ class Graph:
         outputs = copy(*args, **kwargs)
         if fresh and copy is not operation:
             _fill(copy, operation)
-        tensors = [t for t in keras.tree.flatten((args, kwargs)) if isinstance(t, keras.KerasTensor)]
+        tensors = [
+            t for t in keras.tree.flatten((args, kwargs)) if isinstance(t, keras.KerasTensor)
+        ]
         self.steps.append(Step(copy, tensors, keras.tree.flatten(outputs)))
         return outputs
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -21,7 +22,7 @@ def load_pretrained(source: str | os.PathLike[str], image_size: int | None = Non
         image_size: the side to which a preset's model resizes images. By default the preset's.
     """
     source = os.fspath(source)
-    if source.lower().endswith((".keras", ".h5", ".hdf5")) or os.path.isfile(source):  # noqa: PTH113
+    if is_file(source):
         if image_size is not None:
             raise InputError("image_size is for presets. Give adapt an input_shape instead.")
         return saving.load_model(source, compile=False)
@@ -34,6 +35,10 @@ def load_pretrained(source: str | os.PathLike[str], image_size: int | None = Non
     return _on_raw_images(model, converter, size)
 
 
+def is_file(source: str) -> bool:
+    return source.lower().endswith((".keras", ".h5", ".hdf5")) or Path(source).is_file()
+
+
 def _download(preset: str, size: tuple[int, ...] | None) -> tuple[keras.Model, Any]:
     keras_hub = saving.import_keras_hub(f"The preset {preset}")
     try:
@@ -41,7 +46,9 @@ def _download(preset: str, size: tuple[int, ...] | None) -> tuple[keras.Model, A
         if converter is None:
             raise ValueError("it does not say how to prepare images")
         try:
-            return keras_hub.models.ImageClassifier.from_preset(preset, preprocessor=None), converter
+            return keras_hub.models.ImageClassifier.from_preset(
+                preset, preprocessor=None
+            ), converter
         except (ValueError, TypeError):  # a preset without a head
             shape = {"image_shape": (*size, 3)} if size else {}
             return keras_hub.models.Backbone.from_preset(preset, **shape), converter

@@ -81,6 +81,11 @@ class AdaptedModel(keras.Model):
         inputs = fresh_inputs(self.backbone.input)
         return keras.Model(inputs, self.source_head(self.backbone(inputs)), name="source")
 
+    def uncompiled(self) -> "AdaptedModel":
+        """A model of the same layers, to save without the optimizer's state or L2-SP's."""
+        settings = {name: getattr(self, name) for name in _SETTINGS} | {"l2_sp": 0.0}
+        return AdaptedModel(self.backbone, self._top, self.source_head, name=self.name, **settings)
+
     def backbone_parameters(self) -> list[Any]:
         """The backbone's trainable weights, also while they are held."""
         return list(self._held) or self.backbone.trainable_weights
@@ -150,7 +155,11 @@ class AdaptedModel(keras.Model):
         finally:
             self.hold_backbone(False)  # also after Ctrl-C, when callbacks are not told
         normalization = self.normalization
-        if normalization and normalization.inference == "recalibration" and not normalization.examples.numpy():
+        if (
+            normalization
+            and normalization.inference == "recalibration"
+            and not normalization.examples.numpy()
+        ):
             warnings.warn(
                 "The feature normalization has no statistics to predict with. Train with "
                 "tfgda.callbacks.Recalibration.",

@@ -34,7 +34,9 @@ def loss_for(task: str, given: Any) -> Any:
     if name in _FROM_LOGITS:
         return _FROM_LOGITS[name](from_logits=True)
     if getattr(given, "from_logits", True) is False:
-        raise InputError(f"The model outputs logits. Give {type(given).__name__}(from_logits=True).")
+        raise InputError(
+            f"The model outputs logits. Give {type(given).__name__}(from_logits=True)."
+        )
     return given
 
 

@@ -1,0 +1,92 @@
+"""Runs every method with every seed, and reports them side by side."""
+
+import dataclasses
+import gc
+import shutil
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tfgda import plots, runs
+
+from .. import cli, flag_values, reporting
+from . import methods
+from .options import Options
+from .task import Task
+from .trial import PANELS, Trial
+
+
+def _plan(options: Options) -> list[Options]:
+    """The options of each run, without the flags that would have no effect on it."""
+    planned = []
+    for part in options.method:
+        unused: Any = {"learning_rate", "head_learning_rate"} - set(methods.rate_flags(part))
+        own = dataclasses.replace(options, method=(part,), seeds=1, **dict.fromkeys(unused))
+        planned += [dataclasses.replace(own, seed=options.seed + n) for n in range(options.seeds)]
+    return planned
+
+
+def run(options: Options) -> None:
+    runs.check_unused(options.output_dir)
+    task, planned = Task(options), _plan(options)
+    # So that the last method cannot be refused after the others have taken their time.
+    for own in planned[:: options.seeds]:
+        Trial(own, task)
+    splits = task.splits
+    print(
+        f"{len(splits.class_names)} classes: {len(splits.train.y):,} examples to train, "
+        f"{len(splits.validation.y):,} to validate and {len(splits.test.y):,} to test",
+        flush=True,
+    )
+    root = runs.RunFolder(options.output_dir, flag_values.lines(options))
+    names = [part.text for part in options.method]
+    summaries: list[dict[str, Any]] = []
+    curves: dict[str, list[plots.Rows]] = {}
+    for own in planned:
+        name = own.method[0].text
+        print(f"{name}, seed {own.seed}", flush=True)
+        gc.collect()  # Keras models hold cycles
+        trial = Trial(own, task)
+        inner = Path() if len(planned) == 1 else reporting.folder_name(names, name, own.seed)
+        folder = runs.RunFolder(root.path / inner, flag_values.lines(own)) if inner.parts else root
+        summaries.append({"folder": inner.as_posix(), **trial.run(folder)})
+        curves.setdefault(name, []).append(trial.rows)
+        if folder is not root:
+            rows = [{"method": name, "seed": own.seed, **row} for row in trial.rows]
+            root.append_metrics(rows, list(rows[-1]))
+        del trial
+    results = {name: _result([s for s in summaries if s["method"] == name]) for name in names}
+    if len(planned) > 1:
+        plots.learning_curves(curves, PANELS, root.path / "curves.png", "step")
+        shutil.copy(root.path / runs.best_of(summaries)["folder"] / "confusion.png", root.path)
+        root.write_summary({"methods": results, "runs": summaries})
+    _report(results, summaries, root.path)
+
+
+def _result(summaries: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    result = {"seconds": statistics.fmean(summary["seconds"] for summary in summaries)}
+    for name in ("test_accuracy", "curve_area", "distance"):
+        result |= reporting.estimate(name, [summary[name] for summary in summaries])
+    return result
+
+
+def _report(results: dict[str, Any], summaries: Sequence[dict[str, Any]], path: Path) -> None:
+    rows = [
+        [
+            name,
+            *(reporting.percent(result, key) for key in ("test_accuracy", "curve_area")),
+            f"{result['distance']:.3g}",
+            f"{result['seconds']:.1f}",
+        ]
+        for name, result in results.items()
+    ]
+    reporting.print_table(
+        [["method", "test accuracy", "mean of curve", "distance", "seconds"], *rows]
+    )
+    print(f"\nResults are in {path}", flush=True)
+    if diverged := [f"{s['method']} (seed {s['seed']})" for s in summaries if s["diverged"]]:
+        cli.fail(
+            f"{', '.join(diverged)} diverged and stopped; model.keras holds the best weights "
+            "before that. Lower --learning_rate."
+        )

@@ -1,0 +1,91 @@
+"""The layers between the data as it is stored and the input that a backbone takes."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+import tfgda
+from tfgda import InputError, keras_internals
+from tfgda.transfer import hub
+
+from .options import Options
+
+_USUAL_SIZE = 224, 224
+
+
+def _is_image(shape: tuple[Any, ...]) -> bool:
+    return len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3))
+
+
+def _own_size(pretrained: keras.Model) -> tuple[int, int] | None:
+    """The size to which the model itself resizes images."""
+    found = (x for x in keras_internals.all_layers(pretrained) if isinstance(x, layers.Resizing))
+    return next(((layer.height, layer.width) for layer in found), None)
+
+
+def _wanted_size(pretrained: keras.Model, options: Options) -> tuple[int, int] | None:
+    """The size at which the model works on images, if it or the user has a wish."""
+    own, asked = _own_size(pretrained), options.image_size and (options.image_size,) * 2
+    if own and asked and own != asked:
+        raise InputError(f"The backbone resizes images to {own[0]} pixels. Drop --image_size.")
+    sides = pretrained.inputs[0].shape[1:3]
+    return asked or (sides if len(sides) == 2 and None not in sides else own)
+
+
+def reading_size(pretrained: keras.Model, options: Options) -> tuple[int, int]:
+    """The size at which image files are read."""
+    if not _is_image(shape := pretrained.inputs[0].shape[1:]):
+        raise InputError(f"The backbone takes examples of shape {shape}, not images. Use another.")
+    return _wanted_size(pretrained, options) or _USUAL_SIZE
+
+
+def build(pretrained: keras.Model, sample: np.ndarray, options: Options) -> keras.Model:
+    """A model from raw examples, such as those in `sample`, to the backbone's input."""
+    have, want = sample.shape[1:], pretrained.inputs[0].shape[1:]
+    if len(pretrained.inputs) == 1 and _is_image(have) and _is_image(want):
+        return _for_images(pretrained, sample, options)
+    fits = len(have) == len(want) and all(w in (h, None) for h, w in zip(have, want, strict=True))
+    if len(pretrained.inputs) > 1 or not (fits or want == (math.prod(have),)):
+        raise InputError(
+            f"The examples have shape {have} and the backbone takes {want}. Give it data like its "
+            "own. Images are (height, width), or have 1 or 3 channels last."
+        )
+    if options.augment or options.image_size:
+        raise InputError(
+            "--augment and --image_size are for images and their backbones. Drop them."
+        )
+    inputs = keras.Input(have, dtype=pretrained.inputs[0].dtype)
+    return keras.Model(inputs, layers.Identity()(inputs) if fits else layers.Flatten()(inputs))
+
+
+def _for_images(pretrained: keras.Model, sample: np.ndarray, options: Options) -> keras.Model:
+    have, want = sample.shape[1:], pretrained.inputs[0].shape[1:]
+    size = _wanted_size(pretrained, options)
+    # With a size to resize to, the saved model takes images of any.
+    x = inputs = keras.Input((None, None, have[2]) if size and len(have) == 3 else have)
+    colour = have[2:] == (3,)
+    if colour if options.augment is None else options.augment:
+        fill = sample.mean(axis=(0, 1, 2) if colour else None, dtype="float64")
+        x = tfgda.layers.MirrorAndShift(min(have[:2]) // 8, fill.tolist(), name="augmentation")(x)
+    if len(have) == 2:
+        x = ops.expand_dims(x, -1)
+    if is_preset(options) and sample.dtype.kind != "u":
+        if sample.min() < 0:
+            raise InputError(
+                "The images have negative values, and a preset standardizes them itself. Give "
+                "pixels from 0 to 255, or from 0 to 1."
+            )
+        x = layers.Rescaling(255.0, name="to_bytes")(x) if sample.max() <= 1 else x
+    resizes_itself = None in want[:2] and _own_size(pretrained)
+    if size and not resizes_itself and x.shape[1:3] != size:
+        x = layers.Resizing(*size, crop_to_aspect_ratio=True, name="to_size")(x)
+    if colour != (want[2:] == (3,)):
+        x = ops.image.rgb_to_grayscale(x) if colour else ops.repeat(x, 3, axis=-1)
+    return keras.Model(inputs, layers.Identity()(x if len(want) == 3 else ops.squeeze(x, -1)))
+
+
+def is_preset(options: Options) -> bool:
+    return options.backbone is not None and not hub.is_file(options.backbone)

@@ -1,0 +1,185 @@
+"""One method with one seed: from the options to a filled run folder."""
+
+import math
+import sys
+import time
+from typing import Any
+
+import keras
+import numpy as np
+
+import tfgda
+from tfgda import InputError, callbacks, plots, saving
+from tfgda.data import Batches, Split, StratifiedBatches
+from tfgda.errors import check_number
+from tfgda.runs import RunFolder
+
+from . import methods, preprocessing
+from .options import Options
+from .task import Task
+
+PANELS = {
+    "progressive_accuracy": "test accuracy of the best weights so far",
+    "val_accuracy": "validation accuracy",
+    "loss": "training loss",
+    "source_accuracy": "accuracy on the source task",
+    "distance": "distance from the pretrained weights",
+    "head_norm": "norm of the head",
+    "gradient_norm": "norm of the gradient into the backbone",
+}
+_LINES_WITHOUT_A_TERMINAL = 5
+
+
+class _Progress(keras.callbacks.Callback):
+    """Makes the logs those of one step, not means since the first, and stops a diverged run."""
+
+    def __init__(self, steps: int) -> None:
+        super().__init__()
+        self._steps, self.diverged = steps, False
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self.model.reset_metrics()
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if not math.isfinite(logs["loss"]):
+            self.model.stop_training = self.diverged = True
+        every = math.ceil(self._steps / _LINES_WITHOUT_A_TERMINAL)
+        if not sys.stdout.isatty() and (batch + 1) % every == 0:
+            print(f"  step {batch + 1}/{self._steps}: loss {logs['loss']:.4f}", flush=True)
+
+
+class Trial:
+    """Making one checks all that can be checked before training. `options` name one method."""
+
+    def __init__(self, options: Options, task: Task) -> None:
+        self.options, self._task = options, task
+        self._part = options.method[0]
+        self._method = method = methods.settings(self._part)
+        examples = len(task.splits.train.y)
+        self._batch_size = min(options.batch_size, examples)
+        self._steps = options.steps or math.ceil(
+            (options.epochs or 1) * examples / self._batch_size
+        )
+        if method.normalize and self._batch_size < 2:
+            raise InputError("Normalized features are all 0 in a batch of one. Raise --batch_size.")
+        keras.utils.set_random_seed(options.seed)
+        self.model = tfgda.adapt(
+            task.pretrained,
+            len(task.splits.class_names),
+            "baseline",
+            head=method.head,
+            normalize=method.normalize and tfgda.layers.FeatureNormalization(scale=method.scale),
+            features=options.features,
+            preprocessing=preprocessing.build(task.pretrained, task.sample.x, options),
+            batch_norm=method.batch_norm or options.batch_norm,
+            freeze=method.freeze,
+            l2_sp=method.l2_sp,
+        )
+        self.model.compile(self._optimizer())
+        if task.source is not None:
+            self.model.source_model()
+
+    def _optimizer(self) -> keras.optimizers.Optimizer:
+        method, options = self._method, self.options
+        head_flag, backbone_flag = methods.rate_flags(self._part)
+        backbone = getattr(options, backbone_flag) if backbone_flag else method.learning_rate
+        head = getattr(options, head_flag) if head_flag else method.head_learning_rate
+        rates = backbone if head is None else head, head if backbone is None else backbone
+        optimizers = (
+            options.optimizer.build(
+                keras.optimizers.Optimizer,
+                learning_rate=check_number(f"A rate of {self._part.text}", rate, positive=True),
+            )
+            for rate in rates
+        )
+        return tfgda.optimizers.FAST(self.model, *optimizers, layer_decay=method.layer_decay)
+
+    def _batches(self, split: Split) -> Batches:
+        return Batches(*split, max(self._batch_size, 64))
+
+    def _callbacks(self) -> tuple[callbacks.ProgressiveAccuracy, list[keras.callbacks.Callback]]:
+        task, warmup = self._task, self._method.warmup
+        validation = self._batches(task.splits.validation)
+        # A step costs about three passes over its batch, so validation takes a fifth of the time.
+        affordable = math.ceil(4 * len(task.splits.validation.y) / (3 * self._batch_size))
+        progressive = callbacks.ProgressiveAccuracy(
+            validation,
+            self._batches(task.curve_test),
+            validate_every=self.options.validation_freq or max(10, affordable),
+            monitor=self.options.monitor,
+        )
+        probe = StratifiedBatches(*task.sample, self._batch_size)[0]
+        others = [callbacks.Distance(), callbacks.Norms(probe)]
+        if task.source is not None:
+            others.append(callbacks.Forgetting(self._batches(task.source)))
+        if warmup == "validation":
+            others.append(callbacks.HeadWarmup(validation_data=validation))
+        elif isinstance(warmup, int | float):
+            steps = warmup if isinstance(warmup, int) else math.ceil(warmup * self._steps)
+            others.append(callbacks.HeadWarmup(steps))
+        return progressive, others
+
+    def run(self, folder: RunFolder) -> dict[str, Any]:
+        """Trains, fills the folder and returns the summary."""
+        options, splits, model = self.options, self._task.splits, self.model
+        splits.save(folder.path / "split.npz")
+        progressive, others = self._callbacks()
+        progress = _Progress(self._steps)
+        logger = callbacks.StepLogger(folder.path / "metrics.csv", folder.path / "tensorboard")
+        batches = StratifiedBatches(
+            *splits.train,
+            self._batch_size,
+            balanced=options.balanced,
+            steps=self._steps,
+            seed=options.seed,
+        )
+        started = time.perf_counter()
+        try:
+            record = model.fit(
+                batches,
+                shuffle=False,
+                callbacks=[progress, progressive, *others, logger],
+                verbose=int(sys.stdout.isatty()),
+            ).steps
+        finally:
+            # Also after Ctrl-C.
+            progressive.restore()
+            path = folder.path / "model.keras"
+            saving.save_model(model.uncompiled(), path, splits.class_names, self._task.sample.x)
+        self.rows = [
+            {"step": step}
+            | {name: values[step] for name, values in record.items() if step in values}
+            for step in range(progressive.step + 1)
+        ]
+        curve = record["progressive_accuracy"]
+        summary = {
+            "method": self._part.text,
+            "seed": options.seed,
+            "steps": progressive.step,
+            "scored_step": progressive.best_step,
+            "diverged": progress.diverged,
+            **{n: record[n][progressive.best_step] for n in ("val_loss", "val_accuracy")},
+            **self._test(folder),
+            "curve_area": np.trapezoid(list(curve.values()), list(curve)) / progressive.step,
+            "distance": record["distance"][progressive.step],
+            "seconds": time.perf_counter() - started,
+            "class_names": splits.class_names,
+            "backend": keras.config.backend(),
+            "device": keras.distribution.list_devices()[0],
+        }
+        plots.learning_curves(
+            {self._part.text: [self.rows]}, PANELS, folder.path / "curves.png", "step"
+        )
+        folder.write_summary(summary)
+        return summary
+
+    def _test(self, folder: RunFolder) -> dict[str, float]:
+        test, names = self._task.splits.test, self._task.splits.class_names
+        logits = self.model.predict(self._batches(test), verbose=0)
+        predicted = logits.argmax(axis=1)
+        plots.confusion(test.y, predicted, names, folder.path / "confusion.png")
+        loss = keras.losses.sparse_categorical_crossentropy(test.y, logits, from_logits=True)
+        return {
+            "test_loss": float(np.mean(loss)),
+            "test_accuracy": float(np.mean(predicted == test.y)),
+        }

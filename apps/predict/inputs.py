@@ -1,0 +1,65 @@
+"""Unlabelled inputs, in the form in which a run's model was given its training data."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfgda import InputError
+from tfgda.data import images, readers
+from tfgda.saving import Examples
+
+_LUMINANCE = np.array([0.299, 0.587, 0.114], "float32")
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    names: Sequence[Any]  # a file's path or a row's number
+    read: Callable[[slice], np.ndarray]
+
+
+def load(source: str, trained_on: Examples, takes: Sequence[int | None]) -> Inputs:
+    """`takes` is the shape of the model's input, in which None leaves a side free."""
+    path = Path(source)
+    if source != "digits" and (path.is_dir() or path.suffix.lower() in images.SUFFIXES):
+        return _images(path, trained_on)
+    x = readers.load_inputs(source)
+    x = x[None] if x.shape == trained_on.shape else x
+    shape = x.shape[1:]
+    if len(shape) != len(takes) or any(
+        t not in (s, None) for s, t in zip(shape, takes, strict=True)
+    ):
+        # Only a flat row or an axis of length 1 can be reshaped without mixing up the values.
+        long_axes = [tuple(n for n in s if n > 1) for s in (shape, trained_on.shape)]
+        flat = min(map(len, long_axes)) == 1 and math.prod(shape) == math.prod(trained_on.shape)
+        if not flat and long_axes[0] != long_axes[1]:
+            raise InputError(
+                f"The examples in {source} have shape {shape}, and the model was trained on "
+                f"{trained_on.shape}. Give inputs like its training data."
+            )
+        x = x.reshape(-1, *trained_on.shape)
+    return Inputs(range(len(x)), lambda rows: x[rows])
+
+
+def _images(path: Path, trained_on: Examples) -> Inputs:
+    shape = trained_on.shape
+    if len(shape) not in (2, 3) or shape[2:] not in ((), (1,), (3,)):
+        raise InputError(
+            f"The model was trained on examples of shape {shape}. Give an NPZ of such."
+        )
+    skipped: list[Path] = []
+    paths = images.find(path, skipped) if path.is_dir() else [path]
+    if not paths:
+        raise InputError(f"{path} holds no images. Give a folder of them, or an NPZ file.")
+    images.warn_of(skipped)
+    files = images.ImageFiles(paths, shape[:2])
+
+    def read(rows: slice) -> np.ndarray:
+        x = files[rows] if shape[2:] == (3,) else (files[rows] @ _LUMINANCE).reshape(-1, *shape)
+        return x / np.float32(255) if trained_on.fractions else x
+
+    root = path if path.is_dir() else path.parent
+    return Inputs([file.relative_to(root).as_posix() for file in paths], read)
