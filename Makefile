@@ -33,5 +33,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/dev: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[jax,dev]"
+	$(BIN)/python -m pip install -q -e ".[jax,hub,dev]"
 	touch $@ .venv/base

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib
+import logging as std_logging
 import os
 import sys
 import tempfile
@@ -41,6 +42,9 @@ def _main(package: str, options: ModuleType) -> None:
     with quiet_import():
         job = importlib.import_module(f"{package}.job")
     from tfgda import InputError
+
+    # Each run's model is traced anew, which TensorFlow takes for a mistake.
+    std_logging.getLogger("tensorflow").addFilter(lambda note: "retracing" not in note.getMessage())
 
     try:
         job.run(chosen)

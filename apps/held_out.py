@@ -44,9 +44,9 @@ def _numbered(name: str, split: Split, class_names: list[str]) -> Split:
     found = [exact.get(str(label), folded.get(str(label).casefold())) for label in distinct]
     if unknown := [repr(str(n)) for n, index in zip(distinct, found, strict=True) if index is None]:
         raise InputError(
-            f"The {name} data has the class {some(unknown)}, which the training data lacks, so the "
-            f"model cannot learn it. The training classes are {some(class_names, 10)}. Add training "
-            f"examples of it, or rename or remove it in the {name} data."
+            f"The {name} data has the class {some(unknown)}, which the training data lacks, so "
+            f"the model cannot learn it. The training classes are {some(class_names, 10)}. Add "
+            f"training examples of it, or rename or remove it in the {name} data."
         )
     return Split(split.x, np.array(found, "int32")[inverse])
 

@@ -130,6 +130,11 @@ def all_layers(layer: Any) -> list[Any]:
     return layer._flatten_layers()
 
 
+def inner_layers(layer: Any) -> list[Any]:
+    """The layers that `layer` itself holds, in the order in which it was given them."""
+    return layer._flatten_layers(include_self=False, recursive=False)
+
+
 def is_graph(layer: Any) -> bool:
     """Whether all that `layer` does is to call the layers of its graph."""
     return getattr(type(layer), "call", None) in (Functional.call, keras.Sequential.call)

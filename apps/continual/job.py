@@ -1,4 +1,4 @@
-"""Runs a study over its grid, lets each method choose by validation, and reports its test scores."""
+"""Runs a study's grid, lets each method choose by validation, and reports its test scores."""
 
 import itertools
 from typing import Any

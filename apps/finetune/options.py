@@ -28,7 +28,7 @@ class Options:
     image_size: int | None
     augment: bool | None
     method: tuple[parts.Part, ...]
-    batch_norm: str
+    batch_norm: str | None
     optimizer: parts.Part
     learning_rate: float | None
     head_learning_rate: float | None
@@ -64,7 +64,10 @@ def define() -> None:
         f"'baseline(head=xavier,head_learning_rate=0.01)'. Unset: {_DEFAULT_METHOD}",
     )
     flags.DEFINE_enum(
-        "batch_norm", "train", ["train", "frozen"], "The backbone's batch normalization."
+        "batch_norm",
+        None,
+        ["train", "frozen"],
+        "The backbone's batch normalization. Unset: frozen.",
     )
     text("optimizer", "adam", f"{', '.join(flag_values.OPTIMIZERS)}, as in 'sgd(momentum=0.9)'.")
     number("learning_rate", 1e-4, "Of the backbone, and of the head in methods with one rate.")

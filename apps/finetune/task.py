@@ -19,6 +19,7 @@ from .options import Options
 
 _CURVE_ROWS = 1000
 _SAMPLE_ROWS = 128
+_MOST_BYTES_KEPT = 2e9
 _SOURCE_DIGITS = 5
 
 
@@ -48,7 +49,7 @@ def _decoded(split: Split) -> Split:
     """Images that fit in memory are decoded once. Either way a damaged one is found now."""
     if not isinstance(split.x, ImageFiles):
         return split
-    if math.prod(split.x.shape) <= min(2e9, psutil.virtual_memory().total / 16):
+    if math.prod(split.x.shape) <= min(_MOST_BYTES_KEPT, psutil.virtual_memory().total / 16):
         return Split(split.x[:], split.y)
     print(f"Checking {len(split.y):,} images, which will be read from disk as needed", flush=True)
     split.x.check()

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 import tfgda
-from tfgda import InputError, callbacks, plots, saving
+from tfgda import InputError, callbacks, keras_internals, plots, saving
 from tfgda.data import Batches, Split, StratifiedBatches
 from tfgda.errors import check_number
 from tfgda.runs import RunFolder
@@ -71,10 +71,15 @@ class Trial:
             normalize=method.normalize and tfgda.layers.FeatureNormalization(scale=method.scale),
             features=options.features,
             preprocessing=preprocessing.build(task.pretrained, task.sample.x, options),
-            batch_norm=method.batch_norm or options.batch_norm,
+            batch_norm=method.batch_norm or options.batch_norm or "frozen",
             freeze=method.freeze,
             l2_sp=method.l2_sp,
         )
+        layers = keras_internals.all_layers(self.model)
+        if (method.batch_norm or options.batch_norm) and not any(
+            isinstance(layer, keras.layers.BatchNormalization) for layer in layers
+        ):
+            raise InputError("The backbone has no batch normalization. Drop batch_norm.")
         self.model.compile(self._optimizer())
         if task.source is not None:
             self.model.source_model()

@@ -19,7 +19,16 @@ from tfgda.initializers import HEADS
 from tfgda.intervals import mean_and_margin
 
 PRESET = "hf://timm/resnet18.a1_in1k"
-BATCH_NORM = "train"
+BATCH_NORM = ("train", "frozen")
+
+
+def snapshot(model: Any) -> list[Any]:
+    return [(v, v.numpy().copy()) for v in (*model.variables, *model.optimizer.variables)]
+
+
+def restore(values: list[Any]) -> None:
+    for variable, value in values:
+        variable.assign(value)
 
 
 class Restartable:
@@ -39,10 +48,8 @@ class Restartable:
             self._model = self._make(classes)
             self._model.compile(tfgda.optimizers.FAST(self._model))
             self._model.optimizer.build(self._model.trainable_variables)
-            variables = [*self._model.variables, *self._model.optimizer.variables]
-            self._start = [(variable, variable.numpy().copy()) for variable in variables]
-        for variable, value in self._start:
-            variable.assign(value)
+            self._start = snapshot(self._model)
+        restore(self._start)
         keras.utils.set_random_seed(seed)
         model = self._model
         model.head.kernel.assign(HEADS[head]()(model.head.kernel.shape))
@@ -78,7 +85,7 @@ def batch_norm(data: Dataset) -> None:
     train, validation = per_class(data.train, 0, 100), per_class(data.train, 100, 200)
     methods = {"entame": ("moving_average", (1e-4, 1e-4)), "fast": (None, (1e-2, 1e-4))}
     for (size, batch_size), mode, method in itertools.product(
-        [(32, 32), (128, 16)], ["train", "frozen"], methods
+        [(32, 32), (128, 16)], BATCH_NORM, methods
     ):
         inference, rates = methods[method]
         restartable, scores = Restartable(size, mode, inference), []
@@ -94,20 +101,17 @@ def inference(data: Dataset) -> None:
     train, validation = per_class(data.train, 0, 200), per_class(data.train, 200, 300)
     sample = train.x[::4]
     results: dict[Any, list[float]] = {}
-    for mode in ("moving_average", "last_batch"):
-        restartable = Restartable(32, BATCH_NORM, mode)
-        for (batch_size, steps), seed in itertools.product([(128, 10), (8, 40)], range(3)):
+    for statistics, mode in itertools.product(BATCH_NORM, ("moving_average", "last_batch")):
+        restartable = Restartable(32, statistics, mode)
+        for (batch_size, steps), seed in itertools.product([(128, 10), (8, 30)], range(2)):
             model = restartable.start(10, "zeros", (1e-4, 1e-4), seed)
             fit(model, train, batch_size, steps, seed)
-            trained = [
-                (v, v.numpy().copy()) for v in (*model.variables, *model.optimizer.variables)
-            ]
+            trained = snapshot(model)
             for ending, count in {"ordinary": 0, "one example": 1, "one class": batch_size}.items():
-                for variable, value in trained:
-                    variable.assign(value)
+                restore(trained)
                 if count:
                     model.train_on_batch(*rows(train, np.flatnonzero(train.y == seed)[:count]))
-                case = batch_size, ending
+                case = statistics, batch_size, ending
                 results.setdefault((*case, mode), []).append(accuracy(model, validation))
                 if mode == "moving_average":  # the mode has no effect on training
                     model.normalization.recalibrate(model.backbone.predict(sample, 125, verbose=0))
@@ -119,38 +123,44 @@ def inference(data: Dataset) -> None:
 
 def first_steps(data: Dataset) -> None:
     """Test accuracy after 10 steps of 128 images. Nothing is tuned."""
-    plain, normalized = (Restartable(32, BATCH_NORM, mode) for mode in (None, "moving_average"))
-    for name, restartable, head, head_rate in [
-        ("Kaiming", plain, "kaiming", 1e-4),
-        ("zeros", plain, "zeros", 1e-4),
-        ("ENTAME", normalized, "zeros", 1e-4),
-        ("Kaiming, head at 1e-2", plain, "kaiming", 1e-2),
-        ("FAST", plain, "zeros", 1e-2),
-    ]:
-        scores = []
-        for seed in range(5):
-            model = restartable.start(10, head, (head_rate, 1e-4), seed)
-            fit(model, data.train, 128, 10, seed)
-            scores.append(accuracy(model, data.test))
-        report(name, scores)
+    test = per_class(data.test, 0, 200)
+    for statistics in BATCH_NORM:
+        plain, normalized = (Restartable(32, statistics, mode) for mode in (None, "moving_average"))
+        for name, restartable, head, head_rate in [
+            ("Kaiming", plain, "kaiming", 1e-4),
+            ("zeros", plain, "zeros", 1e-4),
+            ("ENTAME", normalized, "zeros", 1e-4),
+            ("Kaiming, head at 1e-2", plain, "kaiming", 1e-2),
+            ("FAST", plain, "zeros", 1e-2),
+        ]:
+            scores = []
+            for seed in range(5):
+                model = restartable.start(10, head, (head_rate, 1e-4), seed)
+                fit(model, data.train, 128, 10, seed)
+                scores.append(accuracy(model, test))
+            report((statistics, name), scores)
 
 
 def fast(data: Dataset) -> None:
-    """Six settings a method on validation data with one seed, then the best on five other seeds."""
+    """Eight settings a method on validation data, then the best of them on five other seeds."""
     train, validation = per_class(data.train, 0, 50), per_class(data.train, 50, 60)
-    test, steps = per_class(data.test, 0, 20), 100
-    pairs = list(itertools.product([3e-3, 1e-2, 3e-2], [3e-4, 1e-3]))
-    single = [(rate, rate) for rate in (1e-4, 3e-4, 1e-3, 2e-3, 3e-3, 1e-2)]
-    restartable = Restartable(32, BATCH_NORM, None)
+    test, steps = per_class(data.test, 0, 20), 80
+    backbone_rates = {"frozen": (1e-4, 3e-4), "train": (3e-4, 1e-3)}
+    single_rates = {"frozen": (1e-4, 3e-4, 1e-3, 3e-3), "train": (3e-4, 1e-3, 3e-3, 1e-2)}
+    pairs = [
+        (s, head, own) for s in BATCH_NORM for head in (3e-3, 1e-2) for own in backbone_rates[s]
+    ]
+    single = [(s, rate, rate) for s in BATCH_NORM for rate in single_rates[s]]
+    restartable = {statistics: Restartable(32, statistics, None) for statistics in BATCH_NORM}
 
-    def run(head: str, rates: Sequence[float], seed: int, scored: Split | None) -> list[float]:
+    def run(head: str, setting: tuple[Any, ...], seed: int, scored: Split | None) -> list[float]:
         """The mean of the curve, its end, and the backbone's distance from its start."""
-        model = restartable.start(100, head, rates, seed)
+        model = restartable[setting[0]].start(100, head, setting[1:], seed)
         progressive = tfgda.callbacks.ProgressiveAccuracy(
-            validation, scored, every=20, validate_every=20
+            validation, scored, every=16, validate_every=16
         )
         distance = tfgda.callbacks.Distance(every=steps)
-        record = fit(model, train, 100, steps, seed, progressive, distance).steps
+        record = fit(model, train, 64, steps, seed, progressive, distance).steps
         curve = record["progressive_accuracy" if scored else "val_accuracy"]
         values = 100 * np.array(list(curve.values()))
         if scored is None:
@@ -163,7 +173,7 @@ def fast(data: Dataset) -> None:
         ("Kaiming, two rates", "kaiming", pairs),
         ("Kaiming, one rate", "kaiming", single),
     ]:
-        areas = {rates: round(float(run(head, rates, 100, None)[0]), 2) for rates in grid}
+        areas = {setting: round(float(run(head, setting, 100, None)[0]), 2) for setting in grid}
         best = max(areas, key=areas.__getitem__)
         print(name, areas, flush=True)
         results[name] = np.array([run(head, best, seed, test) for seed in range(5)]).T

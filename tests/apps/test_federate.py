@@ -1,57 +1,26 @@
-"""`tfgda-federate`, run as users run it."""
+"""`tfgda-federate`, and `tfgda-predict` on its runs."""
 
-import csv
-import json
-import os
-import signal
-import subprocess
-import sys
-import time
-from pathlib import Path
+import functools
 
 import keras
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
+import programs
 import tfgda
+from programs import assert_one_line, metrics, predictions, summary
 
-PROGRAM = Path(sys.executable).with_name("tfgda-federate")
 SMALL = ("--clients=6", "--clients_per_round=3", "--rounds=4", "--local_epochs=1")
-
-
-def federate(folder, *flags, backend="tensorflow", **environment):
-    environment = {**os.environ, "KERAS_BACKEND": backend, **environment}
-    del environment["TF_CPP_MIN_LOG_LEVEL"]
-    return subprocess.run(
-        [PROGRAM, *flags], cwd=folder, env=environment, capture_output=True, text=True
-    )
-
-
-def succeed(folder, *flags, output="out", **options):
-    result = federate(folder, *flags, f"--output_dir={output}", **options)
-    assert (result.returncode, result.stderr) == (0, "")
-    return folder / output
-
-
-def summary(run):
-    return json.loads((run / "summary.json").read_text())
-
-
-def metrics(run):
-    with (run / "metrics.csv").open() as file:
-        return [{k: v for k, v in row.items() if k != "seconds"} for row in csv.DictReader(file)]
-
-
-def assert_one_line(result, message):
-    assert result.returncode == 1
-    assert len(result.stderr.splitlines()) == 1, result.stderr
-    assert message in result.stderr
+federate = functools.partial(programs.call, "federate")
+succeed = functools.partial(programs.succeed, "federate")
 
 
 @pytest.mark.slow
 def test_a_run_folder_predicts_and_repeats(tmp_path):
-    run = succeed(tmp_path, "--rounds=20", "--monitor=val_loss", "--validation_freq=3")
+    run = succeed(
+        tmp_path, "--rounds=20", "--monitor=val_loss", "--validation_freq=3", backend="tensorflow"
+    )
     files = {"flags.txt", "metrics.csv", "summary.json", "model.keras", "split.npz"}
     assert {path.name for path in run.iterdir()} == {*files, "curves.png", "partition.png"}
 
@@ -63,6 +32,9 @@ def test_a_run_folder_predicts_and_repeats(tmp_path):
     )
     assert summary(run)["test_accuracy"] == pytest.approx((predicted == y[rows[2]]).mean())
     assert summary(run)["test_accuracy"] > 0.85
+    np.save(tmp_path / "new.npy", x[rows[2]].reshape(-1, 8, 8))
+    table = predictions(tmp_path, "--run=out", "--data=new.npy")
+    assert [int(row["class"]) for row in table] == predicted.tolist()
     best = min((row for row in metrics(run) if row["val_loss"]), key=lambda r: float(r["val_loss"]))
     assert summary(run)["scored_round"] == int(best["round"])
 
@@ -73,7 +45,7 @@ def test_a_run_folder_predicts_and_repeats(tmp_path):
 
 
 @pytest.mark.slow
-def test_comparing_with_ones_own_algorithm_over_seeds_on_jax(tmp_path):
+def test_comparing_with_ones_own_algorithm_over_seeds_on_jax_alone(tmp_path):
     (tmp_path / "mine.py").write_text(
         "import federated\n"
         "class Same(federated.Algorithm):\n"
@@ -81,8 +53,17 @@ def test_comparing_with_ones_own_algorithm_over_seeds_on_jax(tmp_path):
         "        assert label == 'x'\n"
     )
     algorithms = "--algorithm=FedAvg", "--algorithm=mine:Same(label=x)"
-    run = succeed(tmp_path, *SMALL, *algorithms, "--seeds=2", "--partition=shards", backend="jax")
+    run = succeed(
+        tmp_path,
+        *SMALL,
+        *algorithms,
+        "--seeds=2",
+        "--lowering=vmap",
+        "--partition=shards",
+        backend="jax",
+    )
     runs = summary(run)["runs"]
+    assert (runs[0]["backend"], runs[0]["lowering"]) == ("jax", "vmap")
     first, second, own_first, own_second = (metrics(run / entry["folder"]) for entry in runs)
     assert first == own_first != second == own_second
     assert len(metrics(run)) == 16
@@ -124,6 +105,9 @@ def test_a_users_model_keeps_its_optimizer_and_loss(tmp_path):
         keras.optimizers.Adam,
         "categorical_crossentropy",
     )
+    # Its outputs are probabilities already.
+    first = predictions(tmp_path, "--run=out", "--data=digits")[0]
+    assert float(first["probability"]) == pytest.approx(np.max(saved(load_digits().data[:1])), 1e-5)
 
 
 @pytest.mark.slow
@@ -133,7 +117,6 @@ def test_a_diverged_run_says_so_and_keeps_its_results(tmp_path):
     assert summary(tmp_path / "out")["diverged"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -168,32 +151,13 @@ def test_bad_input_gets_one_line_and_leaves_no_folder(tmp_path, flags, message):
     ],
 )
 def test_flags_are_answered_before_keras_loads(tmp_path, flags, message):
-    result = federate(tmp_path, *flags, backend="one that Keras would refuse")
+    result = programs.start("federate", tmp_path, *flags, backend="one that Keras would refuse")
     assert message in result.stdout + result.stderr
     assert "Traceback" not in result.stderr
     assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.slow
-def test_jax_needs_no_tensorflow(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['tensorflow'] = None\n")
-    run = succeed(tmp_path, *SMALL, "--lowering=vmap", backend="jax", PYTHONPATH=str(tmp_path))
-    assert (summary(run)["backend"], summary(run)["lowering"]) == ("jax", "vmap")
-
-
-@pytest.mark.slow
 def test_ctrl_c_leaves_the_model_so_far(tmp_path):
-    command = [PROGRAM, "--rounds=20000", "--output_dir=out"]
-    # A background job inherits an ignored SIGINT.
-    with subprocess.Popen(
-        command,
-        cwd=tmp_path,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        while process.poll() is None and not (tmp_path / "out" / "metrics.csv").exists():
-            time.sleep(0.1)
-        process.send_signal(signal.SIGINT)
-        assert process.communicate()[1] == "error: Interrupted.\n"
+    assert programs.interrupt("federate", tmp_path, "--rounds=20000") == "error: Interrupted.\n"
     assert tfgda.class_names(tmp_path / "out" / "model.keras") == list("0123456789")

@@ -28,5 +28,5 @@ class Distance(Measurement):
             value: Any = variable.numpy()
             if id(variable) not in self._start:
                 self._start[id(variable)] = value.copy()
-            squares += float(np.square(value - self._start[id(variable)]).sum(dtype="float64"))
+            squares += float(np.square(value - self._start[id(variable)], dtype="float64").sum())
         return {"distance": math.sqrt(squares)}

@@ -28,7 +28,7 @@ class Norms(Measurement):
 
     def measure(self) -> dict[str, float]:
         model = adapted(self.model, "Norms")
-        values = {"head_norm": float(np.linalg.norm(model.head.kernel.numpy()))}
+        values = {"head_norm": float(np.linalg.norm(model.head.kernel.numpy().astype("float64")))}
         if self._batch is not None:
             x, y = keras.tree.map_structure(ops.convert_to_tensor, tuple(self._batch))
             with keras.StatelessScope():
@@ -36,5 +36,5 @@ class Norms(Measurement):
                     lambda features: model.compute_loss(x, y, model.from_features(features, True)),
                     model.backbone(x, training=True),
                 )
-            values["gradient_norm"] = float(np.linalg.norm(np.asarray(gradient, "float32")))
+            values["gradient_norm"] = float(np.linalg.norm(np.asarray(gradient, "float64")))
         return values

@@ -52,7 +52,7 @@ def _parts(names: Iterable[str], source: str) -> dict[Part, str]:
 
 
 def find_inputs(names: Sequence[str], source: str) -> str:
-    """The name of the inputs to predict on: the only array, or the test inputs, or the only ones."""
+    """The name of the array to predict on: the test inputs, or the only inputs or array."""
     inputs = {split: name for (split, role), name in _parts(names, source).items() if role == "x"}
     found = [inputs["test"]] if "test" in inputs else list(inputs.values()) or names
     if len(found) != 1:

@@ -17,13 +17,17 @@ from tfgda.optimizers.groups import HEAD, variable_groups
 @keras.saving.register_keras_serializable(package="tfgda")
 class ScaledSchedule(LearningRateSchedule):
     def __init__(self, schedule: Any, factor: float) -> None:
-        self.schedule, self.factor = deserialize_keras_object(schedule), factor
+        self.schedule, self.factor = schedule, factor
 
     def __call__(self, step: Any) -> Any:
         return self.factor * self.schedule(step)
 
     def get_config(self) -> dict[str, Any]:
         return {"schedule": serialize_keras_object(self.schedule), "factor": self.factor}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "ScaledSchedule":
+        return cls(**deserialize_keras_object(config))
 
 
 def _scaled(rate: Any, factor: float) -> Any:

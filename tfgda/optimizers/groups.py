@@ -11,10 +11,20 @@ from tfgda.errors import InputError, some
 HEAD = 0
 
 
+def _is_stack(layer: Any) -> bool:
+    """Whether the layer repeats a block of several layers, as a transformer's encoder does."""
+    inner = keras_internals.inner_layers
+    blocks = [type(one) for one in inner(layer) if any(part.weights for part in inner(one))]
+    return len(set(blocks)) < len(blocks)
+
+
 def _layers_with_weights(layer: Any) -> list[Any]:
-    """From input to output. A layer of a user's own, such as a transformer block, is one."""
-    if isinstance(layer, keras.Model):
-        inner = [found for child in layer.layers for found in _layers_with_weights(child)]
+    """From input to output. A block, such as a transformer's, is one layer."""
+    if isinstance(layer, keras.Model) or _is_stack(layer):
+        children = (
+            layer.layers if isinstance(layer, keras.Model) else keras_internals.inner_layers(layer)
+        )
+        inner = [found for child in children for found in _layers_with_weights(child)]
         return list({id(found): found for found in inner}.values())
     return [layer] if layer.weights else []
 

@@ -38,7 +38,9 @@ class Graph:
         """Calls a copy of `operation`, weights included, on symbolic tensors."""
         masked = any(mask is not None for mask in keras.tree.flatten(kwargs.get("mask")))
         if keras_internals.is_graph(operation) and not masked:
-            return keras_internals.run_graph(operation, args[0], self.copy)
+            if not _is_saved_whole(operation):
+                return keras_internals.run_graph(operation, args[0], self.copy)
+            args = (keras.tree.pack_sequence_as(operation.input, keras.tree.flatten(args[0])),)
         fresh = id(operation) not in self._copies
         if fresh:
             self._copies[id(operation)] = self._blank(operation)
@@ -71,6 +73,19 @@ class Graph:
                 f"The layer {operation.name} cannot be copied. Give {type(operation).__name__} a "
                 f"get_config that returns its arguments. Keras said: {first_line(error)}"
             ) from error
+
+
+def _is_saved_whole(model: Any) -> bool:
+    """keras-hub's backbones rebuild themselves, and some of their own layers cannot."""
+    return (
+        type(model).__module__.startswith("keras_hub.")
+        and any(
+            type(layer).__module__.startswith("keras_hub.") and layer.weights
+            for layer in model.layers
+            if not isinstance(layer, keras.Model)
+        )
+        and not hasattr(model, "backbone")
+    )
 
 
 def _fill(copy: Any, original: Any) -> None:

@@ -1,0 +1,94 @@
+"""Runs the programs: in this process, which saves importing Keras, or as users start them."""
+
+import contextlib
+import csv
+import importlib
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from absl.testing import flagsaver
+
+
+def call(program, folder, *flags):
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        contextlib.chdir(folder),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        flagsaver.flagsaver(),
+        mock.patch.object(sys, "argv", [program, *map(str, flags)]),
+        pytest.raises(SystemExit) as stopped,
+    ):
+        importlib.import_module(f"tfgda_apps.{program}").run()
+    return subprocess.CompletedProcess(
+        flags, stopped.value.code or 0, out.getvalue(), err.getvalue()
+    )
+
+
+def _command(program, flags):
+    return [Path(sys.executable).with_name(f"tfgda-{program}"), *flags]
+
+
+def start(program, folder, *flags, backend):
+    environment = {**os.environ, "KERAS_BACKEND": backend}
+    if backend == "jax":  # which must need no TensorFlow
+        (folder / "tensorflow.py").write_text("raise ImportError")
+        environment["PYTHONPATH"] = str(folder)
+    del environment["TF_CPP_MIN_LOG_LEVEL"]
+    command = _command(program, flags)
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def interrupt(program, folder, *flags):
+    """Presses Ctrl-C once the run in `out` has metrics, and returns what it wrote to stderr."""
+    # A background job inherits an ignored SIGINT.
+    with subprocess.Popen(
+        _command(program, [*flags, "--output_dir=out"]),
+        cwd=folder,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        while process.poll() is None and not (folder / "out" / "metrics.csv").exists():
+            time.sleep(0.1)
+        process.send_signal(signal.SIGINT)
+        return process.communicate()[1]
+
+
+def succeed(program, folder, *flags, output="out", **process):
+    """In a process of its own if that is given a backend."""
+    result = (start if process else call)(
+        program, folder, *flags, f"--output_dir={output}", **process
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    return folder / output
+
+
+def predictions(folder, *flags):
+    result = call("predict", folder, *flags)
+    assert result.returncode == 0, result.stderr
+    return list(csv.DictReader(io.StringIO(result.stdout)))
+
+
+def summary(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def metrics(run):
+    with (run / "metrics.csv").open() as file:
+        return [{k: v for k, v in row.items() if k != "seconds"} for row in csv.DictReader(file)]
+
+
+def assert_one_line(result, message):
+    assert result.returncode == 1
+    assert len(result.stderr.splitlines()) == 1, result.stderr
+    assert message in result.stderr
