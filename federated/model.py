@@ -16,7 +16,7 @@ from federated.clients.examples import Examples
 from federated.runtime import values
 from federated.weights import Tensor, Weights
 from tfgda import keras_internals
-from tfgda.errors import InputError
+from tfgda.errors import InputError, first_line
 
 
 class ModelWeights(NamedTuple):
@@ -50,7 +50,7 @@ class StatelessModel:
         except (ValueError, TypeError, RuntimeError) as error:
             raise InputError(
                 f"The model cannot train on rows of shapes {examples.row_shapes(form)}. Check its "
-                f"input, its outputs and its loss. Keras said: {compatibility.first_line(error)}"
+                f"input, its outputs and its loss. Keras said: {first_line(error)}"
             ) from error
         if not model.trainable_weights:
             raise InputError("The model has no trainable weights. Unfreeze a layer.")

@@ -39,6 +39,8 @@ def assert_same_function(ours, theirs, *arrays):
         ((9, 8), (5, 5, 3, 4), (1, 1), "valid", False),
         ((9, 8), (3, 2, 2, 4), (2, 3), "same", False),
         ((8, 9), (1, 1, 2, 4), (2, 2), "valid", False),
+        ((1, 1), (3, 4, 2, 4), (2, 2), "same", False),
+        ((2, 2), (3, 3, 2, 4), (1, 1), "same", False),
     ],
 )
 def test_convolution(image, kernel, strides, padding, spectral):

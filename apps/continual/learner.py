@@ -60,7 +60,7 @@ class Learner:
             self._compiled[key] = model
         self.model = model = self._compiled[key]
         keras.utils.set_random_seed(seed)
-        _zero([*model.head.weights, *(model.normalization.weights if method.normalize else ())])
+        _zero([*model.head.weights, *(model.normalization.weights if model.normalization else ())])
         model.head.kernel.assign(HEADS[method.head]()(model.head.kernel.shape))
         model.backbone.set_weights(backbone)
 

@@ -21,8 +21,9 @@ def _plan(options: Options) -> list[Options]:
     """The options of each run, without the flags that would have no effect on it."""
     planned = []
     for part in options.method:
-        unused: Any = {"learning_rate", "head_learning_rate"} - set(methods.rate_flags(part))
-        own = dataclasses.replace(options, method=(part,), seeds=1, **dict.fromkeys(unused))
+        used = methods.rate_flags(part)
+        unused: Any = {n: None for n in ("learning_rate", "head_learning_rate") if n not in used}
+        own = dataclasses.replace(options, method=(part,), seeds=1, **unused)
         planned += [dataclasses.replace(own, seed=options.seed + n) for n in range(options.seeds)]
     return planned
 

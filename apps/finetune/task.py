@@ -71,9 +71,8 @@ class Task:
             data = self._read(options.data)
         test_data = self._read(options.test_data) if options.test_data else None
         splits = held_out.splits_of(data, test_data, options.data)
-        self.splits = dataclasses.replace(
-            splits, **{n: _decoded(getattr(splits, n)) for n in ("train", "validation", "test")}
-        )
+        train, validation, test = map(_decoded, (splits.train, splits.validation, splits.test))
+        self.splits = dataclasses.replace(splits, train=train, validation=validation, test=test)
         #: The curves are measured many times, so on part of a large test set.
         self.curve_test = _at_most(self.splits.test, _CURVE_ROWS)
         sample = _at_most(self.splits.train, _SAMPLE_ROWS)

@@ -1,5 +1,6 @@
 """The size of the head, and of the gradient that it sends into the backbone."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -22,7 +23,7 @@ class Norms(Measurement):
         every: the steps between measurements. By default the Fibonacci numbers.
     """
 
-    def __init__(self, batch: tuple[Any, Any] | None = None, *, every: int | None = None) -> None:
+    def __init__(self, batch: Sequence[Any] | None = None, *, every: int | None = None) -> None:
         super().__init__(every)
         self._batch = batch
 

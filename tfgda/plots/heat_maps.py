@@ -39,10 +39,9 @@ def confusion(
     axes.set_title(f"{np.mean(true == predicted):.1%} right of {len(true):,} test examples")
     if size <= _MOST_CLASSES_NAMED:
         names = [name[:24] for name in class_names]
-        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        axes.set_xticks(
-            range(size), names, parse_math=False, **slant if max(map(len, names)) > 2 else {}
-        )
+        axes.set_xticks(range(size), names, parse_math=False)
+        for label in axes.get_xticklabels() if max(map(len, names)) > 2 else ():
+            label.set(rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(range(size), names, parse_math=False)
     figure.colorbar(image, label="share of the true class", format=PercentFormatter(1), shrink=0.8)
     figure.savefig(path, dpi=110)

@@ -58,8 +58,10 @@ class AdaptedModel(keras.Model):
         super().__init__(inputs, x, **kwargs)
         self.backbone, self.head = backbone, top[-1]
         self.task, self.method, self.batch_norm, self.l2_sp = task, method, batch_norm, l2_sp
-        # Through `vars`, which Keras saves but does not track.
-        vars(self).update(source_head=source_head, _top=tuple(top), _held=[])
+        # Past Keras's tracking, which would add them to the weights. Saving still finds them.
+        object.__setattr__(self, "source_head", source_head)
+        object.__setattr__(self, "_top", tuple(top))
+        object.__setattr__(self, "_held", [])
         self._keep_batch_norm_frozen()
         convolution.use_fastest_forms(backbone)
         for variable in _pulled(backbone) if l2_sp else ():
@@ -83,7 +85,7 @@ class AdaptedModel(keras.Model):
 
     def uncompiled(self) -> "AdaptedModel":
         """A model of the same layers, to save without the optimizer's state or L2-SP's."""
-        settings = {name: getattr(self, name) for name in _SETTINGS} | {"l2_sp": 0.0}
+        settings: Any = {name: getattr(self, name) for name in _SETTINGS} | {"l2_sp": 0.0}
         return AdaptedModel(self.backbone, self._top, self.source_head, name=self.name, **settings)
 
     def backbone_parameters(self) -> list[Any]:
@@ -102,7 +104,7 @@ class AdaptedModel(keras.Model):
             return
         if held and not self.backbone.trainable_weights:
             raise InputError("The backbone is frozen for good, so it cannot be held and released.")
-        inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        inner: Any = getattr(self.optimizer, "inner_optimizer", self.optimizer)
         if inner.use_ema or isinstance(inner, keras.optimizers.MultiOptimizer):
             raise InputError("This optimizer must step all variables. Use tfgda.optimizers.FAST.")
         if not self.optimizer.built:
@@ -110,7 +112,7 @@ class AdaptedModel(keras.Model):
         variables = self.backbone_parameters()
         for variable in variables:
             variable.trainable = not held
-        vars(self)["_held"] = variables if held else []
+        self._held[:] = variables if held else []
         keras_internals.train_only(self.optimizer, self.trainable_variables)
         self.make_train_function(force=True)
 
