@@ -7,10 +7,12 @@ PYTEST := $(BIN)/python -m pytest -q -n 2
 demo: .venv/base
 	$(BIN)/tfgda-federate --algorithm=fedavg --algorithm=adabest --alpha=0.1
 
-# The command line's tests pick their own backends, so they run once.
+# These pick their own backends, or need none, so they run once.
+ONCE := apps test_docs.py test_partition.py test_readers.py test_images_and_batches.py
+
 test: lint
 	KERAS_BACKEND=tensorflow $(PYTEST)
-	KERAS_BACKEND=jax $(PYTEST) --ignore=tests/apps
+	KERAS_BACKEND=jax $(PYTEST) $(ONCE:%=--ignore=tests/%)
 
 quick: .venv/dev
 	$(PYTEST) -m "not slow"

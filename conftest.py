@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -14,6 +15,11 @@ def pytest_ignore_collect(collection_path: os.PathLike[str]) -> bool | None:
     """Collecting doctests must not import the backend that is not in use."""
     other = "jax" if keras.config.backend() == "tensorflow" else "tensorflow"
     return os.fspath(collection_path).endswith(f"{other}_backend.py") or None
+
+
+def pytest_collection_finish() -> None:
+    """Spares the garbage collector the million objects of the imported libraries."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

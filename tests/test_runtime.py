@@ -91,7 +91,7 @@ def test_the_process_is_what_the_simulation_runs():
     assert_same(result.client_states[1].algorithm, simulation.client_state("a"))
 
 
-def train(**options):
+def train(rounds=3, cohort=4, **options):
     simulation = federated.Simulation(
         classifier(),
         federated.AdaBest(),
@@ -100,7 +100,7 @@ def train(**options):
         local_epochs=2,
         **options,
     )
-    simulation.fit(3, 4, verbose=0)
+    simulation.fit(rounds, cohort, verbose=0)
     return simulation
 
 
@@ -108,9 +108,11 @@ def train(**options):
 def test_the_result_depends_on_the_seed_but_not_on_lowering_or_chunks():
     expected = train(chunk_size=1).get_weights()
     assert_same(train(chunk_size=3).get_weights(), expected)
-    for lowering in backend.lowerings[1:]:
-        assert_close(train(lowering=lowering, chunk_size=3).get_weights(), expected)
-    assert not np.allclose(train(seed=1).get_weights()[0], expected[0], atol=1e-3)
+    assert_close(train(lowering=COMPILED_LOWERINGS[1], chunk_size=3).get_weights(), expected)
+    # One short round, because eager steps are slow.
+    other_seed = train(1, 1, seed=1).get_weights()
+    assert_close(train(1, 1, seed=1, lowering="eager").get_weights(), other_seed)
+    assert not np.allclose(train(1, 1).get_weights()[0], other_seed[0], atol=1e-3)
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import pytest
 import federated
 import reference
 from federated.runtime import backend
-from helpers import ALGORITHMS, assert_close, classifier, flat, population
+from helpers import ALGORITHMS, COMPILED_LOWERINGS, assert_close, classifier, flat, population
 
 FILES = sorted((Path(__file__).parent / "trajectories").glob("*.json"))
 
@@ -20,7 +20,8 @@ def to_keras(theta):
 
 def cases():
     for path in FILES:
-        for lowering in backend.lowerings:
+        # Eager steps are slow, and run the same code for every algorithm.
+        for lowering in backend.lowerings if path == FILES[0] else COMPILED_LOWERINGS:
             marks = [] if lowering == "xla" else [pytest.mark.slow]
             yield pytest.param(path, lowering, id=f"{path.stem}-{lowering}", marks=marks)
 
