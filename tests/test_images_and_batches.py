@@ -38,6 +38,12 @@ def test_images_as_users_have_them(tmp_path):
 def test_split_folders_are_told_from_classes_with_their_names(tmp_path):
     write(tmp_path, "splits/zip/Train/a/1.png", "splits/zip/VAL/a/1.png", "splits/zip/test/a/1.png")
     assert [split.y.tolist() for split in load_images(tmp_path / "splits", 4)] == [["a"]] * 3
+    write(tmp_path, "kaggle/training_set/training_set/a/1.png", "kaggle/seg_test/b/1.png")
+    data = load_images(tmp_path / "kaggle", 4)
+    assert (data.train.y.tolist(), data.test.y.tolist()) == (["a"], ["b"])
+    write(tmp_path, "flat/train/cat.1.png", "flat/test/1.png")
+    with pytest.raises(InputError, match="no class folders"):
+        load_images(tmp_path / "flat", 4)
     write(tmp_path, "vehicles/bus/1.png", "vehicles/train/1.png")
     assert load_images(tmp_path / "vehicles", 4).train.y.tolist() == ["bus", "train"]
 

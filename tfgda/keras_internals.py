@@ -59,11 +59,16 @@ def variables_trained_by(optimizer: Any) -> list[Any]:
     return optimizer._trainable_variables
 
 
-def train_only(optimizer: Any, variables: Sequence[Any]) -> None:
-    """Lets a built optimizer step some of its variables. On JAX it otherwise expects them all."""
-    vars(optimizer)["_trainable_variables"] = list(variables)
+def train_only(optimizer: Any, variables: Sequence[Any], *, some: bool) -> None:
+    """Has a built optimizer step `some` of its variables, or all again. JAX names none."""
+    own = vars(optimizer)
+    own["_trainable_variables"] = list(variables)
+    own.pop("apply", None)
+    if some:
+        apply = optimizer.apply
+        own["apply"] = lambda grads, trainable_variables=None: apply(grads, list(variables))
     if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
-        train_only(optimizer.inner_optimizer, variables)
+        train_only(optimizer.inner_optimizer, variables, some=some)
 
 
 def schedule_of(optimizer: Any) -> Any:

@@ -23,7 +23,22 @@ class Examples(NamedTuple):
     """What a model's training inputs were like."""
 
     shape: tuple[int, ...]
-    fractions: bool  # whether their values lay from 0 to 1
+    scale: str  # of their values: "0 to 1", "0 to 255" or "other"
+
+    @classmethod
+    def of(cls, x: np.ndarray) -> "Examples":
+        low, high = x.min(), x.max()
+        scale = "other" if low < 0 or high > 255 else "0 to 1" if high <= 1 else "0 to 255"
+        return cls(x.shape[1:], scale)
+
+    def warn_if_unlike(self, x: np.ndarray, name: str) -> None:
+        """Pixels on another scale give confident nonsense. Tables vary too much to tell."""
+        if len(self.shape) > 1 and (scale := self.of(x).scale) != self.scale:
+            warnings.warn(
+                f"The values of {name} are on another scale ({scale}) than those that the model "
+                f"learns from ({self.scale}). If they are images, scale both alike.",
+                stacklevel=2,
+            )
 
 
 def save_model(
@@ -35,7 +50,7 @@ def save_model(
     """`x` holds training inputs, so that image files can later be put in their form."""
     content: dict[str, Any] = {"format_version": _FORMAT_VERSION, "class_names": list(class_names)}
     if x is not None:
-        content["examples"] = Examples(x.shape[1:], bool(x.min() >= 0 and x.max() <= 1))._asdict()
+        content["examples"] = Examples.of(x)._asdict()
     model.save(path)
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr(_MEMBER, json.dumps(content))
@@ -97,4 +112,4 @@ def class_names(path: str | os.PathLike[str]) -> list[str] | None:
 
 def examples(path: str | os.PathLike[str]) -> Examples | None:
     found = _notes(path).get("examples")
-    return found and Examples(tuple(found["shape"]), found["fractions"])
+    return found and Examples(tuple(found["shape"]), found["scale"])

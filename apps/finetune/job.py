@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfgda import plots, runs
+from tfgda.errors import some
 
 from .. import cli, flag_values, reporting
 from . import methods
@@ -36,7 +37,8 @@ def run(options: Options) -> None:
         Trial(own, task)
     splits = task.splits
     print(
-        f"{len(splits.class_names)} classes: {len(splits.train.y):,} examples to train, "
+        f"{len(splits.class_names)} classes: {some(splits.class_names, 8)}\n"
+        f"{len(splits.train.y):,} examples to train, "
         f"{len(splits.validation.y):,} to validate and {len(splits.test.y):,} to test",
         flush=True,
     )

@@ -45,7 +45,10 @@ def reading_size(pretrained: keras.Model, options: Options) -> tuple[int, int]:
 def build(pretrained: keras.Model, sample: np.ndarray, options: Options) -> keras.Model:
     """A model from raw examples, such as those in `sample`, to the backbone's input."""
     have, want = sample.shape[1:], pretrained.inputs[0].shape[1:]
-    if len(pretrained.inputs) == 1 and _is_image(have) and _is_image(want):
+    # Two axes may as well be the times and the channels of a series, which must not be resized.
+    spatial = any(isinstance(x, layers.Conv2D) for x in keras_internals.all_layers(pretrained))
+    series = len(have) == len(want) == 2 and have != want and not spatial
+    if len(pretrained.inputs) == 1 and _is_image(have) and _is_image(want) and not series:
         return _for_images(pretrained, sample, options)
     fits = len(have) == len(want) and all(w in (h, None) for h, w in zip(have, want, strict=True))
     if len(pretrained.inputs) > 1 or not (fits or want == (math.prod(have),)):

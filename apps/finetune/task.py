@@ -9,9 +9,11 @@ import numpy as np
 import psutil
 
 import tfgda
-from tfgda import InputError
+from tfgda import InputError, saving
 from tfgda.data import Dataset, Split, class_folders
 from tfgda.data.images import ImageFiles
+from tfgda.transfer.graph import Graph
+from tfgda.transfer.model import fresh_inputs
 
 from .. import held_out
 from . import preprocessing
@@ -37,6 +39,14 @@ def _digits_demonstration() -> tuple[keras.Model, Dataset, Split]:
     model.fit(batches, shuffle=False, verbose=0)
     target = held_out.take(digits, np.flatnonzero(digits.y >= _SOURCE_DIGITS))
     return model, Dataset(target), held_out.take(source, np.flatnonzero(held))
+
+
+def _without_augmentation(model: keras.Model) -> keras.Model:
+    """An earlier run's model has its own, and this run's flags must decide."""
+    if not isinstance(model, tfgda.AdaptedModel):
+        return model
+    inputs = fresh_inputs(model.input)
+    return keras.Model(inputs, Graph((tfgda.layers.MirrorAndShift,)).copy(model, inputs))
 
 
 def _at_most(split: Split, count: int) -> Split:
@@ -67,6 +77,7 @@ class Task:
             self.pretrained = tfgda.load_pretrained(options.backbone, size)
             if not getattr(self.pretrained, "inputs", None):
                 raise InputError(f"{options.backbone} has no input shape. Build it, then save it.")
+            self.pretrained = _without_augmentation(self.pretrained)
             self.pretrained.trainable = True
             data = self._read(options.data)
         test_data = self._read(options.test_data) if options.test_data else None
@@ -79,6 +90,15 @@ class Task:
         self.sample = Split(sample.x[:], sample.y)
         if options.source_data:
             self.source = self._source_task(options.source_data)
+        self._compare_scales()
+
+    def _compare_scales(self) -> None:
+        backbone, own = self._options.backbone, saving.Examples.of(self.sample.x)
+        for name, split in (("the test data", self.splits.test), ("--source_data", self.source)):
+            if split is not None:
+                own.warn_if_unlike(_at_most(split, _SAMPLE_ROWS).x[:], name)
+        if backbone and backbone.endswith(".keras") and (earlier := saving.examples(backbone)):
+            earlier.warn_if_unlike(self.sample.x, "--data")
 
     def _read(self, source: str) -> Dataset:
         if source != "digits" and class_folders.holds_images(Path(source)):

@@ -41,6 +41,7 @@ def load(source: str, trained_on: Examples, takes: Sequence[int | None]) -> Inpu
                 f"{trained_on.shape}. Give inputs like its training data."
             )
         x = x.reshape(-1, *trained_on.shape)
+    trained_on.warn_if_unlike(x, source)
     return Inputs(range(len(x)), lambda rows: x[rows])
 
 
@@ -50,6 +51,8 @@ def _images(path: Path, trained_on: Examples) -> Inputs:
         raise InputError(
             f"The model was trained on examples of shape {shape}. Give an NPZ of such."
         )
+    if trained_on.scale == "other":
+        raise InputError("The model was trained on rescaled arrays. Give an NPZ of such.")
     skipped: list[Path] = []
     paths = images.find(path, skipped) if path.is_dir() else [path]
     if not paths:
@@ -59,7 +62,7 @@ def _images(path: Path, trained_on: Examples) -> Inputs:
 
     def read(rows: slice) -> np.ndarray:
         x = files[rows] if shape[2:] == (3,) else (files[rows] @ _LUMINANCE).reshape(-1, *shape)
-        return x / np.float32(255) if trained_on.fractions else x
+        return x / np.float32(255) if trained_on.scale == "0 to 1" else x
 
     root = path if path.is_dir() else path.parent
     return Inputs([file.relative_to(root).as_posix() for file in paths], read)

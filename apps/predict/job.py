@@ -70,7 +70,9 @@ def run(options: Options) -> None:
     if (names := tfgda.class_names(path)) is None:
         raise InputError(f"{path} does not know its classes. Give the model.keras of a run folder.")
     takes = model.inputs[0].shape[1:]
-    data = inputs.load(options.data, saving.examples(path) or saving.Examples(takes, False), takes)
+    data = inputs.load(
+        options.data, saving.examples(path) or saving.Examples(takes, "0 to 255"), takes
+    )
     # Held back until it is whole, so that a damaged image leaves no half of a table.
     text: Any = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
     with tempfile.TemporaryFile("w+", **text) as table:

@@ -142,15 +142,16 @@ def first_steps(data: Dataset) -> None:
 
 
 def fast(data: Dataset) -> None:
-    """Eight settings a method on validation data, then the best of them on five other seeds."""
+    """Ten settings a method on validation data, then the best of them on five other seeds."""
     train, validation = per_class(data.train, 0, 50), per_class(data.train, 50, 60)
     test, steps = per_class(data.test, 0, 20), 80
-    backbone_rates = {"frozen": (1e-4, 3e-4), "train": (3e-4, 1e-3)}
-    single_rates = {"frozen": (1e-4, 3e-4, 1e-3, 3e-3), "train": (3e-4, 1e-3, 3e-3, 1e-2)}
     pairs = [
-        (s, head, own) for s in BATCH_NORM for head in (3e-3, 1e-2) for own in backbone_rates[s]
+        *itertools.product(["train"], (3e-3, 1e-2), (3e-4, 1e-3)),
+        *itertools.product(["frozen"], (3e-3, 1e-2), (1e-4, 3e-4)),
+        *itertools.product(["frozen"], (1e-3, 3e-2), [1e-4]),
     ]
-    single = [(s, rate, rate) for s in BATCH_NORM for rate in single_rates[s]]
+    single = [("train", rate, rate) for rate in (3e-4, 1e-3, 3e-3, 1e-2)]
+    single += [("frozen", rate, rate) for rate in (1e-4, 2e-4, 3e-4, 5e-4, 1e-3, 3e-3)]
     restartable = {statistics: Restartable(32, statistics, None) for statistics in BATCH_NORM}
 
     def run(head: str, setting: tuple[Any, ...], seed: int, scored: Split | None) -> list[float]:

@@ -11,6 +11,7 @@ import tfgda
 from programs import assert_one_line, call, interrupt, metrics, predictions, start, succeed, summary
 
 COLOURS = {"=red": (220, 30, 30), "blue": (30, 30, 220), "grey": (128, 128, 128)}
+pytestmark = pytest.mark.filterwarnings("ignore:Left out as no image")
 PHOTOS = "--data=photos", "--backbone=small.keras"
 
 
@@ -24,6 +25,7 @@ def folder(tmp_path):
             pixels = (colour + rng.integers(-20, 20, (10 + index, 14, 3))).astype("uint8")
             image = Image.fromarray(pixels).convert("L" if name == "grey" else "RGB")
             image.save(tmp_path / "photos" / name / f"{index}.{'JPG' if index % 2 else 'png'}")
+    (tmp_path / "photos" / "class_to_idx.json").write_text("{}")
     layers = keras.layers
     keras.Sequential(
         [
@@ -102,6 +104,19 @@ def test_grey_arrays_meet_a_colour_backbone_after_a_warm_up(folder):
     assert [float(row["distance"]) > 0 for row in metrics(run)] == [False] * 3 + [True] * 2
     assert tfgda.class_names(run / "model.keras") == ["7", "8"]
     assert len(predictions(folder, "--run=out", "--data=photos/blue/0.png")) == 1
+    np.save(folder / "fractions.npy", np.full((2, 12, 12), 0.8))
+    with pytest.warns(UserWarning, match=r"another scale \(0 to 1\)"):
+        predictions(folder, "--run=out", "--data=fractions.npy")
+
+
+@pytest.mark.slow
+def test_a_runs_model_is_a_backbone_without_its_augmentation(folder):
+    succeed("finetune", folder, *PHOTOS, "--steps=1")
+    flags = "--data=photos", "--backbone=out/model.keras", "--steps=1", "--noaugment"
+    again = succeed("finetune", folder, *flags, output="again")
+    for run, augments in ((folder / "out", True), (again, False)):
+        layers = keras.saving.load_model(run / "model.keras").backbone.layers
+        assert any(isinstance(layer, tfgda.layers.MirrorAndShift) for layer in layers) == augments
 
 
 @pytest.mark.slow
@@ -114,7 +129,9 @@ def test_a_diverged_run_says_so_and_keeps_finite_weights(folder):
 
 @pytest.mark.slow
 def test_ctrl_c_leaves_the_best_model_so_far(folder):
-    assert interrupt("finetune", folder, *PHOTOS, "--steps=99999") == "error: Interrupted.\n"
+    assert interrupt("finetune", folder, *PHOTOS, "--steps=99999").endswith(
+        "json.\nerror: Interrupted.\n"
+    )
     assert tfgda.class_names(folder / "out/model.keras") == list(COLOURS)
 
 

@@ -86,6 +86,29 @@ def test_an_ambiguous_cut_lists_the_layers_and_a_name_settles_it():
     np.testing.assert_allclose(model.source_model()(IMAGES), pretrained(IMAGES), atol=1e-4)
 
 
+def test_a_head_before_a_function_is_never_taken_for_features():
+    inputs = keras.Input((6,))
+    scores = layers.Dense(2)(layers.Dense(16, "relu")(inputs))
+    assert tfgda.adapt(keras.Model(inputs, keras.ops.sigmoid(scores)), 3).head.kernel.shape[0] == 16
+    for output in (
+        scores / 2,
+        layers.Lambda(keras.ops.softmax)(scores),
+        layers.Dense(1, "relu")(scores),
+    ):
+        with pytest.raises(InputError, match="Set features to"):
+            tfgda.adapt(keras.Model(inputs, output), 3)
+
+
+@pytest.mark.skipif(keras.config.backend() != "tensorflow", reason="lookups need TensorFlow")
+def test_an_adapted_vocabulary_is_kept():
+    lookup, x = layers.IntegerLookup(output_mode="multi_hot"), np.array([[3, 9], [9, 12]])
+    lookup.adapt(x)
+    pretrained = keras.Sequential(
+        [keras.Input((2,), dtype="int64"), lookup, layers.Dense(4, "tanh")]
+    )
+    np.testing.assert_allclose(tfgda.adapt(pretrained, 3).backbone(x), pretrained(x))
+
+
 def test_a_text_model_keeps_its_masks_lambdas_and_shared_layers():
     inputs = {name: keras.Input((4,), dtype="int32", name=name) for name in ("left", "right")}
     embed, attend = layers.Embedding(9, 6, mask_zero=True), layers.MultiHeadAttention(2, 3)
@@ -132,12 +155,13 @@ def test_other_tasks_learn_with_their_default_loss(task, count, targets, first_l
     assert losses[-1] < losses[0] / 2
 
 
-def test_names_of_losses_and_metrics_are_read_for_logits():
+@pytest.mark.parametrize("loss", ["bce", ["BinaryCrossentropy"], keras.losses.binary_crossentropy])
+def test_names_of_losses_and_metrics_are_read_for_logits(loss):
     model = tfgda.adapt(source(), 1, "baseline")
     model.head.set_weights([np.zeros((8, 1)), np.array([0.2])])
-    model.compile("sgd", "binary_crossentropy", metrics=["accuracy"])
-    loss, accuracy = model.evaluate(blobs()[0], np.ones(24), verbose=0)
-    assert (loss, accuracy) == (pytest.approx(np.log1p(np.exp(-0.2))), 1)
+    model.compile("sgd", loss, metrics=["accuracy", "recall"])
+    scores = model.evaluate(blobs()[0], np.ones(24), verbose=0)
+    assert scores == pytest.approx([np.log1p(np.exp(-0.2)), 1, 1])
     with pytest.raises(InputError, match="from_logits=True"):
         model.compile("sgd", keras.losses.BinaryCrossentropy())
 
@@ -159,6 +183,8 @@ def test_t3_batch_normalization_stays_frozen_when_the_backbone_is_unfrozen():
 def test_l2_sp_pulls_toward_the_pretrained_kernel_also_after_loading(tmp_path):
     model = tfgda.adapt(source(), 3, "entame", l2_sp=0.5)
     start = model.backbone.weights[0].numpy()
+    model.compile(SGD(0.0))
+    model.train_on_batch(*blobs())
     model.backbone.weights[0].assign(start + 1)
     model.save(tmp_path / "model.keras")
     model = keras.saving.load_model(tmp_path / "model.keras")

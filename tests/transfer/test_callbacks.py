@@ -105,7 +105,7 @@ def test_progressive_accuracy_is_the_test_accuracy_of_the_best_so_far():
 
 def test_measurements_are_right_and_reach_history_csv_and_tensorboard(tmp_path):
     pretrained, (x, y) = source(), blobs()
-    source_y = np.argmax(pretrained(x), axis=1)
+    source_y = np.asarray(pretrained(x)).argmax(axis=1)
 
     def expected(model):
         (kernel, bias), head = model.backbone.get_weights(), model.head.get_weights()
@@ -161,6 +161,14 @@ def test_steps_go_on_through_a_second_fit_and_several_steps_to_an_execution():
     model.compile(SGD(0.1), steps_per_execution=2)
     assert list(fit(model, distance).steps["distance"]) == [0, 4, 6]
     assert list(fit(model, distance).steps["distance"]) == [6, 10, 12]
+
+
+def test_the_distance_counts_a_layer_unfrozen_within_a_frozen_backbone():
+    model = tfgda.adapt(source(), 3, "baseline", freeze=True)
+    model.backbone.layers[-1].trainable = True
+    model.compile(SGD(0.1))
+    before, distance = backbone(model), fit(model, callbacks.Distance()).history["distance"][0]
+    assert 0 < distance == pytest.approx(np.linalg.norm(backbone(model) - before))
 
 
 def test_misuse_is_named(tmp_path):

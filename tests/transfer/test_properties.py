@@ -122,7 +122,8 @@ def test_recalibration_measures_the_trained_backbone_and_its_absence_warns():
     model.compile(SGD(0.5))
     with pytest.warns(UserWarning, match="callbacks.Recalibration"):
         model.fit(x, y, batch_size=8, verbose=0)
-    model.fit(x, y, batch_size=8, verbose=0, callbacks=[tfgda.callbacks.Recalibration(x)])
+    best = tfgda.callbacks.ProgressiveAccuracy((x, y), restore_best_weights=True)
+    model.fit(x, y, batch_size=8, verbose=0, callbacks=[tfgda.callbacks.Recalibration(x), best])
     normalized = np.asarray(model.normalization(model.backbone(x)))
     np.testing.assert_allclose([normalized.mean(0), normalized.var(0) - 1], 0, atol=1e-2)
 

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+from keras.activations import linear
 
 from tfgda.callbacks import scoring
 from tfgda.callbacks.steps import Measurement
+from tfgda.transfer import tasks
 from tfgda.transfer.model import adapted
 
 
@@ -27,10 +29,14 @@ class Forgetting(Measurement):
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._source = adapted(self.model, "Forgetting").source_model()
-        # Keras evaluates only with a loss, and the source task's is not known.
-        self._source.compile(
-            None, lambda _, outputs: 0 * keras.ops.sum(outputs), metrics=self._metrics
+        last = self.model.source_head.layers[-1]
+        logit = (
+            self._source.outputs[0].shape[1:] == (1,)
+            and getattr(last, "activation", None) is linear
         )
+        metrics = tasks.metrics_for("binary" if logit else "multiclass", self._metrics)
+        # Keras evaluates only with a loss, and the source task's is not known.
+        self._source.compile(None, lambda _, outputs: 0 * keras.ops.sum(outputs), metrics=metrics)
         super().on_train_begin(logs)
 
     def measure(self) -> dict[str, float]:

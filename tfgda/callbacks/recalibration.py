@@ -6,12 +6,13 @@ import keras
 import numpy as np
 
 from tfgda import keras_internals
+from tfgda.callbacks import scoring
 from tfgda.errors import InputError
 from tfgda.layers import FeatureNormalization
 
 
 class Recalibration(keras.callbacks.Callback):
-    """Sets the statistics for inference from `x`, before `fit`'s validation and when it ends.
+    """Sets the statistics for inference from `x`, before each validation and when `fit` ends.
 
     Args:
         x: a few hundred training inputs or more, with the classes mixed as in training.
@@ -21,8 +22,12 @@ class Recalibration(keras.callbacks.Callback):
         super().__init__()
         self._x = x
 
-    def on_train_begin(self, logs: Any = None) -> None:
-        model = self.model
+    def set_model(self, model: keras.Model) -> None:
+        if hasattr(model, "history"):
+            scoring.run_before_scoring(model.history, self)
+        if model is self.model:
+            return
+        super().set_model(model)
         found = [one for one in model.layers if isinstance(one, FeatureNormalization)]
         if len(found) != 1 or not keras_internals.is_graph(model):
             raise InputError(

@@ -9,6 +9,11 @@ from tfgda.errors import InputError
 _BATCH_SIZE = 64
 
 
+def run_before_scoring(history: keras.callbacks.History, callback: Any) -> None:
+    """For the length of one `fit`, tells the callback of `scores` as of `fit`'s own validation."""
+    history.scoring_callback = callback
+
+
 def scores(model: keras.Model, data: Any) -> dict[str, float]:
     """`model.evaluate` on `(x, y)`, `(x, y, sample_weight)` or a dataset of batches."""
     running = [(variable, variable.numpy().copy()) for variable in model.metrics_variables]
@@ -17,7 +22,10 @@ def scores(model: keras.Model, data: Any) -> dict[str, float]:
         arguments = {"x": x, "y": y, "sample_weight": weight, "batch_size": _BATCH_SIZE}
     else:
         arguments = {"x": data}
-    result = model.evaluate(**arguments, verbose=0, return_dict=True)
+    callback = getattr(getattr(model, "history", None), "scoring_callback", None)
+    result = model.evaluate(
+        **arguments, callbacks=callback and [callback], verbose=0, return_dict=True
+    )
     model.reset_metrics()
     for variable, value in running:
         variable.assign(value)

@@ -14,6 +14,8 @@ class Batches(keras.utils.PyDataset):
     """The rows in their order, for evaluation and prediction."""
 
     def __init__(self, x: Any, y: Any = None, batch_size: int = 64, **kwargs: Any) -> None:
+        if isinstance(x, dict | tuple | list):
+            raise InputError(f"x must be one array or one set of images, got a {type(x).__name__}.")
         # Threads decode the next batches while a step runs.
         ahead = {} if isinstance(x, np.ndarray) else {"workers": 2, "max_queue_size": 4}
         super().__init__(**(ahead | kwargs))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tfgda.data import images
-from tfgda.data.dataset import SPLITS, Dataset, Split
+from tfgda.data.dataset import SPLITS, Dataset, Split, split_named
 from tfgda.data.readers import is_idx_file
 from tfgda.errors import InputError, some
 
@@ -18,9 +18,35 @@ def _folders(folder: Path) -> list[Path]:
 
 def holds_images(path: Path) -> bool:
     """Whether `path` is a folder for `load_images`, and not one of IDX files."""
-    return path.is_dir() and not any(
-        is_idx_file(file) and file.suffix.lower() not in images.SUFFIXES for file in path.iterdir()
-    )
+    if not path.is_dir():
+        return False
+    has_images = (images.find(folder, []) for folder in _folders(path))
+    return not any(map(is_idx_file, path.iterdir())) or any(has_images)
+
+
+def _unwrapped(folder: Path) -> Path:
+    """Past the extra levels that unpacking an archive leaves."""
+    inner = _folders(folder)
+    wraps = len(inner) == 1 and _folders(inner[0])
+    return _unwrapped(inner[0]) if wraps and not _is_lone_split(inner[0]) else folder
+
+
+def _is_lone_split(folder: Path) -> bool:
+    return folder.name.lower() in SPLITS and folder.name != folder.parent.name
+
+
+def _split_folders(root: Path, skipped: list[Path]) -> dict[str, Path]:
+    inner = _folders(root)
+    named = {path: split for path in inner if (split := split_named(path.name))}
+    # Otherwise they are classes, such as "bus" and "train".
+    if not any(map(_folders, named)) and not (len(named) == len(inner) > 1):
+        return {"train": root}
+    parts: dict[str, Path] = {}
+    for path, split in named.items():
+        if (twin := parts.setdefault(split, path)) != path:
+            raise InputError(f"{root} has both {twin.name} and {path.name} as {split}. Keep one.")
+    skipped += [path for path in inner if path not in named]
+    return {split: _unwrapped(path) for split, path in parts.items()}
 
 
 def load_images(folder: str | os.PathLike[str], size: int | Sequence[int]) -> Dataset:
@@ -35,19 +61,8 @@ def load_images(folder: str | os.PathLike[str], size: int | Sequence[int]) -> Da
     root = Path(folder).expanduser()
     if not root.is_dir():
         raise InputError(f"There is no folder {root}. Give one that holds a folder for each class.")
-    # Unpacking an archive often leaves one more level.
-    while len(inner := _folders(root)) == 1 and inner[0].name.lower() not in SPLITS:
-        if not _folders(inner[0]):
-            break
-        root = inner[0]
-    named = [path for path in inner if path.name.lower() in SPLITS]
-    if not any(map(_folders, named)):
-        named = []  # classes, such as "bus" and "train"
-    parts: dict[str, Path] = {} if named else {"train": root}
-    for path in named:
-        if (twin := parts.setdefault(SPLITS[path.name.lower()], path)) != path:
-            raise InputError(f"{root} has both {twin.name} and {path.name}. Keep one.")
-    skipped = [path for path in inner if named and path not in named]
+    skipped: list[Path] = []
+    parts = _split_folders(_unwrapped(root), skipped)
     splits = {split: _split(path, size, split == "train", skipped) for split, path in parts.items()}
     images.warn_of(skipped)
     return Dataset(**splits)

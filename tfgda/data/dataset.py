@@ -34,14 +34,23 @@ class Dataset(NamedTuple):
     test: Split | None = None
 
 
+def _words(name: str) -> list[str]:
+    return re.split(r"[^a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+
+
+def split_named(name: str) -> str | None:
+    """The split that a name such as `X_test` or `training_set` speaks of."""
+    return next((SPLITS[word] for word in _words(name) if word in SPLITS), None)
+
+
 def _parts(names: Iterable[str], source: str) -> dict[Part, str]:
     parts: dict[Part, str] = {}
     for name in names:
-        words = re.split(r"[^a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+        words = _words(name)
         roles = {_ROLES[word] for word in words if word in _ROLES}
         if not roles or "names" in words:
             continue
-        split = next((SPLITS[word] for word in words if word in SPLITS), "train")
+        split = split_named(name) or "train"
         part = split, max(roles)  # "image_labels" are labels
         if part in parts:
             raise InputError(

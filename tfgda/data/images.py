@@ -25,8 +25,6 @@ _DAMAGED = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombE
 def _rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # 16 bits a pixel, which `convert` would clip to white
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype("uint8"))
-    if image.mode == "F":
-        raise ValueError("its pixels are fractions of unknown range")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -36,6 +34,8 @@ def read(path: str, size: tuple[int, int]) -> np.ndarray:
     """The upright image's largest central part of this shape, as RGB bytes of this size."""
     height, width = size
     with Image.open(path, formats=_FORMATS) as file:
+        if file.format == "TIFF" and file.mode in ("I", "F"):
+            raise ValueError("its 32-bit pixels have no known range")
         file.draft("RGB", (2 * max(size),) * 2)  # a large JPEG decodes faster at a fraction
         image = _rgb(ImageOps.exif_transpose(file))
     return np.asarray(ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR))

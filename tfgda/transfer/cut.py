@@ -10,6 +10,13 @@ from tfgda.transfer.graph import Graph, Step
 
 _SQUASHING = (activations.softmax, activations.log_softmax, activations.sigmoid)
 _RESHAPING = (layers.Flatten, layers.Reshape, layers.Identity, layers.Dropout)
+#: What a layer or a `keras.ops` operation without an `activation` does, by the name of its class.
+_ACTS_AS = {
+    "Softmax": activations.softmax,
+    "LogSoftmax": activations.log_softmax,
+    "Sigmoid": activations.sigmoid,
+    "Cast": activations.linear,
+}
 
 
 class Cut(NamedTuple):
@@ -18,9 +25,7 @@ class Cut(NamedTuple):
 
 
 def _activation(step: Step) -> Any:
-    if isinstance(step.operation, layers.Softmax) or type(step.operation).__name__ == "Softmax":
-        return activations.softmax
-    return getattr(step.operation, "activation", None)
+    return getattr(step.operation, "activation", _ACTS_AS.get(type(step.operation).__name__))
 
 
 def _keeps_scores(step: Step) -> bool:
@@ -31,6 +36,13 @@ def _keeps_scores(step: Step) -> bool:
 def _is_classifier(step: Step) -> bool:
     dense = isinstance(step.operation, layers.Dense | layers.Conv2D)
     return dense and set(step.inputs[0].shape[1:-1]) <= {1} and _keeps_scores(step)
+
+
+def _is_opaque(step: Step) -> bool:
+    """Whether a step might be a softmax or a scaling of scores, for all that one can see of it."""
+    operation = step.operation
+    known = isinstance(operation, layers.Layer) and not isinstance(operation, layers.Rescaling)
+    return not known or isinstance(operation, layers.Lambda)
 
 
 def _refuse(graph: Graph, reason: str) -> NoReturn:
@@ -46,7 +58,12 @@ def _refuse(graph: Graph, reason: str) -> NoReturn:
 
 
 def _named(graph: Graph, name: str) -> Cut:
-    outputs = [out for step in graph.steps if step.operation.name == name for out in step.outputs]
+    outputs = [
+        out
+        for step in graph.steps
+        if getattr(step.operation, "name", None) == name
+        for out in step.outputs
+    ]
     if len(outputs) != 1:
         _refuse(graph, f"The model has no layer {name!r} with a single output.")
     return Cut(outputs[0])
@@ -76,6 +93,10 @@ def find(graph: Graph, outputs: list[Any], name: str | None) -> Cut:
     last = [*tail, step] if step else tail
     if any(_activation(s) in _SQUASHING for s in last):
         _refuse(graph, "The model ends in probabilities, but not in a Dense head.")
+    if step and _is_classifier(step) and any(map(_is_opaque, tail)):
+        _refuse(graph, f"The layer {step.operation.name} may or may not be the model's head.")
+    if outputs[0].shape[1:] == (1,):
+        _refuse(graph, "The model's output is a single number, which is too few features.")
     if step and _has_inner_head(step, outputs[0]):
         _refuse(graph, f"The model may have a head within {step.operation.name}.")
     return Cut(outputs[0])
@@ -84,9 +105,6 @@ def find(graph: Graph, outputs: list[Any], name: str | None) -> Cut:
 def _has_inner_head(step: Step, output: Any) -> bool:
     """Whether a layer that cannot be opened, such as a subclassed model, ends like a head."""
     inner = getattr(step.operation, "layers", None)
-    return (
-        bool(inner)
-        and len(output.shape) == 2
-        and isinstance(inner[-1], layers.Dense)  # type: ignore[index]
-        and inner[-1].activation in (*_SQUASHING, activations.linear)  # type: ignore[index]
-    )
+    if not inner or len(output.shape) != 2 or not isinstance(inner[-1], layers.Dense):
+        return False
+    return inner[-1].activation in (*_SQUASHING, activations.linear)

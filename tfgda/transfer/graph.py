@@ -23,9 +23,10 @@ class Step:
 
 
 class Graph:
-    """Records the steps of the models that it is asked to `copy`."""
+    """Records the steps of the models that it is asked to `copy`, without layers to `leave_out`."""
 
-    def __init__(self) -> None:
+    def __init__(self, leave_out: tuple[type, ...] = ()) -> None:
+        self._leave_out = leave_out
         self.steps: list[Step] = []
         self._copies: dict[int, Any] = {}
         self._names: set[str] = set()
@@ -36,6 +37,8 @@ class Graph:
 
     def copy(self, operation: Any, *args: Any, **kwargs: Any) -> Any:
         """Calls a copy of `operation`, weights included, on symbolic tensors."""
+        if isinstance(operation, self._leave_out):
+            return args[0]
         masked = any(mask is not None for mask in keras.tree.flatten(kwargs.get("mask")))
         if keras_internals.is_graph(operation) and not masked:
             if not _is_saved_whole(operation):
@@ -55,8 +58,9 @@ class Graph:
         return outputs
 
     def _blank(self, operation: Any) -> Any:
-        # These hold nothing that training changes, and a function has no faithful copy.
-        if not isinstance(operation, keras.Layer) or isinstance(operation, keras.layers.Lambda):
+        # Training changes none of these, and a config holds neither a function nor a vocabulary.
+        shared = isinstance(operation, keras.layers.Lambda) or hasattr(operation, "get_vocabulary")
+        if shared or not isinstance(operation, keras.Layer):
             return operation
         name, number = operation.name, 1
         while name in self._names:

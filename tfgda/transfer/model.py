@@ -66,7 +66,7 @@ class AdaptedModel(keras.Model):
         convolution.use_fastest_forms(backbone)
         for variable in _pulled(backbone) if l2_sp else ():
             start = self.add_weight(variable.shape, "zeros", variable.dtype, trainable=False)
-            start.assign(variable)
+            start.assign(variable.numpy().copy())  # JAX would share the buffer
             variable.regularizer = _TowardStart(start, l2_sp, variable.regularizer)
 
     @property
@@ -77,8 +77,8 @@ class AdaptedModel(keras.Model):
         """The backbone, as it is now, under the pretrained model's head."""
         if self.source_head is None:
             raise InputError(
-                "The pretrained model had no head to keep. Adapt one with its top, such as a "
-                "keras-hub ImageClassifier."
+                "The pretrained model had no head to keep, or it needs more than the features. "
+                "Adapt one with its top, such as a keras-hub ImageClassifier, and cut below it."
             )
         inputs = fresh_inputs(self.backbone.input)
         return keras.Model(inputs, self.source_head(self.backbone(inputs)), name="source")
@@ -90,7 +90,8 @@ class AdaptedModel(keras.Model):
 
     def backbone_parameters(self) -> list[Any]:
         """The backbone's trainable weights, also while they are held."""
-        return list(self._held) or self.backbone.trainable_weights
+        # A frozen model lists none, even if layers within it were unfrozen since.
+        return list(self._held) or [v for v in self.backbone.weights if v.trainable]
 
     def from_features(self, features: Any, training: bool) -> Any:
         """The outputs for what the backbone gave."""
@@ -102,7 +103,7 @@ class AdaptedModel(keras.Model):
         """Stops or resumes the backbone's training. Works from a callback, during `fit`."""
         if held == bool(self._held):
             return
-        if held and not self.backbone.trainable_weights:
+        if held and not self.backbone_parameters():
             raise InputError("The backbone is frozen for good, so it cannot be held and released.")
         inner: Any = getattr(self.optimizer, "inner_optimizer", self.optimizer)
         if inner.use_ema or isinstance(inner, keras.optimizers.MultiOptimizer):
@@ -113,7 +114,7 @@ class AdaptedModel(keras.Model):
         for variable in variables:
             variable.trainable = not held
         self._held[:] = variables if held else []
-        keras_internals.train_only(self.optimizer, self.trainable_variables)
+        keras_internals.train_only(self.optimizer, self.trainable_variables, some=held)
         self.make_train_function(force=True)
 
     def _keep_batch_norm_frozen(self) -> None:
@@ -127,12 +128,13 @@ class AdaptedModel(keras.Model):
         loss: Any = None,
         loss_weights: Any = None,
         metrics: Any = None,
+        weighted_metrics: Any = None,
         *args: Any,
         **kwargs: Any,
     ) -> None:
         """As in Keras, with defaults that suit the method and the task."""
         self._keep_batch_norm_frozen()
-        frozen = not self.backbone.trainable_weights
+        frozen = not self.backbone_parameters()
         if optimizer is None:
             separate = self.method == "fast" or frozen
             optimizer = FAST(self) if separate else keras.optimizers.Adam(1e-4)
@@ -145,7 +147,8 @@ class AdaptedModel(keras.Model):
                 stacklevel=2,
             )
         loss, metrics = tasks.loss_for(self.task, loss), tasks.metrics_for(self.task, metrics)
-        super().compile(optimizer, loss, loss_weights, metrics, *args, **kwargs)
+        weighted = weighted_metrics and tasks.metrics_for(self.task, weighted_metrics)
+        super().compile(optimizer, loss, loss_weights, metrics, weighted, *args, **kwargs)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**deserialize_keras_object(config))
