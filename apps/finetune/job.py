@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import shutil
 import statistics
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,8 @@ def _plan(options: Options) -> list[Options]:
 
 def run(options: Options) -> None:
     runs.check_unused(options.output_dir)
+    # Presets hold weights that only pretraining used, such as a mask token.
+    warnings.filterwarnings("ignore", "Gradients do not exist")
     task, planned = Task(options), _plan(options)
     # So that the last method cannot be refused after the others have taken their time.
     for own in planned[:: options.seeds]:

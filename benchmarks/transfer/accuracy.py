@@ -150,8 +150,8 @@ def fast(data: Dataset) -> None:
         *itertools.product(["frozen"], (3e-3, 1e-2), (1e-4, 3e-4)),
         *itertools.product(["frozen"], (1e-3, 3e-2), [1e-4]),
     ]
-    single = [("train", rate, rate) for rate in (3e-4, 1e-3, 3e-3, 1e-2)]
-    single += [("frozen", rate, rate) for rate in (1e-4, 2e-4, 3e-4, 5e-4, 1e-3, 3e-3)]
+    single = [("train", rate, rate) for rate in (3e-4, 1e-3, 2e-3, 3e-3, 5e-3, 1e-2)]
+    single += [("frozen", rate, rate) for rate in (1e-4, 3e-4, 1e-3, 3e-3)]
     restartable = {statistics: Restartable(32, statistics, None) for statistics in BATCH_NORM}
 
     def run(head: str, setting: tuple[Any, ...], seed: int, scored: Split | None) -> list[float]:

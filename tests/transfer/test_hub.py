@@ -1,3 +1,5 @@
+import json
+
 import keras
 import numpy as np
 import pytest
@@ -44,6 +46,18 @@ def test_a_transformer_gives_its_class_token_with_or_without_its_top(keras_hub, 
     ]
     # The embedding, two blocks and the head.
     assert list(dict.fromkeys(moved)) == [0.125, 0.25, 0.5, 1]
+
+
+def test_a_folder_of_transformers_files_gives_its_preprocessing(keras_hub, tmp_path, monkeypatch):
+    config = {"model_type": "dinov2", "architectures": ["Dinov2Model"]}
+    settings = {"image_mean": [0.5, 0.4, 0.3], "image_std": [0.2, 0.5, 1.0], "size": 32}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
+    unchanged = keras.Input((None, None, 3))
+    backbone = keras.Model(unchanged, keras.layers.Identity()(unchanged))
+    monkeypatch.setattr(keras_hub.models.Backbone, "from_preset", lambda *_, **__: backbone)
+    expected = (IMAGES / 255 - settings["image_mean"]) / settings["image_std"]
+    np.testing.assert_allclose(tfgda.load_pretrained(tmp_path)(IMAGES), expected, atol=1e-4)
 
 
 def test_a_preset_that_cannot_be_had_says_how_to_give_a_local_model(keras_hub, tmp_path):

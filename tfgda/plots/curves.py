@@ -39,7 +39,8 @@ def learning_curves(
             # Only where all seeds have a value, so that the mean is always of the same runs.
             x = sorted(set(curves[0]).intersection(*curves))
             values = np.array([[curve[at] for at in x] for curve in curves])
-            _mean_in_band(axes, x, values, name, by_round, marker="." if len(x) <= 20 else None)
+            marker = "." if len(x) <= 20 else None
+            _mean_in_band(axes, x, values, metric, by_round, label=name, marker=marker)
         if by_round:
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         else:
@@ -65,7 +66,9 @@ def similarity(alphas: Sequence[float], accuracies: Mapping[str, np.ndarray], pa
     for name, values in accuracies.items():
         colour = f"C{heads.index(name.removesuffix(' + FN'))}"
         style = {"color": colour, "marker": "o", "linestyle": "-" if name in heads else "--"}
-        _mean_in_band(axes, np.sort(alphas), values[:, order], name, False, **style)
+        _mean_in_band(
+            axes, np.sort(alphas), values[:, order], "accuracy", False, label=name, **style
+        )
     axes.set(xscale="log", xlabel="α: the larger, the more alike the source and the target")
     axes.set_xticks(alphas, [f"{alpha:g}" for alpha in alphas])
     _dress(axes, "test_accuracy", "test accuracy on the target")
@@ -74,17 +77,16 @@ def similarity(alphas: Sequence[float], accuracies: Mapping[str, np.ndarray], pa
 
 
 def _mean_in_band(
-    axes: Axes, x: Any, values: np.ndarray, name: str, extremes: bool, **style: Any
+    axes: Axes, x: Any, values: np.ndarray, metric: str, extremes: bool, **style: Any
 ) -> None:
     mean, margin = mean_and_margin(values)
-    (line,) = axes.plot(x, mean, label=name, linewidth=1.3, **style)
+    (line,) = axes.plot(x, mean, linewidth=1.3, **style)
     if len(values) > 1:
-        low, high = (values.min(0), values.max(0)) if extremes else (mean - margin, mean + margin)
-        # The axes fit the means: the interval of a few seeds can be far wider than all of them.
-        limits = axes.dataLim.frozen()
-        axes.fill_between(x, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
-        if not extremes:
-            axes.dataLim.set(limits)
+        band = (values.min(0), values.max(0)) if extremes else (mean - margin, mean + margin)
+        # The interval of a few seeds can pass what the metric, or a logarithmic axis, can show.
+        floor = values.min() / 2 if metric.endswith("loss") else 0
+        band = np.clip(band, min(floor, values.min()), 1 if metric.endswith("accuracy") else None)
+        axes.fill_between(x, *band, color=line.get_color(), alpha=0.15, linewidth=0)
 
 
 def _dress(axes: Axes, metric: str, title: str) -> None:

@@ -1,11 +1,13 @@
 """Pretrained models from keras-hub presets and `.keras` files."""
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 from keras import layers
 
 from tfgda import saving
@@ -43,8 +45,9 @@ def _download(preset: str, size: tuple[int, ...] | None) -> tuple[keras.Model, A
     keras_hub = saving.import_keras_hub(f"The preset {preset}")
     try:
         converter = keras_hub.layers.ImageConverter.from_preset(preset)
-        if converter is None:
-            raise ValueError("it does not say how to prepare images")
+        if converter is None:  # as for DINOv2 and ViT
+            converter = keras_hub.layers.ImageConverter(**_transformers_settings(preset))
+            size = size or converter.image_size
         try:
             return keras_hub.models.ImageClassifier.from_preset(
                 preset, preprocessor=None
@@ -58,6 +61,24 @@ def _download(preset: str, size: tuple[int, ...] | None) -> tuple[keras.Model, A
             "its name and the network. For a local model give the path of a .keras file, or of a "
             "folder that holds a copy of the preset."
         ) from error
+
+
+def _transformers_settings(preset: str) -> dict[str, Any]:
+    """How images are prepared, from the file in which the Transformers library says so."""
+    import huggingface_hub
+
+    name = "preprocessor_config.json"
+    path = Path(preset, name)
+    if preset.startswith("hf://"):
+        path = Path(huggingface_hub.hf_hub_download(preset.removeprefix("hf://"), name))
+    config = json.loads(path.read_bytes())
+    mean, deviation = np.array(config["image_mean"]), np.array(config["image_std"])
+    size = config.get("crop_size") or config["size"]
+    return {
+        "image_size": (size, size) if isinstance(size, int) else (size["height"], size["width"]),
+        "scale": (config.get("rescale_factor", 1 / 255) / deviation).tolist(),
+        "offset": (-mean / deviation).tolist(),
+    }
 
 
 def _on_raw_images(model: keras.Model, converter: Any, size: Sequence[int] | None) -> keras.Model:
