@@ -5,6 +5,7 @@ PYTEST := $(BIN)/python -m pytest -q -n 2
 .PHONY: demo test quick lint benchmark
 
 demo: .venv/base
+	$(BIN)/tfgda-finetune
 	$(BIN)/tfgda-federate --algorithm=fedavg --algorithm=adabest --alpha=0.1
 
 # These pick their own backends, or need none, so they run once.

@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import federated
@@ -21,7 +22,9 @@ def test_examples_are_found():
 @pytest.mark.slow
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example_trains(code):
-    names = {"__name__": "example"}
+    labels = np.arange(4)
+    images = np.random.default_rng(0).integers(256, size=(4, 32, 32, 3))
+    names = {"__name__": "example", "images": images, "labels": labels}
     exec(code, names)
     if "FedAvgM" in names:
         clients = population(5, 8)

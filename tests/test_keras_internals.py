@@ -67,6 +67,39 @@ def test_all_layers_reaches_nested_ones():
     assert inner in keras_internals.all_layers(keras.Sequential([keras.Sequential([inner])]))
 
 
+def test_running_a_graph_calls_each_layer_in_turn():
+    inputs = keras.Input((2,))
+    inner = keras.Sequential([keras.layers.Dense(2), keras.layers.ReLU()])
+    model, called = keras.Model(inputs, inner(inputs) + inputs), []
+
+    def call(operation, *args, **kwargs):
+        if keras_internals.is_graph(operation):
+            return keras_internals.run_graph(operation, args[0], call)
+        called.append(type(operation).__name__)
+        return operation(*args, **kwargs)
+
+    x = keras.ops.ones((1, 2))
+    np.testing.assert_array_equal(call(model, x), model(x))
+    assert called == ["Dense", "ReLU", "Add"]
+    assert keras_internals.inner_layers(inner)[-2:] == inner.layers
+
+
+def test_an_optimizer_steps_only_some_variables_with_their_own_slots():
+    variables, optimizer = (
+        [keras.Variable(0.0), keras.Variable(0.0)],
+        keras.optimizers.SGD(1.0, 0.5),
+    )
+    optimizer.build(variables)
+    one = keras.ops.array(1.0)
+    keras_internals.train_only(optimizer, variables[1:], some=True)
+    optimizer.apply([one])
+    keras_internals.train_only(optimizer, variables, some=False)
+    optimizer.apply([one, one])
+    assert [float(variable.numpy()) for variable in variables] == [-1, -2.5]
+    assert keras_internals.slot_index(optimizer, variables[1]) == 1
+    assert len(keras_internals.variables_trained_by(optimizer)) == 2
+
+
 def test_has_mask():
     assert keras_internals.has_mask(keras.layers.Masking()(X[None]))
     assert not keras_internals.has_mask(keras.layers.Dense(1)(X))

@@ -12,8 +12,7 @@ import tfgda
 from tfgda import InputError, saving
 from tfgda.data import Dataset, Split, class_folders
 from tfgda.data.images import ImageFiles
-from tfgda.transfer.graph import Graph
-from tfgda.transfer.model import fresh_inputs
+from tfgda.transfer.graph import Graph, fresh_inputs
 
 from .. import held_out
 from . import preprocessing

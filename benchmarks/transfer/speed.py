@@ -91,7 +91,7 @@ def measure(size: int, batch_size: int, folder: Path, only_fast: bool) -> None:
 
     fast = adapted(pretrained, "fast")
     if only_fast:
-        in_turns({"FAST": step(fast)}, 5)
+        in_turns({"FAST": step(fast)}, 3)
         return
     ours = {"ENTAME": step(adapted(pretrained, "entame")), "FAST": step(fast)}
     in_turns({"plain Keras": step(plain(pretrained, our_convolutions=True)), **ours}, 16)

@@ -10,8 +10,8 @@ from tfgda import initializers, keras_internals
 from tfgda.errors import InputError, check_choice, check_number, first_line
 from tfgda.layers import FeatureNormalization
 from tfgda.transfer import cut, hub, tasks
-from tfgda.transfer.graph import Graph
-from tfgda.transfer.model import AdaptedModel, fresh_inputs
+from tfgda.transfer.graph import Graph, fresh_inputs
+from tfgda.transfer.model import AdaptedModel
 
 #: Each method's head, and whether it normalizes the features.
 METHODS = {"entame": ("zeros", True), "fast": ("zeros", False), "baseline": ("kaiming", False)}

@@ -22,6 +22,12 @@ class Step:
         return bool(getattr(self.operation, "weights", None))
 
 
+def fresh_inputs(like: Any) -> Any:
+    return keras.tree.map_structure(
+        lambda tensor: keras.Input(tensor.shape[1:], dtype=tensor.dtype, name=tensor.name), like
+    )
+
+
 class Graph:
     """Records the steps of the models that it is asked to `copy`, without layers to `leave_out`."""
 

@@ -49,18 +49,17 @@ def _download(preset: str, size: tuple[int, ...] | None) -> tuple[keras.Model, A
             converter = keras_hub.layers.ImageConverter(**_transformers_settings(preset))
             size = size or converter.image_size
         try:
-            return keras_hub.models.ImageClassifier.from_preset(
-                preset, preprocessor=None
-            ), converter
+            model = keras_hub.models.ImageClassifier.from_preset(preset, preprocessor=None)
         except (ValueError, TypeError):  # a preset without a head
             shape = {"image_shape": (*size, 3)} if size else {}
-            return keras_hub.models.Backbone.from_preset(preset, **shape), converter
+            model = keras_hub.models.Backbone.from_preset(preset, **shape)
     except Exception as error:  # each hub's client has its own kinds
         raise InputError(
             f"The preset {preset} cannot be loaded: {first_line(error)[:200].rstrip('.')}. Check "
             "its name and the network. For a local model give the path of a .keras file, or of a "
             "folder that holds a copy of the preset."
         ) from error
+    return model, converter
 
 
 def _transformers_settings(preset: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-from keras import layers, ops
+from keras import layers
 from keras.saving import deserialize_keras_object, serialize_keras_object
 
 from tfgda import convolution, keras_internals
@@ -13,19 +13,10 @@ from tfgda.errors import InputError
 from tfgda.layers import FeatureNormalization
 from tfgda.optimizers import FAST
 from tfgda.transfer import tasks
+from tfgda.transfer.graph import fresh_inputs
+from tfgda.transfer.l2_sp import pull
 
 _SETTINGS = ("task", "method", "batch_norm", "l2_sp")
-
-
-class _TowardStart(keras.Regularizer):
-    """L2-SP (Li, Grandvalet and Davoine, 2018), on top of any penalty that the variable had."""
-
-    def __init__(self, start: Any, strength: float, other: Any) -> None:
-        self._start, self._strength, self._other = start, strength, other
-
-    def __call__(self, weight: Any) -> Any:
-        penalty = self._strength / 2 * ops.sum(ops.square(ops.subtract(weight, self._start)))
-        return penalty if self._other is None else penalty + self._other(weight)
 
 
 @keras.saving.register_keras_serializable(package="tfgda")
@@ -64,10 +55,8 @@ class AdaptedModel(keras.Model):
         object.__setattr__(self, "_held", [])
         self._keep_batch_norm_frozen()
         convolution.use_fastest_forms(backbone)
-        for variable in _pulled(backbone) if l2_sp else ():
-            start = self.add_weight(variable.shape, "zeros", variable.dtype, trainable=False)
-            start.assign(variable.numpy().copy())  # JAX would share the buffer
-            variable.regularizer = _TowardStart(start, l2_sp, variable.regularizer)
+        if l2_sp:
+            pull(backbone, l2_sp, self)
 
     @property
     def normalization(self) -> FeatureNormalization | None:
@@ -184,17 +173,6 @@ class AdaptedModel(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "AdaptedModel":
         return cls(**deserialize_keras_object(config, custom_objects))
-
-
-def _pulled(backbone: keras.Model) -> list[Any]:
-    """The kernels and embeddings. Frozen ones too, so that freezing changes no saved list."""
-    return [v for v in backbone.weights if len(v.shape) > 1 and "float" in v.dtype]
-
-
-def fresh_inputs(like: Any) -> Any:
-    return keras.tree.map_structure(
-        lambda tensor: keras.Input(tensor.shape[1:], dtype=tensor.dtype, name=tensor.name), like
-    )
 
 
 def adapted(model: keras.Model, user: str) -> AdaptedModel:
