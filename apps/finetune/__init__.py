@@ -6,6 +6,7 @@ tfgda-finetune --data=cifar10.npz --image_size=32 --method=entame --method=basel
 tfgda-finetune --data=photos --backbone=mine.keras --method='fast(layer_decay=0.9)' --epochs=5
 """
 
+import os
 from typing import NoReturn
 
 from .. import cli
@@ -13,4 +14,6 @@ from . import options
 
 
 def run() -> NoReturn:
+    # Off by default on some CPUs, where it makes a ResNet's step about 1.4 times as fast on small images.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     cli.run(__name__, options)

@@ -75,7 +75,8 @@ def _for_images(pretrained: keras.Model, sample: np.ndarray, options: Options) -
         x = tfgda.layers.MirrorAndShift(min(have[:2]) // 8, fill.tolist(), name="augmentation")(x)
     if len(have) == 2:
         x = ops.expand_dims(x, -1)
-    if is_preset(options) and sample.dtype.kind != "u":
+    preset = options.backbone is not None and not hub.is_file(options.backbone)
+    if preset and sample.dtype.kind != "u":
         if sample.min() < 0:
             raise InputError(
                 "The images have negative values, and a preset standardizes them itself. Give "
@@ -88,7 +89,3 @@ def _for_images(pretrained: keras.Model, sample: np.ndarray, options: Options) -
     if colour != (want[2:] == (3,)):
         x = ops.image.rgb_to_grayscale(x) if colour else ops.repeat(x, 3, axis=-1)
     return keras.Model(inputs, layers.Identity()(x if len(want) == 3 else ops.squeeze(x, -1)))
-
-
-def is_preset(options: Options) -> bool:
-    return options.backbone is not None and not hub.is_file(options.backbone)

@@ -12,9 +12,10 @@ import tfgda
 from tfgda import InputError, saving
 from tfgda.data import Dataset, Split, class_folders
 from tfgda.data.images import ImageFiles
+from tfgda.transfer import hub
 from tfgda.transfer.graph import Graph, fresh_inputs
 
-from .. import held_out
+from .. import cli, held_out
 from . import preprocessing
 from .options import Options
 
@@ -40,12 +41,19 @@ def _digits_demonstration() -> tuple[keras.Model, Dataset, Split]:
     return model, Dataset(target), held_out.take(source, np.flatnonzero(held))
 
 
-def _without_augmentation(model: keras.Model) -> keras.Model:
-    """An earlier run's model has its own, and this run's flags must decide."""
-    if not isinstance(model, tfgda.AdaptedModel):
-        return model
-    inputs = fresh_inputs(model.input)
-    return keras.Model(inputs, Graph((tfgda.layers.MirrorAndShift,)).copy(model, inputs))
+def _pretrained(backbone: str, image_size: int | None) -> keras.Model:
+    if preset := not hub.is_file(backbone):
+        with cli.quiet_import():
+            saving.import_keras_hub(f"The preset {backbone}")
+    model = tfgda.load_pretrained(backbone, image_size if preset else None)
+    if not getattr(model, "inputs", None):
+        raise InputError(f"{backbone} has no input shape. Build it, then save it.")
+    if isinstance(model, tfgda.AdaptedModel):
+        # An earlier run's model has its own augmentation, and this run's flags must decide.
+        inputs = fresh_inputs(model.input)
+        model = keras.Model(inputs, Graph((tfgda.layers.MirrorAndShift,)).copy(model, inputs))
+    model.trainable = True
+    return model
 
 
 def _at_most(split: Split, count: int) -> Split:
@@ -72,12 +80,7 @@ class Task:
         if options.backbone is None:
             self.pretrained, data, self.source = _digits_demonstration()
         else:
-            size = options.image_size if preprocessing.is_preset(options) else None
-            self.pretrained = tfgda.load_pretrained(options.backbone, size)
-            if not getattr(self.pretrained, "inputs", None):
-                raise InputError(f"{options.backbone} has no input shape. Build it, then save it.")
-            self.pretrained = _without_augmentation(self.pretrained)
-            self.pretrained.trainable = True
+            self.pretrained = _pretrained(options.backbone, options.image_size)
             data = self._read(options.data)
         test_data = self._read(options.test_data) if options.test_data else None
         splits = held_out.splits_of(data, test_data, options.data)

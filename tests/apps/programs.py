@@ -24,6 +24,7 @@ def call(program, folder, *flags):
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
         flagsaver.flagsaver(),
+        mock.patch.dict(os.environ),
         mock.patch.object(sys, "argv", [program, *map(str, flags)]),
         pytest.raises(SystemExit) as stopped,
     ):

@@ -28,14 +28,18 @@ def test_the_real_resnet_keeps_its_preprocessing_and_its_source_head(keras_hub):
 
 def test_a_transformer_gives_its_class_token_with_or_without_its_top(keras_hub, tmp_path):
     backbone = keras_hub.models.ViTBackbone((16, 16, 3), 8, 2, 2, hidden_dim=8, mlp_dim=8)
-    converter = keras_hub.layers.ViTImageConverter(image_size=(16, 16), scale=0.01, offset=-1.0)
+    converter = keras_hub.layers.ViTImageConverter(
+        image_size=(16, 16), scale=0.01, offset=-1.0, interpolation="bicubic"
+    )
     preprocessor = keras_hub.models.ViTImageClassifierPreprocessor(converter)
     classifier = keras_hub.models.ViTImageClassifier(backbone, 4, preprocessor)
-    prepared = converter(IMAGES)
+    prepared = 0.01 * keras.ops.image.resize(IMAGES, (16, 16), "bilinear") - 1
     for pretrained, x in [(backbone, prepared), (classifier, IMAGES)]:
         tfgda.adapt(pretrained, 3, "fast").save(tmp_path / "model.keras")
         model = tfgda.load_pretrained(tmp_path / "model.keras")
-        features = keras.Model(model.input, model.head.input)(x)
+        extractor = keras.Model(model.input, model.head.input)
+        extractor.compile(jit_compile=True)  # as on a GPU
+        features = extractor.predict_on_batch(x)
         np.testing.assert_allclose(features, backbone(prepared)[:, 0], atol=1e-4)
 
     before = model.get_weights()

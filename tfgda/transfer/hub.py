@@ -86,7 +86,8 @@ def _on_raw_images(model: keras.Model, converter: Any, size: Sequence[int] | Non
     if size:
         x = layers.Resizing(
             *size,
-            interpolation=converter.interpolation,
+            # Not the preset's bicubic, which XLA lacks: on a GPU Keras compiles with XLA.
+            interpolation="bilinear",
             crop_to_aspect_ratio=converter.crop_to_aspect_ratio,
             pad_to_aspect_ratio=converter.pad_to_aspect_ratio,
             name="preset_resizing",
