@@ -14,6 +14,6 @@ from . import options
 
 
 def run() -> NoReturn:
-    # Off by default on some CPUs, where it makes a ResNet's step about 1.4 times as fast on small images.
+    # Off by default on some CPUs, where it speeds up a ResNet on small images.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     cli.run(__name__, options)
