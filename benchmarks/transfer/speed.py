@@ -94,7 +94,10 @@ def measure(size: int, batch_size: int, folder: Path, only_fast: bool) -> None:
         in_turns({"FAST": step(fast)}, 3)
         return
     ours = {"ENTAME": step(adapted(pretrained, "entame")), "FAST": step(fast)}
-    in_turns({"plain Keras": step(plain(pretrained, our_convolutions=True)), **ours}, 16)
+    in_turns(
+        {"plain Keras": step(plain(pretrained, our_convolutions=True)), **ours},
+        48 if size < 100 else 16,
+    )
     stock = step(plain(pretrained, our_convolutions=False))
     in_turns({"FAST": step(fast), "plain Keras, the backend's convolutions": stock}, 3)
 
