@@ -13,7 +13,8 @@ import federated
 from federated.training import setup_of
 from tfgda import plots, runs
 
-from .. import cli, flag_values, reporting
+from .. import cli, reporting
+from ..trials import Trials
 from .options import Options
 from .task import Task
 from .trial import PANELS, Trial
@@ -38,28 +39,20 @@ def run(options: Options) -> None:
     ]
     trial = Trial(planned[0], task)
     _check_later_trials(options, task, trial.simulation.model.optimizer)
-    root = runs.RunFolder(options.output_dir, flag_values.lines(options))
-    names = [part.text for part in options.algorithm]
-    summaries: list[dict[str, Any]] = []
-    curves: dict[str, list[plots.Rows]] = {}
+    trials = Trials(options, "algorithm", [part.text for part in options.algorithm])
     for own in planned:
         name = own.algorithm[0].text
         print(f"{name}, seed {own.seed}", flush=True)
-        if summaries:
+        if trials.summaries:
             # Frees the last trial's data and programs before the next one makes its own.
             del trial
             gc.collect()
             trial = Trial(own, task)
-        inner = Path() if len(planned) == 1 else reporting.folder_name(names, name, own.seed)
-        folder = runs.RunFolder(root.path / inner, flag_values.lines(own)) if inner.parts else root
-        summaries.append({"folder": inner.as_posix(), **trial.run(folder)})
-        curves.setdefault(name, []).append(trial.rows)
-        if folder is not root:
-            rows = [{"algorithm": name, "seed": own.seed, **row} for row in trial.rows]
-            root.append_metrics(rows, list(rows[-1]))
-    results = {name: _result([s for s in summaries if s["algorithm"] == name]) for name in curves}
-    if len(planned) > 1:
-        plots.learning_curves(curves, PANELS, root.path / "curves.png")
+        trials.run(name, trial)
+    root, summaries = trials.root, trials.summaries
+    results = {name: _result(own) for name, own in trials.by_name().items()}
+    if trials.several:
+        plots.learning_curves(trials.curves, PANELS, root.path / "curves.png")
         shutil.copy(root.path / summaries[0]["folder"] / "partition.png", root.path)
         root.write_summary({"algorithms": results, "runs": summaries})
     _report(results, summaries, root.path)

@@ -12,7 +12,8 @@ from typing import Any
 from tfgda import plots, runs
 from tfgda.errors import some
 
-from .. import cli, flag_values, reporting
+from .. import cli, reporting
+from ..trials import Trials
 from . import methods
 from .options import Options
 from .task import Task
@@ -45,26 +46,16 @@ def run(options: Options) -> None:
         f"{len(splits.validation.y):,} to validate and {len(splits.test.y):,} to test",
         flush=True,
     )
-    root = runs.RunFolder(options.output_dir, flag_values.lines(options))
-    names = [part.text for part in options.method]
-    summaries: list[dict[str, Any]] = []
-    curves: dict[str, list[plots.Rows]] = {}
+    trials = Trials(options, "method", [part.text for part in options.method])
     for own in planned:
         name = own.method[0].text
         print(f"{name}, seed {own.seed}", flush=True)
         gc.collect()  # Keras models hold cycles
-        trial = Trial(own, task)
-        inner = Path() if len(planned) == 1 else reporting.folder_name(names, name, own.seed)
-        folder = runs.RunFolder(root.path / inner, flag_values.lines(own)) if inner.parts else root
-        summaries.append({"folder": inner.as_posix(), **trial.run(folder)})
-        curves.setdefault(name, []).append(trial.rows)
-        if folder is not root:
-            rows = [{"method": name, "seed": own.seed, **row} for row in trial.rows]
-            root.append_metrics(rows, list(rows[-1]))
-        del trial
-    results = {name: _result([s for s in summaries if s["method"] == name]) for name in names}
-    if len(planned) > 1:
-        plots.learning_curves(curves, PANELS, root.path / "curves.png", "step")
+        trials.run(name, Trial(own, task))
+    root, summaries = trials.root, trials.summaries
+    results = {name: _result(own) for name, own in trials.by_name().items()}
+    if trials.several:
+        plots.learning_curves(trials.curves, PANELS, root.path / "curves.png", "step")
         shutil.copy(root.path / runs.best_of(summaries)["folder"] / "confusion.png", root.path)
         root.write_summary({"methods": results, "runs": summaries})
     _report(results, summaries, root.path)

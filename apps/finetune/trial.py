@@ -53,6 +53,7 @@ class Trial:
 
     def __init__(self, options: Options, task: Task) -> None:
         self.options, self._task = options, task
+        self.rows: list[dict[str, Any]] = []
         self._part = options.method[0]
         self._method = method = methods.settings(self._part)
         examples = len(task.splits.train.y)
