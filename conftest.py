@@ -12,9 +12,10 @@ settings.load_profile("seeded")
 
 
 def pytest_ignore_collect(collection_path: os.PathLike[str]) -> bool | None:
-    """Collecting doctests must not import the backend that is not in use."""
-    other = "jax" if keras.config.backend() == "tensorflow" else "tensorflow"
-    return os.fspath(collection_path).endswith(f"{other}_backend.py") or None
+    """Collecting doctests must not import TFF, nor the backend that is not in use."""
+    on_tensorflow = keras.config.backend() == "tensorflow"
+    other = ["jax_backend.py"] if on_tensorflow else ["tensorflow_backend.py", "graph_defs.py"]
+    return os.fspath(collection_path).endswith((*other, "tff_loader.py")) or None
 
 
 def pytest_collection_finish() -> None:

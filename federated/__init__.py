@@ -1,6 +1,6 @@
 """Federated training of Keras models, simulated as compiled federated computations."""
 
-from federated import partition
+from federated import conformance, data, partition
 from federated.algorithms.adabest import AdaBest
 from federated.algorithms.base import Algorithm, Client, Cohort, Server, Setup, Training
 from federated.algorithms.fedavg import FedAvg
@@ -28,5 +28,7 @@ __all__ = [
     "Training",
     "Weights",
     "compare",
+    "conformance",
+    "data",
     "partition",
 ]

@@ -24,7 +24,7 @@ class Batch(NamedTuple):
 
     x: Tree
     y: Tree
-    sample_weight: Tensor | None
+    sample_weight: Tree
     mask: Tensor | None
 
 
@@ -111,12 +111,14 @@ def fold(
     """Calls `step` with each batch that `draw` gives for its number, and with that number.
 
     Batches stay padded if `short` is None. Otherwise each epoch's last has that many rows, if any.
+    In an export that number is unknown, and each batch is cut by its mask.
     """
 
     def advance(state: tuple[Tensor, Carry], rows: int | None = None) -> tuple[Tensor, Carry]:
         index, carry = state
         batch = draw(index)
         if short is not None:
+            rows = ops.cast(ops.sum(batch.mask), "int32") if short_rows is None else rows
             batch = trees.map_leaves(lambda tensor: tensor[:rows], batch._replace(mask=None))
         return index + 1, step(carry, batch, index)
 

@@ -4,6 +4,7 @@ import collections
 import copy
 import inspect
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -51,6 +52,7 @@ def compare(
         clients_per_round: as for `Simulation.fit`.
         **options: the keywords of `Simulation` and of its `fit`. Each algorithm gets copies
             of the `callbacks`, or else that is a function which takes its name and returns its own.
+            Each has a numbered folder within a `checkpoint_dir`.
 
     Returns:
         Each algorithm's History by name. Its `weights` are the final aggregate.
@@ -62,23 +64,26 @@ def compare(
     settings = inspect.signature(Simulation).bind(model, None, clients, **options)
     settings.apply_defaults()
     compatibility.check_model(model)
+    clients = check_clients(clients)  # reads any datasets once
     setup = setup_of(
         model.optimizer,
-        [examples.count(client) for client in check_clients(clients).values()],
+        [examples.count(client) for client in clients.values()],
         check_count("batch_size", settings.arguments["batch_size"]),
     )
     for algorithm in named.values():
         check_algorithm(algorithm)
         algorithm.check(setup)
 
+    folder = of_fit.pop("checkpoint_dir", None)
     callbacks, histories = of_fit.pop("callbacks", None) or (), {}
     if not callable(callbacks) and any(isinstance(c, _FILE_WRITERS) for c in callbacks):
         raise InputError(
             "The algorithms would overwrite each other's files. Give callbacks as a function of "
             "the name, such as lambda name: [CSVLogger(f'{name}.csv')]."
         )
-    for name, algorithm in named.items():
+    for position, (name, algorithm) in enumerate(named.items()):
         simulation = Simulation(model, algorithm, clients, **options)
+        of_fit["checkpoint_dir"] = folder and Path(folder, str(position))
         # Callbacks may change the learning rate.
         variables = [*model.weights, *model.optimizer.variables]
         before = [variable.numpy() for variable in variables], getattr(model, "history", None)

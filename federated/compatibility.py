@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from federated.clients.examples import Examples
+from tfgda import keras_internals
 from tfgda.errors import InputError
 
 
@@ -18,11 +19,17 @@ def check_model(model: Any) -> None:
             "The model is not compiled. Call model.compile(optimizer=..., loss=...): "
             "the clients train with that optimizer and loss."
         )
-    for method in ("train_step", "test_step", "compute_metrics"):
+    for method in ("train_step", "test_step", "compute_metrics", "make_train_function"):
         if getattr(type(model), method) is not getattr(keras.Model, method):
             raise InputError(
                 f"{type(model).__name__} overrides {method}, which clients would not run. "
                 "Express it in compute_loss, in metrics or in a federated.Algorithm."
+            )
+    for layer in keras_internals.all_layers(model):
+        if getattr(layer, "stateful", False):
+            raise InputError(
+                f"The layer {layer.name} has stateful=True, but clients shuffle their rows. "
+                "Put a whole sequence in each row."
             )
 
 
@@ -40,23 +47,25 @@ def loss_name(loss: Any) -> str:
     return getattr(loss, "__name__", type(loss).__name__).replace("_", "").lower()
 
 
+def by_output(model: Any, outputs: Any, values: Any) -> list[Any]:
+    """`values`, which may go by the names of the model's `outputs`, in the order of those."""
+    if isinstance(values, Mapping):
+        names = sorted(outputs) if isinstance(outputs, Mapping) else model.output_names
+        return [values.get(name) for name in names]
+    return keras.tree.flatten(values)
+
+
 def check_labels(model: Any, outputs: Any, sets: Mapping[str, Examples]) -> None:
     """Cross-entropy ignores or misreads a label out of range, so look at them here.
 
     `outputs` has the structure of the model's, with a `KerasTensor` for each.
     """
-
-    def by_output(values: Any) -> list[Any]:
-        if isinstance(values, Mapping):
-            names = sorted(outputs) if isinstance(outputs, Mapping) else model.output_names
-            return [values.get(name) for name in names]
-        return keras.tree.flatten(values)
-
     shapes = [output.shape for output in keras.tree.flatten(outputs)]
-    losses = by_output(model.loss)
+    losses = by_output(model, outputs, model.loss)
     losses = losses * len(shapes) if len(losses) == 1 else losses
     for owner, examples in sets.items():
-        for loss, shape, labels in zip(losses, shapes, by_output(examples.y), strict=False):
+        targets = by_output(model, outputs, examples.y)
+        for loss, shape, labels in zip(losses, shapes, targets, strict=False):
             if loss is None or keras.tree.is_nested(loss) or not isinstance(labels, np.ndarray):
                 continue
             loss = keras.losses.get(loss)

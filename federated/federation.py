@@ -1,32 +1,46 @@
 """The state of a run, and the step from one round to the next."""
 
-import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from federated import runtime, trees
 from federated.algorithms.base import Algorithm
-from federated.clients import sampling
 from federated.clients.examples import Examples
 from federated.clients.lazy import LazyList
+from federated.clients.ledger import Ledger, Rules
 from federated.clients.population import Population
 from federated.clients.store import StateStore
 from federated.evaluation import to_logs
+from federated.local_layers import LocalLayers, Moving
 from federated.model import ModelWeights
 from federated.process import Process
-from federated.round_steps import ClientState, ServerState, Settings, Visit
-from federated.training import Pace, Trainer
+from federated.round_steps import ClientState, RoundSteps, ServerState
+from federated.training import Trainer
+from federated.trees import Tree
 from federated.weights import Tensor
 from tfgda.errors import InputError
 
-# Fewer in a row could be an unlucky draw of clients that are bad in themselves.
-_FAILURES_TO_DIVERGE = 20
+
+def _mean(weighted: Iterable[tuple[int, Tree]]) -> Tree:
+    totals, whole = None, 0
+    for share, tree in weighted:
+        term = trees.map_leaves(lambda tensor, by=share: by * np.asarray(tensor, float), tree)
+        totals = term if totals is None else trees.map_leaves(np.add, totals, term)
+        whole += share
+    return trees.map_leaves(
+        lambda total, like: np.asarray(total / whole, np.asarray(like).dtype), totals, tree
+    )
 
 
 class Federation:
-    """Feeds `process.next` with each round's arguments, and keeps what it returns."""
+    """Feeds `process.next` with each round's arguments, and keeps what it returns.
+
+    Attributes:
+        local_mean: of the last cohort's local layers. It stands in for them where no client is
+            named. No client receives it, so it is no part of the federated computation.
+    """
 
     def __init__(
         self,
@@ -35,43 +49,36 @@ class Federation:
         population: Population,
         executor: runtime.Runtime,
         *,
+        local_layers: LocalLayers,
         learning_rate_decay: float,
         seed: int,
         keep_models: bool,
     ) -> None:
         self.algorithm, self.population, self.runtime = algorithm, population, executor
-        self._decay, self._seed, self._keep_models = learning_rate_decay, seed, keep_models
-        self._start = trainer.model.read()
-        self._frozen = self._start.frozen
-        self.rounds = 0
-        self.schedule_step = 0.0
-        self.last_good_round = 0
-        self._failures: list[Hashable] = []  # the clients drawn since then
+        self.local_layers, self.keep_models = local_layers, keep_models
+        self.start = trainer.model.read()
+        self.frozen, self.local_mean = self.start.frozen, local_layers.local(self.start)
+        rules = Rules(
+            seed, learning_rate_decay, trainer.epochs, trainer.nominal_batch_size, algorithm.by_size
+        )
+        self.ledger = Ledger(rules, population.sizes)
         self.left_out: list[Hashable] = []
-        self._reports = self._reported_examples = 0
-        self._clients_with_data = self._batches = 0
-        self.distinct_sizes: set[int] = set()
+        self.distinct_sizes = set(population.sizes.values())
         self.build(trainer)
-        self._count(population.sizes)
         self.state: ServerState = executor.invoke(self.process.initialize, None)
         initial = executor.invoke(self.process.initial_client_state, None)
         self.store = StateStore(initial, runtime.backend.memory() // 4)
 
     def build(self, trainer: Trainer) -> None:
         self.trainer = trainer
-        self.process = Process(
-            self.algorithm, trainer, self.population.data_type, self._start, self._keep_models
-        )
+        steps = RoundSteps(self.algorithm, trainer, self.local_layers, self.keep_models)
+        self.process = Process(steps, self.population.data_type, self.start)
 
     def add_clients(self, clients: Mapping[Hashable, Examples]) -> None:
         self.population.add(clients)
-        self._count({id_: self.population.sizes[id_] for id_ in clients})
-
-    def _count(self, sizes: Mapping[Hashable, int]) -> None:
+        sizes = {id_: self.population.sizes[id_] for id_ in clients}
+        self.ledger.add(sizes)
         self.distinct_sizes.update(sizes.values())
-        # Empty clients count nowhere, so that having them changes no result.
-        self._clients_with_data += sum(size > 0 for size in sizes.values())
-        self._batches += sum(math.ceil(n / self.trainer.nominal_batch_size) for n in sizes.values())
 
     def check_cohort(self, cohort: Sequence[Hashable]) -> None:
         for id_ in cohort:
@@ -85,61 +92,38 @@ class Federation:
     def arguments(self, cohort: Sequence[Hashable]) -> tuple[list[Hashable], tuple[Any, ...]]:
         """The cohort in the order of its work, and the arguments of `process.next` for it."""
         self.check_cohort(cohort)
-        population, round_ = self.population, self.rounds + 1
-        cohort = sorted(cohort, key=population.positions.__getitem__)
-        running_mean, reports, total = {}, self._reports, self._reported_examples
-        for id_ in cohort:
-            size = population.sizes[id_]
-            running_mean[id_] = total / reports if reports else size
-            reports, total = reports + (size > 0), total + size
+        sizes, visits = self.population.sizes, self.ledger.visits(cohort)
         # The largest first, so that no core is left with one long client at the end.
-        order = sorted(cohort, key=lambda id_: -population.sizes[id_])
-        clients = self._clients_with_data
-        pace = Pace(
-            rate=self.trainer.optimizer.base_rate() * self._decay ** (round_ - 1),
-            first_step=self.schedule_step,
-            steps=self.trainer.epochs * self._batches / clients,
-        )
-        weight = population.total_size if self.algorithm.by_size else clients
+        order = sorted(visits, key=lambda id_: -sizes[id_])
+        short_batch = self.trainer.short_batch
         return order, (
             self.state,
-            Settings(pace, population.total_size / clients, weight),
-            self._frozen,
+            self.ledger.settings(self.trainer.optimizer.base_rates()),
+            self.frozen,
             LazyList(len(order), lambda position: self.store[order[position]]),
-            population.data(order, self.runtime.chunk_size),
-            [
-                Visit(
-                    sampling.client_key(self._seed, round_, id_),
-                    running_mean[id_],
-                    self.trainer.short_batch(population.sizes[id_]),
-                )
-                for id_ in order
-            ],
+            self.population.data(order, self.runtime.chunk_size),
+            [visits[id_]._replace(short_batch=short_batch(sizes[id_])) for id_ in order],
         )
 
     def run_round(self, cohort: Sequence[Hashable]) -> dict[str, Any]:
         order, arguments = self.arguments(cohort)
-        reported: set[Hashable] = set()
+        reported: dict[Hashable, None] = {}
 
         def receive(position: int, state: ClientState, good: Tensor) -> None:
             if np.asarray(good):
-                reported.add(order[position])
+                reported[order[position]] = None
                 self.store.stage(order[position], state)
 
         self.store.discard()
         result = self.runtime.invoke(self.process.next, arguments, receive)
         logs = to_logs(result.metrics)
-        sizes = self.population.sizes
-        if logs.pop("applied"):
+        if applied := logs.pop("applied"):
             self.store.commit()
-            self._reports += len(reported)
-            self._reported_examples += sum(sizes[id_] for id_ in reported)
-            self.last_good_round, self._failures = self.rounds + 1, []
-        else:
-            self._failures += [id_ for id_ in order if sizes[id_]]
         self.state = result.state
-        self.rounds += 1
-        self.schedule_step += arguments[1].pace.steps
+        self.ledger.record(order, reported if applied else ())
+        if applied and self.local_layers.positions:
+            sizes = self.population.sizes
+            self.local_mean = _mean((sizes[id_], self.store[id_].local) for id_ in reported)
         self.left_out = [id_ for id_ in cohort if id_ not in reported]
         return {
             **logs,
@@ -149,33 +133,45 @@ class Federation:
             "bytes_up": len(reported) * self.process.bytes_up,
         }
 
-    @property
-    def diverged(self) -> bool:
-        failures = self._failures
-        return (
-            len(failures) >= _FAILURES_TO_DIVERGE or len(set(failures)) == self._clients_with_data
-        )
-
-    def weights(self, which: str) -> ModelWeights:
+    def weights(self, which: str, client: Hashable = None) -> ModelWeights:
+        """With the local layers of the `client`, if it has trained."""
+        own = self.store.states.get(client)
+        local = self.local_mean if own is None else own.local
         if which != "all_clients":
-            return ModelWeights(getattr(self.state, which), self.state.statistics, self._frozen)
-        if not self._keep_models:
+            shared = Moving(getattr(self.state, which), self.state.statistics)
+        elif self.keep_models:
+            sizes, by_size = self.population.sizes, self.algorithm.by_size
+            shared = _mean(
+                (n if by_size else 1, self.store[id_].model) for id_, n in sizes.items() if n
+            )
+        else:
             raise InputError("'all_clients' needs Simulation(..., keep_client_models=True).")
-        sizes, by_size = self.population.sizes, self.algorithm.by_size
-        shares = {id_: n if by_size else 1 for id_, n in sizes.items() if n}
-        start, structure = trees.flatten(trees.map_leaves(np.asarray, self._start[:2]))
-        totals = [np.zeros(array.shape) for array in start]
-        for id_, share in shares.items():
-            for total, tensor in zip(totals, trees.leaves(self.store[id_].model), strict=True):
-                total += share * np.asarray(tensor, float)
-        whole = sum(shares.values())
-        mean = structure.unflatten(
-            (total / whole).astype(like.dtype) for total, like in zip(totals, start, strict=True)
-        )
-        return ModelWeights(mean[0], mean[1], self._frozen)
+        return ModelWeights(*self.local_layers.join(shared, local), self.frozen)
 
     def set_weights(self, weights: ModelWeights) -> None:
-        self._frozen = weights.frozen
+        """Clients that have trained keep their local layers, and the others start from these."""
+        self.frozen, self.local_mean = weights.frozen, self.local_layers.local(weights)
+        self.store.initial = self.store.initial._replace(local=self.local_mean)
+        trainable, statistics = self.local_layers.shared(weights)
         self.state = self.state._replace(
-            cloud=weights.trainable, aggregate=weights.trainable, statistics=weights.statistics
+            cloud=trainable, aggregate=trainable, statistics=statistics
         )
+
+    def set_local(self, client: Hashable, arrays: Sequence[np.ndarray]) -> None:
+        self.check_cohort([client])
+        like, structure = trees.flatten(trees.map_leaves(np.asarray, self.local_mean))
+        expected, given = ([np.shape(array) for array in some] for some in (like, arrays))
+        if given != expected:
+            raise InputError(f"Expected local weights of shapes {expected}, got {given}.")
+        local = structure.unflatten(map(np.array, arrays, (array.dtype for array in like)))
+        self.store.put(client, self.store[client]._replace(local=local))
+
+    def publish(self) -> None:
+        """Shows the aggregate, and a schedule's position, to whoever looks at the Keras model."""
+        self.trainer.model.write(self.weights("aggregate"))
+        self.trainer.optimizer.show_step(int(self.ledger.counts.schedule_step))
+
+    def model_was_changed(self) -> bool:
+        model = self.trainer.model
+        aggregate = model.to_list(self.weights("aggregate"))
+        return not all(map(np.array_equal, model.keras_model.get_weights(), aggregate))

@@ -35,13 +35,14 @@ class StatelessModel:
         augmentation: a layer that training batches pass through first.
 
     Attributes:
+        variables: the model's own, by kind.
         pads: whether a short batch may be padded to the full size.
         bytes_per_client: an estimate of the memory that a client at work needs.
     """
 
     def __init__(self, model: Any, form: Examples, batch_size: int, augmentation: Any) -> None:
         compatibility.check_model(model)
-        self.keras_model, self._augmentation = model, augmentation
+        self.keras_model, self.augmentation = model, augmentation
         zeros = examples.concatenate([], form, batch_size)
         try:
             x = zeros.x if augmentation is None else augmentation(zeros.x, training=False)
@@ -61,14 +62,14 @@ class StatelessModel:
         """Traces a training step, to see which weights it updates and what memory it needs."""
         model = self.keras_model
         weights = {id(weight) for weight in model.weights}
-        extra = [] if self._augmentation is None else self._augmentation.variables
+        extra = [] if self.augmentation is None else self.augmentation.variables
         self._seeds = [v for v in model.variables + extra if id(v) not in weights]
         self._metrics = model.metrics_variables
         others = model.non_trainable_weights
-        self._variables = ModelWeights(
+        self.variables = ModelWeights(
             Weights(model.trainable_weights), Weights(others), Weights([])
         )
-        leaves, structure = trees.flatten((self._variables, Batch(*zeros, None)))
+        leaves, structure = trees.flatten((self.variables, Batch(*zeros, None)))
         updated: list[bool] = []
 
         def trace(*tensors: Tensor) -> list[Tensor]:
@@ -84,16 +85,16 @@ class StatelessModel:
         forward_bytes = runtime.backend.traced_bytes(trace, list(map(values.type_of, leaves)))
         # The backward pass and the patches of convolutions; optimizer, algorithm and reports.
         self.bytes_per_client = 4 * forward_bytes + 12 * values.size_in_bytes(
-            values.type_of(self._variables.trainable)
+            values.type_of(self.variables.trainable)
         )
-        self._variables = self._variables._replace(
+        self.variables = self.variables._replace(
             statistics=Weights(v for v, moves in zip(others, updated, strict=True) if moves),
             frozen=Weights(v for v, moves in zip(others, updated, strict=True) if not moves),
         )
 
     @property
     def weights_type(self) -> ModelWeights:
-        return trees.map_leaves(values.type_of, self._variables)
+        return trees.map_leaves(values.type_of, self.variables)
 
     @property
     def metrics_type(self) -> tuple[fl.Type, ...]:
@@ -102,20 +103,34 @@ class StatelessModel:
     def check_labels(self, sets: Mapping[str, Examples]) -> None:
         compatibility.check_labels(self.keras_model, self._outputs, sets)
 
+    def check_metrics(self, sample: Examples) -> None:
+        """Clients' metrics are added up, so a batch counted twice must double a user's own."""
+        metrics = keras_internals.all_metrics(self.keras_model)
+        own = [metric for metric in metrics if not metric.__module__.startswith("keras.")]
+        if not own:
+            return
+        batch = trees.map_leaves(runtime.backend.to_device, Batch(*sample, None))
+        once = self.run(self.read(), self.empty_metrics(), batch, None)[1][1]
+        twice = self.run(self.read(), once, batch, None)[1][1]
+        for variable, single, double in zip(self._metrics, once, twice, strict=True):
+            if not np.allclose(2 * np.asarray(single), double, rtol=1e-3, equal_nan=True):
+                raise InputError(
+                    f"The metric variable {variable.path} is no sum over examples, so it cannot be "
+                    "added up over clients. Keep sums in the metric, and derive its result."
+                )
+
     def read(self) -> ModelWeights:
         """The Keras model's weights as they are now."""
         return self.from_list(self.keras_model.get_weights())
 
     def write(self, weights: ModelWeights) -> None:
-        for variable, value in zip(*map(trees.leaves, (self._variables, weights)), strict=True):
+        for variable, value in zip(*map(trees.leaves, (self.variables, weights)), strict=True):
             # A copy: on JAX, Keras's `fit` and `evaluate` destroy the arrays that a model holds.
             variable.assign(ops.copy(value))
 
     def to_list(self, weights: ModelWeights) -> list[np.ndarray]:
         """In the order of `model.get_weights()`."""
-        by_id = dict(
-            zip(map(id, trees.leaves(self._variables)), trees.leaves(weights), strict=True)
-        )
+        by_id = dict(zip(map(id, trees.leaves(self.variables)), trees.leaves(weights), strict=True))
         return [np.array(by_id[id(variable)]) for variable in self.keras_model.weights]
 
     def from_list(self, arrays: Sequence[np.ndarray]) -> ModelWeights:
@@ -125,13 +140,13 @@ class StatelessModel:
             raise InputError(f"Expected weights of shapes {expected}, got {given}.")
         by_id = dict(zip(map(id, variables), arrays, strict=True))
         return trees.map_leaves(
-            lambda v: runtime.backend.to_device(np.array(by_id[id(v)], v.dtype)), self._variables
+            lambda v: runtime.backend.to_device(np.array(by_id[id(v)], v.dtype)), self.variables
         )
 
     def trainable_changed(self) -> bool:
         """Whether layers were frozen or unfrozen since this was made."""
         now = self.keras_model.trainable_weights
-        return list(map(id, now)) != list(map(id, self._variables.trainable.tensors))
+        return list(map(id, now)) != list(map(id, self.variables.trainable.tensors))
 
     def empty_metrics(self) -> tuple[Tensor, ...]:
         """The state of the metrics before any batch. The states of several clients add up."""
@@ -147,20 +162,20 @@ class StatelessModel:
     ) -> tuple[Tensor, tuple[Weights, tuple[Tensor, ...]]]:
         """The batch's loss, and the statistics and metrics after it. With a `key`, it trains."""
         loss, _, scope = self._step(weights, metrics, batch, key)
-        statistics = self._variables.statistics.map(scope.get_current_value)
+        statistics = self.variables.statistics.map(scope.get_current_value)
         return loss, (statistics, tuple(map(scope.get_current_value, self._metrics)))
 
     def _step(
         self, weights: ModelWeights, metrics: Sequence[Tensor], batch: Batch, key: Tensor | None
     ) -> tuple[Tensor, Any, keras.StatelessScope]:
         model, training = self.keras_model, key is not None
-        state = list(zip(*map(trees.leaves, (self._variables, weights)), strict=True))
+        state = list(zip(*map(trees.leaves, (self.variables, weights)), strict=True))
         state += zip(self._metrics, metrics, strict=True)
         for index, seed in enumerate(self._seeds if training else ()):
             state.append((seed, batches.mix(key, ops.array([2 * index, 2 * index + 1], "int32"))))
         with keras.StatelessScope(state, collect_losses=True) as scope, runtime.fast_layers(model):
-            if training and self._augmentation is not None:
-                batch = batch._replace(x=self._augmentation(batch.x, training=True))
+            if training and self.augmentation is not None:
+                batch = batch._replace(x=self.augmentation(batch.x, training=True))
             forward = runtime.backend.with_control_flow(keras_internals.forward)
             y_pred = forward(model, batch.x, training)
             return padding.loss_and_metrics(model, batch, y_pred, training), y_pred, scope

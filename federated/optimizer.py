@@ -4,72 +4,152 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from federated.weights import Tensor, Weights
 from tfgda import keras_internals
 from tfgda.errors import InputError, check_number
+from tfgda.optimizers import FAST
+
+State = tuple[tuple[Tensor, ...], ...]
+
+# No optimizer starts a slot at a value like this unless it copies a weight.
+_MARK = 1000.5
+
+
+def without_loss_scale(optimizer: Any) -> Any:
+    scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+    return optimizer.inner_optimizer if scaled else optimizer
 
 
 def is_plain_sgd(optimizer: Any) -> bool:
+    optimizer = without_loss_scale(optimizer)
     return type(optimizer) is keras.optimizers.SGD and not optimizer.momentum
 
 
-def _check(optimizer: Any) -> None:
-    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer | keras.optimizers.MultiOptimizer):
-        raise InputError(
-            f"Clients cannot train with a {type(optimizer).__name__}. Compile the model with a "
-            "single plain optimizer, and not in mixed_float16."
-        )
-    for setting in ("use_ema", "gradient_accumulation_steps", "loss_scale_factor"):
-        if getattr(optimizer, setting):
-            raise InputError(f"Clients cannot train with an optimizer's {setting}. Leave it unset.")
-    if keras_internals.schedule_of(optimizer) is None and not isinstance(
-        optimizer.learning_rate, keras.Variable
-    ):
-        raise InputError("The learning rate must be a number or a LearningRateSchedule.")
+def _optimizer_of(optimizer: Any, variable: Any) -> Any:
+    if isinstance(optimizer, FAST):
+        return optimizer.optimizer_of(variable)
+    if isinstance(optimizer, keras.optimizers.MultiOptimizer):
+        return keras_internals.routed_optimizer(optimizer, variable)
+    return optimizer
 
 
-class ClientOptimizer:
-    def __init__(self, model: Any) -> None:
-        _check(model.optimizer)
-        self.keras_optimizer = model.optimizer
-        self.schedule = keras_internals.schedule_of(model.optimizer)
-        self.base_rate()  # refuses a negative one before any training
-        self._weights = model.trainable_weights
-        self._copy = keras_internals.stateless_copy(model.optimizer, self._weights)
+class _Part:
+    """A plain optimizer, and the trainable weights at `positions`, which it steps."""
+
+    def __init__(self, optimizer: Any, weights: Sequence[Any], positions: list[int]) -> None:
+        for setting in ("use_ema", "gradient_accumulation_steps"):
+            if getattr(optimizer, setting):
+                raise InputError(
+                    f"Clients cannot train with an optimizer's {setting}, whose state would start "
+                    "anew in each round. Leave it unset."
+                )
+        self.optimizer, self.positions = optimizer, positions
+        self.schedule = keras_internals.schedule_of(optimizer)
+        if self.schedule is None and not isinstance(optimizer.learning_rate, keras.Variable):
+            raise InputError("The learning rate must be a number or a LearningRateSchedule.")
+        self._weights = [weights[position] for position in positions]
+        self._copy = self._built_on_marked_weights()
         self._rate = self._copy.learning_rate
         self._slots = [variable for variable in self._copy.variables if variable is not self._rate]
         self._start = [variable.numpy() for variable in self._slots]
 
-    def base_rate(self) -> float:
-        """The rate as callbacks have left it, or 1 as the factor of a schedule."""
-        rate = 1.0 if self.schedule else float(self.keras_optimizer.learning_rate.numpy())
-        return check_number("The optimizer's learning_rate", rate)
+    def _built_on_marked_weights(self) -> Any:
+        """The marks show which slots start as a copy of a weight, as schedule-free ones do."""
+        saved = [np.array(weight.numpy()) for weight in self._weights]
+        try:
+            for index, weight in enumerate(self._weights):
+                weight.assign(np.full(weight.shape, _MARK + index, weight.dtype))
+            return keras_internals.stateless_copy(self.optimizer, self._weights)
+        finally:
+            for weight, value in zip(self._weights, saved, strict=True):
+                weight.assign(value)
 
-    def rate(self, factor: Tensor, step: Tensor) -> Tensor:
-        """The learning rate at a step of the whole run."""
-        if self.schedule is None:
-            return factor
-        return factor * ops.cast(self.schedule(ops.cast(step, "int32")), "float32")
+    def initial_state(self, weights: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        copied = {_MARK + index: tensor for index, tensor in enumerate(weights)}
 
-    def initial_state(self) -> tuple[Tensor, ...]:
-        # Most slots start at one value throughout, which need not be stored in the program.
+        def initial(slot: Any, start: np.ndarray) -> Tensor:
+            if not start.size or (start != start.flat[0]).any():
+                return ops.convert_to_tensor(start)
+            # One value throughout need not be stored in the program.
+            value = start.flat[0].item()
+            return copied[value] if value in copied else ops.full(start.shape, value, slot.dtype)
+
+        return tuple(map(initial, self._slots, self._start))
+
+    def apply(
+        self, state: Sequence[Tensor], weights: list[Tensor], gradient: list[Tensor], rate: Tensor
+    ) -> tuple[tuple[Tensor, ...], list[Tensor]]:
+        values = zip((*self._slots, *self._weights), (*state, *weights), strict=True)
+        with keras.StatelessScope([*values, (self._rate, rate)]) as scope:
+            self._copy.apply(gradient, self._weights)
+        current = scope.get_current_value
+        return tuple(map(current, self._slots)), list(map(current, self._weights))
+
+
+class ClientOptimizer:
+    """FAST and `MultiOptimizer` have several parts, and so several rates; the head's is first.
+
+    Attributes:
+        loss_scale: the factor on the loss with which a client starts, or None.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.keras_optimizer = model.optimizer
+        optimizer, weights = without_loss_scale(model.optimizer), model.trainable_weights
+        scaled = optimizer is not model.optimizer
+        self.loss_scale = model.optimizer.initial_scale if scaled else optimizer.loss_scale_factor
+        owners = [_optimizer_of(optimizer, weight) for weight in weights]
+        self._parts = [
+            _Part(owner, weights, [index for index, own in enumerate(owners) if own is owner])
+            for owner in dict.fromkeys(reversed(owners))
+        ]
+        self.base_rates()  # refuses a negative one before any training
+
+    @property
+    def optimizers(self) -> list[Any]:
+        return [part.optimizer for part in self._parts]
+
+    def base_rates(self) -> np.ndarray:
+        """Each part's rate as callbacks have left it, or 1 as the factor of a schedule."""
+        rates = (1.0 if p.schedule else p.optimizer.learning_rate.numpy() for p in self._parts)
+        return np.array([check_number("The optimizer's learning_rate", float(r)) for r in rates])
+
+    def set_base_rates(self, rates: Sequence[float]) -> None:
+        for part, rate in zip(self._parts, rates, strict=True):
+            if not part.schedule:
+                part.optimizer.learning_rate.assign(rate)
+
+    def show_step(self, step: int) -> None:
+        """Moves the Keras optimizer's schedules to a step of the whole run."""
+        for part in self._parts:
+            if part.schedule:
+                part.optimizer.iterations.assign(step)
+
+    def rates(self, factors: Tensor, step: Tensor) -> list[Tensor]:
+        """Each part's learning rate at a step of the whole run."""
+        step = ops.cast(step, "int32")
+        return [
+            factors[index] * (ops.cast(part.schedule(step), "float32") if part.schedule else 1.0)
+            for index, part in enumerate(self._parts)
+        ]
+
+    def initial_state(self, weights: Weights) -> State:
         return tuple(
-            ops.full(start.shape, start.flat[0], slot.dtype)
-            if start.size and (start == start.flat[0]).all()
-            else ops.convert_to_tensor(start)
-            for slot, start in zip(self._slots, self._start, strict=True)
+            part.initial_state([weights.tensors[position] for position in part.positions])
+            for part in self._parts
         )
 
     def apply(
-        self, state: Sequence[Tensor], weights: Weights, gradient: Weights, rate: Tensor
-    ) -> tuple[tuple[Tensor, ...], Weights]:
+        self, state: State, weights: Weights, gradient: Weights, rates: Sequence[Tensor]
+    ) -> tuple[State, Weights]:
         """One step of Keras's own code: clipping, weight decay, the update and constraints."""
-        variables, tensors = (*self._slots, *self._weights), (*state, *weights.tensors)
-        with keras.StatelessScope(
-            [*zip(variables, tensors, strict=True), (self._rate, rate)]
-        ) as scope:
-            self._copy.apply(list(gradient.tensors), self._weights)
-        current = scope.get_current_value
-        return tuple(map(current, self._slots)), Weights(map(current, self._weights))
+        states, stepped = [], dict[int, Tensor]()
+        for part, own, rate in zip(self._parts, state, rates, strict=True):
+            tensors = ([w.tensors[at] for at in part.positions] for w in (weights, gradient))
+            own, new = part.apply(own, next(tensors), next(tensors), rate)
+            states.append(own)
+            stepped.update(zip(part.positions, new, strict=True))
+        return tuple(states), Weights(stepped[position] for position in sorted(stepped))

@@ -50,26 +50,32 @@ def loss_and_metrics(model: Any, batch: Batch, y_pred: Tree, training: bool) -> 
     x, y, weight, mask = batch
     if mask is None:
         loss = ops.sum(keras_internals.loss(model, x, y, y_pred, weight, training))
-        keras_internals.track_loss(model, loss, keras.tree.flatten(x)[0].shape[0])
+        keras_internals.track_loss(model, loss, ops.shape(keras.tree.flatten(x)[0])[0])
         model.compute_metrics(x, y, y_pred, weight)
         return loss
     rows = ops.sum(mask)
-    weight = mask if weight is None else _expand(mask, len(weight.shape)) * weight
+    masks = keras.tree.map_structure(lambda output: _expand(mask, output), y_pred)
+    weights = masks if weight is None else _row_weights(model, weight, masks, y_pred)
     # Keras divides a mean by the padded size of the batch.
     scale = 1.0 if _is_sum(compatibility.losses_of(model)[0]) else mask.shape[0] / rows
-    loss_weight = _for_outputs(weight * scale, y_pred)
+    loss_weight = keras.tree.map_structure(lambda own: own * scale, weights)
     loss = ops.sum(keras_internals.loss(model, x, y, y_pred, loss_weight, training))
     keras_internals.track_loss(model, loss, rows)
-    keras_internals.update_metrics(
-        model, y, y_pred, _for_outputs(mask, y_pred), _for_outputs(weight, y_pred)
-    )
+    keras_internals.update_metrics(model, y, y_pred, masks, weights)
     return loss
 
 
-def _expand(weight: Tensor, rank: int) -> Tensor:
-    return ops.reshape(weight, (*weight.shape, *[1] * (rank - len(weight.shape))))
+def _expand(weight: Tensor, output: Tensor) -> Tensor:
+    """Row weights that broadcast over the output's loss, which may have an axis for time."""
+    return ops.reshape(weight, (*weight.shape, *[1] * (len(output.shape) - 1 - len(weight.shape))))
 
 
-def _for_outputs(weight: Tensor, y_pred: Tree) -> Tree:
-    """Row weights that broadcast over each output's loss, which may have an axis for time."""
-    return keras.tree.map_structure(lambda output: _expand(weight, len(output.shape) - 1), y_pred)
+def _row_weights(model: Any, weight: Tree, masks: Tree, y_pred: Tree) -> Tree:
+    """For each output, its sample weights with zeros at the padding."""
+    outputs, given = keras.tree.flatten(y_pred), compatibility.by_output(model, y_pred, weight)
+    given = given * len(outputs) if len(given) == 1 else given
+    weights = [
+        mask if own is None else _expand(own, output) * _expand(mask, ops.expand_dims(own, -1))
+        for own, mask, output in zip(given, keras.tree.flatten(masks), outputs, strict=True)
+    ]
+    return keras.tree.pack_sequence_as(y_pred, weights)

@@ -7,16 +7,22 @@ import numpy as np
 from keras import ops
 
 from federated import batches, runtime, trees
-from federated.algorithms.base import Algorithm, Training
+from federated.algorithms.base import Training
+from federated.clients.ledger import Pace, Settings, Visit
 from federated.clients.population import ClientData
+from federated.local_layers import Moving
 from federated.model import ModelWeights
-from federated.round_steps import Result, RoundSteps, Settings, Upload, Visit
+from federated.round_steps import Result, RoundSteps, Upload
 from federated.runtime import values
-from federated.training import Pace, Trained, Trainer
+from federated.training import Trained, Trainer
 from federated.trees import Tree
-from federated.weights import Weights
 
 _FLOAT = fl.TensorType(np.float32)
+VISIT_TYPE = Visit(fl.TensorType(np.int32, (2,)), _FLOAT, batches.SHORT_BATCH_TYPE)
+
+
+def pace_type(trainer: Trainer) -> Pace:
+    return Pace(fl.TensorType(np.float32, (len(trainer.optimizer.optimizers),)), _FLOAT, _FLOAT)
 
 
 class Process:
@@ -30,31 +36,24 @@ class Process:
             weights and messages that `next` broadcasts and averages.
     """
 
-    def __init__(
-        self,
-        algorithm: Algorithm,
-        trainer: Trainer,
-        data_type: ClientData,
-        start: ModelWeights,
-        keep_models: bool,
-    ) -> None:
+    def __init__(self, steps: RoundSteps, data_type: ClientData, start: ModelWeights) -> None:
         runtime.install_default()
         self._locals: list[Any] = []
-        steps, types = RoundSteps(algorithm, trainer, keep_models), trainer.model.weights_type
+        trainer, types = steps.trainer, steps.trainer.model.weights_type
 
-        def constants() -> tuple[Weights, Weights]:
-            return trees.map_leaves(lambda t: ops.convert_to_tensor(np.asarray(t)), start[:2])
+        def constants() -> Moving:
+            moving = Moving(*start[:2])
+            return trees.map_leaves(lambda t: ops.convert_to_tensor(np.asarray(t)), moving)
 
-        start_server = self._local(lambda: steps.start_server(*constants()))
-        self.initial_client_state = self._local(lambda: steps.start_client(*constants()))
+        start_server = self._local(lambda: steps.start_server(constants()))
+        self.initial_client_state = self._local(lambda: steps.start_client(constants()))
         self.initialize = fl.federated_computation(
             lambda: fl.federated_eval(start_server, fl.SERVER)
         )
 
         state_type = start_server.type_signature.result
         client_type = self.initial_client_state.type_signature.result
-        settings_type = Settings(Pace(_FLOAT, _FLOAT, _FLOAT), _FLOAT, _FLOAT)
-        visit_type = Visit(fl.TensorType(np.int32, (2,)), _FLOAT, batches.SHORT_BATCH_TYPE)
+        settings_type = Settings(pace_type(trainer), _FLOAT, _FLOAT)
         mean_gradient = types.trainable if trainer.track_gradient else None
         # Given, since inferring it would trace the local steps twice.
         trained_type = Trained(
@@ -69,7 +68,7 @@ class Process:
             fl.FederatedType(values.type_of(types.frozen), fl.CLIENTS, all_equal=True),
             fl.FederatedType(client_type, fl.CLIENTS),
             fl.FederatedType(values.type_of(data_type), fl.CLIENTS),
-            fl.FederatedType(values.type_of(visit_type), fl.CLIENTS),
+            fl.FederatedType(values.type_of(VISIT_TYPE), fl.CLIENTS),
         )
         def next_round(
             state: Any, settings: Any, frozen: Any, client_states: Any, data: Any, visits: Any
@@ -81,6 +80,7 @@ class Process:
                 steps.train,
                 client,
                 sent[1].statistics,
+                client_states.local,
                 frozen,
                 data,
                 visits,

@@ -6,11 +6,13 @@ import numpy as np
 from keras import ops
 
 from federated import trees
-from federated.algorithms.base import Algorithm, Client, Cohort, Server
+from federated.algorithms.base import Algorithm, Client, Cohort, Server, Training
+from federated.clients.ledger import Pace, Settings, Visit
 from federated.clients.population import ClientData
+from federated.local_layers import LocalLayers, Moving
 from federated.model import ModelWeights
 from federated.runtime import values
-from federated.training import Pace, Trained, Trainer
+from federated.training import Trained, Trainer
 from federated.trees import Tree
 from federated.weights import Tensor, Weights
 from tfgda.errors import InputError
@@ -26,23 +28,8 @@ class ServerState(NamedTuple):
 
 class ClientState(NamedTuple):
     algorithm: Tree
-    model: tuple[Weights, Weights] | None  # its latest trainable weights and statistics, if kept
-
-
-class Settings(NamedTuple):
-    """What the loop over rounds tells the server."""
-
-    pace: Pace
-    mean_size: Tensor  # m
-    population_weight: Tensor  # Σ n_i, or N
-
-
-class Visit(NamedTuple):
-    """What the loop over rounds tells a client."""
-
-    key: Tensor
-    running_mean_size: Tensor  # m̂
-    short_batch: Tensor  # as long as its last batch, if that is short and cannot be padded
+    model: Moving | None  # its latest shared weights, if kept
+    local: Moving  # of its local layers
 
 
 class Download(NamedTuple):
@@ -96,16 +83,21 @@ def _check_same_type(hook: str, new: Tree, old: Tree) -> None:
 class RoundSteps:
     """The functions that run at the server or at a client, in the order of a round."""
 
-    def __init__(self, algorithm: Algorithm, trainer: Trainer, keep_models: bool) -> None:
-        self._algorithm, self._trainer, self._keep_models = algorithm, trainer, keep_models
+    def __init__(
+        self, algorithm: Algorithm, trainer: Trainer, layers: LocalLayers, keep_models: bool
+    ) -> None:
+        self._algorithm, self.trainer = algorithm, trainer
+        self._layers, self._keep_models = layers, keep_models
 
-    def start_server(self, trainable: Weights, statistics: Weights) -> ServerState:
+    def start_server(self, start: Moving) -> ServerState:
+        trainable, statistics = self._layers.shared(start)
         own = self._algorithm.initial_server_state(trainable.map(ops.zeros_like))
         return ServerState(ops.zeros((), "int32"), trainable, trainable, statistics, own)
 
-    def start_client(self, trainable: Weights, statistics: Weights) -> ClientState:
-        own = self._algorithm.initial_client_state(trainable.map(ops.zeros_like))
-        return ClientState(own, (trainable, statistics) if self._keep_models else None)
+    def start_client(self, start: Moving) -> ClientState:
+        shared = self._layers.shared(start)
+        own = self._algorithm.initial_client_state(shared.trainable.map(ops.zeros_like))
+        return ClientState(own, shared if self._keep_models else None, self._layers.local(start))
 
     def _server(self, state: ServerState) -> Server:
         round_ = ops.cast(state.round + 1, "float32")
@@ -140,31 +132,38 @@ class RoundSteps:
         self,
         client: Client,
         statistics: Weights,
+        local: Moving,
         frozen: Weights,
         data: ClientData,
         visit: Visit,
         pace: Pace,
     ) -> Trained:
-        return self._trainer.train(
-            ModelWeights(client.cloud, statistics, frozen),
-            lambda weights: self._algorithm.correction(client, weights),
-            data,
-            visit.key,
-            visit.short_batch,
-            pace,
-        )
+        """Trains the whole model. The algorithm sees the shared weights alone."""
+        division = self._layers.trainable
+
+        def correction(weights: Weights) -> Weights | None:
+            shift = self._algorithm.correction(client, division.shared(weights))
+            return shift and division.join(shift, local.trainable.map(ops.zeros_like))
+
+        start = self._layers.join(Moving(client.cloud, statistics), local)
+        return self.trainer.train(ModelWeights(*start, frozen), correction, data, visit, pace)
 
     def report(
         self, client: Client, old: ClientState, trained: Trained
     ) -> tuple[ClientState, Upload, Tally, Tensor]:
         """A client with no data, or with a result that is not finite, reports zeros."""
-        training, statistics, metrics = trained
+        (whole_step, total_rate, mean_gradient), all_statistics, metrics = trained
+        step, statistics = self._layers.shared(Moving(whole_step, all_statistics))
+        local = self._layers.local(Moving(whole_step, all_statistics))
+        local = local._replace(trainable=old.local.trainable - local.trainable)
+        mean_gradient = mean_gradient and self._layers.trainable.shared(mean_gradient)
+        training = Training(step, total_rate, mean_gradient)
         own, message = self._algorithm.update_client(client, training)
         _check_same_type("update_client", own, old.algorithm)
-        model = (client.cloud - training.pseudo_gradient, statistics) if self._keep_models else None
-        drift = training.pseudo_gradient.norm()
+        model = Moving(client.cloud - step, statistics) if self._keep_models else None
+        drift = step.norm()
         # The first of the metrics' variables is the sum of the loss.
-        rest = _norm((own, message, statistics)) + metrics[0]
+        rest = _norm((own, message, statistics, local)) + metrics[0]
         good = ops.logical_and(client.size > 0, ops.isfinite(drift + rest))
         weight = client.size if self._algorithm.by_size else ops.ones(())
         tally = Tally(
@@ -174,7 +173,7 @@ class RoundSteps:
         upload = Upload(
             training.pseudo_gradient, *trees.map_leaves(_to_float, (statistics, message))
         )
-        state = _select(good, ClientState(own, model), old)
+        state = _select(good, ClientState(own, model, local), old)
         return state, _select(good, upload), _select(good, tally), good
 
     def update(
@@ -197,7 +196,7 @@ class RoundSteps:
         new = (cloud, aggregate, statistics, own)
         applied = ops.logical_and(tally.clients > 0, ops.isfinite(_norm(new)))
         state = ServerState(state.round + 1, *_select(applied, new, state[1:]))
-        results = self._trainer.model.metric_results(tally.metrics)
+        results = self.trainer.model.metric_results(tally.metrics)
         parts = trees.leaves(state.algorithm, lambda node: isinstance(node, Weights))
         return state, {
             # NaN and not 0, which callbacks would take for the best loss yet.
@@ -205,7 +204,7 @@ class RoundSteps:
             "theta_norm": state.cloud.norm(),
             "h_norm": _norm([part for part in parts if isinstance(part, Weights)]),
             "client_drift": tally.drift / tally.clients,
-            "client_learning_rate": self._trainer.optimizer.rate(*settings.pace[:2]),
+            "client_learning_rate": self.trainer.optimizer.rates(*settings.pace[:2])[0],
             "applied": applied,
         }
 

@@ -1,26 +1,33 @@
 """The Keras-like loop over rounds."""
 
+import contextlib
 import dataclasses
+import functools
+import os
 import time
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-from federated import runtime
+from federated import export, runtime, trees
 from federated.algorithms.base import Algorithm
-from federated.clients import examples, sampling
+from federated.checkpointing import Checkpointer
+from federated.clients import class_weights, examples
 from federated.clients.population import Population, check_clients
-from federated.evaluation import Evaluator
+from federated.evaluation import Evaluator, HeldOut
 from federated.federation import Federation
+from federated.fitting import Fit
+from federated.local_layers import LocalLayers
 from federated.model import StatelessModel
 from federated.optimizer import ClientOptimizer
 from federated.process import Process
-from federated.progress import Progress
 from federated.training import Trainer, setup_of
 from federated.trees import Tree
+from federated.tuning import Tuner
 from tfgda.errors import InputError, check_choice, check_count, check_number
 
 _MODELS = ("aggregate", "cloud", "all_clients")
@@ -46,7 +53,8 @@ class Simulation:
     Args:
         model: its weights are the start, and its optimizer, loss and metrics are the clients'.
         algorithm: such as `federated.AdaBest()`.
-        clients: maps each client's id to `(x, y)` or `(x, y, sample_weight)`.
+        clients: maps each client's id to `(x, y)`, `(x, y, sample_weight)` or a `tf.data.Dataset`
+            of those. TFF's `ClientData` serves too.
         local_epochs: a client's passes over its data in a round.
         batch_size: the examples in a local step.
         learning_rate_decay: the factor on the learning rate from one round to the next.
@@ -54,6 +62,9 @@ class Simulation:
         fill_last_batch: completes a short batch with rows drawn from the client, as the thesis
             does. By default it counts as it is, as in Keras.
         augmentation: a Keras layer without weights that training batches pass through.
+        class_weight: as in Keras's `fit`, or "balanced" to give all classes the same total.
+        local_layers: those that each client keeps to itself: layers, their names or classes.
+            `keras.layers.BatchNormalization` gives FedBN, and the last layer a personal head.
         keep_client_models: keeps each client's latest model, for `get_weights("all_clients")`.
         lowering: "auto", "xla", "graph" (TensorFlow), "vmap" (JAX), or "eager" for debugging.
         chunk_size: how many clients train at once. By default, what suits the device.
@@ -74,6 +85,8 @@ class Simulation:
         seed: int = 0,
         fill_last_batch: bool = False,
         augmentation: keras.Layer | None = None,
+        class_weight: Mapping[int, float] | str | None = None,
+        local_layers: Any = (),
         keep_client_models: bool = False,
         lowering: str = "auto",
         chunk_size: int | None = None,
@@ -82,15 +95,19 @@ class Simulation:
         local_epochs = check_count("local_epochs", local_epochs)
         batch_size = check_count("batch_size", batch_size)
         decay = check_number("learning_rate_decay", learning_rate_decay, 1, positive=True)
-        self._seed = check_count("seed", seed, 0)
+        seed = check_count("seed", seed, 0)
         check_choice("lowering", lowering, ("auto", *runtime.backend.lowerings))
         self.model, self.algorithm, self.diverged = model, algorithm, False
 
         checked = check_clients(clients)
+        self._class_weights = class_weights.resolve(class_weight, checked)
+        checked = class_weights.apply(self._class_weights, checked)
         population = Population(checked, runtime.backend.memory() // 4)
         rows = batch_size if fill_last_batch else min(batch_size, max(population.sizes.values()))
         self._model = StatelessModel(model, population.form, rows, augmentation)
         self._model.check_labels({f"client {id_!r}": data for id_, data in checked.items()})
+        largest = max(checked.values(), key=examples.count)
+        self._model.check_metrics(examples.take(largest, slice(8)))
         setup = setup_of(model.optimizer, population.sizes.values(), batch_size)
         algorithm.check(setup)
         trainer = Trainer(
@@ -114,10 +131,12 @@ class Simulation:
             trainer,
             population,
             self.runtime,
+            local_layers=LocalLayers(model, self._model.variables, local_layers),
             learning_rate_decay=decay,
-            seed=self._seed,
+            seed=seed,
             keep_models=keep_client_models,
         )
+        self._tuner, self._checkpointer = Tuner(self._federation), Checkpointer(self._federation)
 
     @property
     def process(self) -> Process:
@@ -127,7 +146,7 @@ class Simulation:
     @property
     def rounds(self) -> int:
         """How many rounds have been run."""
-        return self._federation.rounds
+        return self._federation.ledger.counts.rounds
 
     @property
     def server_state(self) -> Tree:
@@ -152,10 +171,30 @@ class Simulation:
         """
         return self._model.to_list(self._federation.weights(check_choice("which", which, _MODELS)))
 
+    def client_weights(self, client: Hashable, tuning_epochs: int = 0) -> list[np.ndarray]:
+        """The aggregate with the client's own local layers, as `model.get_weights()`.
+
+        With `tuning_epochs`, the client first trains all of that on its data. The run is unchanged.
+        """
+        self._federation.check_cohort([client])
+        weights = self._federation.weights("aggregate", client)
+        epochs = check_count("tuning_epochs", tuning_epochs, 0)
+        return self._model.to_list(self._tuner.tune(weights, client, epochs))
+
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
-        """Continues from these weights. The algorithm's state stays as it is."""
+        """Continues from these weights. The algorithm's state and local layers stay as they are."""
         self._federation.set_weights(self._model.from_list(weights))
-        self._publish()
+        self._federation.publish()
+
+    def get_local_weights(self) -> dict[Hashable, list[np.ndarray]]:
+        """Of each client that has trained: its local layers' trainable weights, then others."""
+        states = self._federation.store.states
+        return {id_: list(map(np.array, trees.leaves(own.local))) for id_, own in states.items()}
+
+    def set_local_weights(self, weights: Mapping[Hashable, Sequence[np.ndarray]]) -> None:
+        """Gives clients the local layers that `get_local_weights` returned."""
+        for id_, arrays in weights.items():
+            self._federation.set_local(id_, arrays)
 
     def add_clients(self, clients: Mapping[Any, Any]) -> None:
         """Lets new clients join, between rounds or from a callback."""
@@ -166,7 +205,7 @@ class Simulation:
                 "a mean over a fixed number of clients. Start with all of them, or use AdaBest, "
                 "FedAvg or FedProx."
             )
-        checked = check_clients(clients)
+        checked = class_weights.apply(self._class_weights, check_clients(clients))
         self._model.check_labels({f"client {id_!r}": data for id_, data in checked.items()})
         sizes = {*federation.distinct_sizes, *map(examples.count, checked.values())}
         self.algorithm.check(setup_of(self.model.optimizer, sizes, trainer.nominal_batch_size))
@@ -182,14 +221,41 @@ class Simulation:
         """Runs one round with these clients, and returns its logs."""
         self._warn_of_changed_weights()
         logs = self._run_round(list(cohort))
-        self._publish()
+        self._federation.publish()
         return logs
 
     def evaluate(self, data: Any, which: str = "aggregate") -> dict[str, Any]:
         """The loss and metrics on `(x, y)`, or on a dict of clients taken together."""
-        weights = self._federation.weights(check_choice("which", which, _MODELS))
-        form = self._federation.population.form
-        return self._evaluator.score(weights, self._evaluator.prepare(data, "data", form))
+        return self._score(self._hold_out(data, "data"), check_choice("which", which, _MODELS))
+
+    def evaluate_clients(
+        self, data: Mapping[Any, Any], tuning_epochs: int = 0
+    ) -> dict[Hashable, dict[str, Any]]:
+        """For each client of `data` that has any: its number of `examples`, loss and metrics.
+
+        With `tuning_epochs`, also `tuned_loss` and so on, for the weights that `client_weights`
+        gives. Clients tune on their training data, so add any that are new.
+        """
+        epochs = check_count("tuning_epochs", tuning_epochs, 0)
+        federation = self._federation
+        held = self._evaluator.prepare(
+            check_clients(data), "data", federation.population.form, pool=False
+        )
+        if epochs:
+            federation.check_cohort(list(held.owners))
+        rows = {}
+        for id_, pieces in held.owners.items():
+            weights = federation.weights("aggregate", id_)
+            rows[id_] = {"examples": sum(held.pieces.sizes[piece] for piece in pieces)}
+            rows[id_] |= self._evaluator.score(held, {id_: weights})
+            if epochs:
+                tuned = self._evaluator.score(held, {id_: self._tuner.tune(weights, id_, epochs)})
+                rows[id_] |= {f"tuned_{name}": value for name, value in tuned.items()}
+        return rows
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the process, from its start, as a Python package for stock TFF 0.87."""
+        export.write(self._federation, Path(folder).expanduser())
 
     def fit(
         self,
@@ -201,6 +267,8 @@ class Simulation:
         validation_freq: int = 1,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int | str = "auto",
+        checkpoint_dir: str | os.PathLike[str] | None = None,
+        checkpoint_freq: int | None = None,
     ) -> keras.callbacks.History:
         """Runs `rounds` more rounds. Afterwards the model holds the aggregate.
 
@@ -213,81 +281,62 @@ class Simulation:
             callbacks: Keras callbacks. If one changes the model's weights, training goes on
                 from those.
             verbose: 0 is silent, 1 shows a progress bar, 2 prints a line for each round.
+            checkpoint_dir: a folder in which the run is saved, and from which it resumes.
+                With it, `rounds` is the run's total, so that the same call finishes the run.
+            checkpoint_freq: the rounds between checkpoints. By default it goes by their cost.
         """
-        federation, population = self._federation, self._federation.population
-        epochs = range(self.rounds, self.rounds + check_count("rounds", rounds, 0))
+        rounds = check_count("rounds", rounds, 0)
         check_count("validation_freq", validation_freq)
-        if clients_per_round is not None and (
-            check_count("clients_per_round", clients_per_round) > len(population.ids)
-        ):
-            raise InputError(
-                f"clients_per_round is {clients_per_round}, but there are only "
-                f"{len(population.ids)} clients. Draw fewer."
-            )
-        drawn = clients_per_round or len(population.ids)
-        seen = len(federation.store.states) + drawn * rounds
-        federation.store.check_room(min(seen, len(population.ids)), drawn)
-        held_out = {
-            prefix: self._evaluator.prepare(data, name, population.form)
-            for prefix, name, data in (
-                ("val", "validation_data", validation_data),
-                ("test", "test_data", test_data),
-            )
+        if checkpoint_freq is not None:
+            check_count("checkpoint_freq", checkpoint_freq)
+            if checkpoint_dir is None:
+                raise InputError("checkpoint_freq has no effect. Give a checkpoint_dir too.")
+        self._check_room(rounds, clients_per_round)
+        given = {"val": ("validation_data", validation_data), "test": ("test_data", test_data)}
+        scorers = {
+            prefix: functools.partial(self._score, self._hold_out(data, name), "aggregate")
+            for prefix, (name, data) in given.items()
             if data is not None
         }
-        history = keras.callbacks.History()
-        progress = [Progress(epochs, 2 if verbose == 2 else 1)] if verbose else []
-        listeners = keras.callbacks.CallbackList(
-            [*(callbacks or ()), history, *progress],
-            model=self.model,
-            verbose=verbose,
-            epochs=epochs.stop,
-            steps=1,
-        )
-
-        def adopt_changes() -> None:
-            if callbacks and self._weights_changed():
-                self.set_weights(self.model.get_weights())
-
-        self.model.stop_training = self.diverged = False
-        logs: dict[str, Any] = {}
         self._warn_of_changed_weights()
-        self._publish()
-        try:
-            listeners.on_train_begin()
-            for epoch in epochs:
-                listeners.on_epoch_begin(epoch)
-                listeners.on_train_batch_begin(0)
-                adopt_changes()
-                size = clients_per_round or len(population.ids)
-                logs = self._run_round(
-                    sampling.draw_cohort(population.ids, size, self._seed, epoch + 1)
+        with contextlib.ExitStack() as stack:
+            epochs, checkpointer = range(self.rounds, self.rounds + rounds), None
+            if checkpoint_dir is not None:
+                checkpointer, path = self._checkpointer, Path(checkpoint_dir).expanduser()
+                epochs = stack.enter_context(
+                    checkpointer.opened(path, checkpoint_freq, rounds, clients_per_round)
                 )
-                if callbacks:
-                    self._publish()
-                listeners.on_train_batch_end(0, logs)
-                self.diverged = federation.diverged
-                if (epoch + 1) % validation_freq == 0 or epoch == epochs[-1] or self.diverged:
-                    for prefix, data in held_out.items():
-                        scores = self._evaluator.score(federation.weights("aggregate"), data)
-                        logs.update({f"{prefix}_{name}": value for name, value in scores.items()})
-                listeners.on_epoch_end(epoch, logs)
-                if self.model.stop_training or self.diverged:
-                    break
-            adopt_changes()
-        finally:
-            self._publish()
-        listeners.on_train_end(logs)
-        adopt_changes()
+            fit = Fit(self._federation, self._run_round, epochs, callbacks or (), verbose)
+            self.diverged = False
+            history = fit.run(clients_per_round, scorers, validation_freq, checkpointer)
+        self.diverged = self._federation.ledger.diverged
         if self.diverged:
             warnings.warn(
                 f"The run diverged, and stopped at round {self.rounds}: no update was finite after "
-                f"round {federation.last_good_round}, whose weights the model holds. "
-                "Lower the learning rate, or clip the gradients.",
+                f"round {self._federation.ledger.counts.last_good_round}, whose weights the model "
+                "holds. Lower the learning rate, or clip the gradients.",
                 RuntimeWarning,
                 stacklevel=2,
             )
         return history
+
+    def _check_room(self, rounds: int, clients_per_round: int | None) -> None:
+        store, clients = self._federation.store, len(self._federation.population.ids)
+        drawn = clients if clients_per_round is None else clients_per_round
+        if check_count("clients_per_round", drawn) > clients:
+            raise InputError(
+                f"clients_per_round is {drawn}, but there are only {clients} clients. Draw fewer."
+            )
+        store.check_room(min(len(store.states) + drawn * rounds, clients), drawn)
+
+    def _hold_out(self, data: Any, name: str) -> HeldOut:
+        federation = self._federation
+        alike = not federation.local_layers.positions
+        return self._evaluator.prepare(data, name, federation.population.form, pool=alike)
+
+    def _score(self, data: HeldOut, which: str) -> dict[str, Any]:
+        weights = {id_: self._federation.weights(which, id_) for id_ in data.owners}
+        return self._evaluator.score(data, weights)
 
     def _run_round(self, cohort: Sequence[Hashable]) -> dict[str, Any]:
         federation = self._federation
@@ -309,18 +358,9 @@ class Simulation:
             )
         return {**logs, "seconds": time.perf_counter() - started}
 
-    def _publish(self) -> None:
-        """Shows the aggregate, and a schedule's position, to whoever looks at the model."""
-        self._model.write(self._federation.weights("aggregate"))
-        if self._federation.trainer.optimizer.schedule:
-            self.model.optimizer.iterations.assign(int(self._federation.schedule_step))
-
-    def _weights_changed(self) -> bool:
-        return not all(map(np.array_equal, self.model.get_weights(), self.get_weights()))
-
     def _warn_of_changed_weights(self) -> None:
         # Not adopted, because several simulations may share a model.
-        if self._weights_changed():
+        if self._federation.model_was_changed():
             warnings.warn(
                 "The model's weights were changed outside this Simulation, which goes on from its "
                 "own. To train from others, call simulation.set_weights(weights) first.",

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from keras import ops
 
-from federated import batches, runtime
+from federated import batches, loss_scaling
 from federated.algorithms.base import Setup, Training
+from federated.clients.ledger import Pace, Visit
 from federated.clients.population import ClientData
 from federated.model import ModelWeights, StatelessModel
-from federated.optimizer import ClientOptimizer, is_plain_sgd
+from federated.optimizer import ClientOptimizer, State, is_plain_sgd
 from federated.weights import Tensor, Weights
 
 # Keeps a whole step that division left a hair short from being rounded down.
@@ -23,14 +24,6 @@ def setup_of(optimizer: Any, sizes: Collection[int], batch_size: int) -> Setup:
     return Setup(is_plain_sgd(optimizer), equal_steps=len(steps) == 1)
 
 
-class Pace(NamedTuple):
-    """What sets a round's learning rates."""
-
-    rate: Tensor  # η_t; with a schedule, the factor on it
-    first_step: Tensor  # the schedule's position at the start of the round
-    steps: Tensor  # how far the round moves it
-
-
 class Trained(NamedTuple):
     training: Training
     statistics: Weights
@@ -40,7 +33,8 @@ class Trained(NamedTuple):
 class _Carry(NamedTuple):
     trainable: Weights
     statistics: Weights
-    optimizer: tuple[Tensor, ...]
+    optimizer: State
+    loss_scale: Tensor | None
     metrics: tuple[Tensor, ...]
     total_rate: Tensor
     total_gradient: Weights | None
@@ -57,7 +51,7 @@ class Trainer:
     track_gradient: bool
 
     def short_batch(self, size: int) -> Tensor:
-        """For a client of `size` examples: what `train` takes as `short`."""
+        """For a client of `size` examples: the `short_batch` of its visit."""
         unpadded = not (self.model.pads or self.fill_last_batch)
         return batches.short_batch(size % self.batch_size if unpadded else 0)
 
@@ -66,10 +60,10 @@ class Trainer:
         start: ModelWeights,
         correction: Callable[[Weights], Weights | None],
         data: ClientData,
-        key: Tensor,
-        short: Tensor,
+        visit: Visit,
         pace: Pace,
     ) -> Trained:
+        key, short = visit.key, visit.short_batch
         per_epoch = batches.count(data, self.batch_size)
         divisor = ops.cast(ops.maximum(self.epochs * per_epoch, 1), "float32")
 
@@ -77,7 +71,7 @@ class Trainer:
             return batches.shuffled(data, self.batch_size, index, key[0], fill=self.fill_last_batch)
 
         def step(carry: _Carry, batch: batches.Batch, index: Tensor) -> _Carry:
-            (_, (statistics, metrics)), gradient = runtime.value_and_grad(
+            (statistics, metrics), gradient, scale = loss_scaling.gradient(
                 lambda trainable: self.model.run(
                     ModelWeights(trainable, carry.statistics, start.frozen),
                     carry.metrics,
@@ -85,31 +79,30 @@ class Trainer:
                     batches.mix(key[1], index),
                 ),
                 carry.trainable,
+                carry.loss_scale,
+                like=(carry.statistics, carry.metrics),
             )
             # However many steps a client takes, they span the round's stretch of a schedule.
             progress = ops.cast(index, "float32") * pace.steps / divisor
-            rate = self.optimizer.rate(pace.rate, pace.first_step + progress + _NUDGE)
+            rates = self.optimizer.rates(pace.rate, pace.first_step + progress + _NUDGE)
             shift = correction(carry.trainable)
             optimizer, trainable = self.optimizer.apply(
                 carry.optimizer,
                 carry.trainable,
                 gradient if shift is None else gradient + shift,
-                rate,
+                rates,
             )
             total = None if carry.total_gradient is None else carry.total_gradient + gradient
             return _Carry(
-                trainable,
-                statistics,
-                optimizer,
-                metrics,
-                carry.total_rate + rate,
-                total,
+                trainable, statistics, optimizer, scale, metrics, carry.total_rate + rates[0], total
             )
 
+        scale = self.optimizer.loss_scale
         first = _Carry(
             trainable=start.trainable,
             statistics=start.statistics,
-            optimizer=self.optimizer.initial_state(),
+            optimizer=self.optimizer.initial_state(start.trainable),
+            loss_scale=ops.array(scale, "float32") if scale else None,
             metrics=self.model.empty_metrics(),
             total_rate=ops.zeros((), "float32"),
             total_gradient=start.trainable.map(ops.zeros_like) if self.track_gradient else None,

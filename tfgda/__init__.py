@@ -2,7 +2,7 @@
 
 from tfgda import callbacks, data, initializers, layers, models, optimizers
 from tfgda.errors import InputError
-from tfgda.saving import class_names
+from tfgda.saving import class_names, table_encoding
 from tfgda.transfer.adapt import adapt
 from tfgda.transfer.hub import load_pretrained
 from tfgda.transfer.model import AdaptedModel
@@ -19,4 +19,5 @@ __all__ = [
     "load_pretrained",
     "models",
     "optimizers",
+    "table_encoding",
 ]

@@ -29,18 +29,30 @@ _Neutral = type(
 def stateless_copy(optimizer: Any, variables: Sequence[Any]) -> Any:
     """A fresh, built copy whose `apply` works in a `StatelessScope` on every backend.
 
-    Its learning rate is a variable, even where the original has a schedule.
+    Its learning rate is a variable, even where the original has a schedule, and it takes
+    gradients that are not scaled.
     """
     # Between the optimizer's own class and the backend's, so that its overrides still apply.
     neutral: Any = type(type(optimizer).__name__, (type(optimizer), _Neutral), {})
     copy = fresh_copy(optimizer, 1.0, variables, neutral)
+    copy.loss_scale_factor = None
     copy.build(list(variables))
     return copy
 
 
+def config_at_rate(optimizer: Any, rate: Any) -> dict[str, Any]:
+    """`get_config` with another rate. It works, too, for a schedule that has no config."""
+    own = vars(optimizer)
+    before, own["_learning_rate"] = own["_learning_rate"], 1.0
+    try:
+        return {**optimizer.get_config(), "learning_rate": rate}
+    finally:
+        own["_learning_rate"] = before
+
+
 def fresh_copy(optimizer: Any, rate: Any, variables: Sequence[Any], kind: Any = None) -> Any:
     """An unbuilt optimizer, for any of `variables`, with the same settings but for its rate."""
-    copy = (kind or type(optimizer)).from_config({**optimizer.get_config(), "learning_rate": rate})
+    copy = (kind or type(optimizer)).from_config(config_at_rate(optimizer, rate))
     # Exclusions from weight decay are not in the config.
     pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
     excluded = getattr(optimizer, "_exclude_from_weight_decay", ())
@@ -49,6 +61,11 @@ def fresh_copy(optimizer: Any, rate: Any, variables: Sequence[Any], kind: Any = 
         var_names=[pattern.pattern] if pattern else None,
     )
     return copy
+
+
+def routed_optimizer(optimizer: Any, variable: Any) -> Any:
+    """The optimizer to which a `MultiOptimizer` gives this variable."""
+    return optimizer._optimizer_map(variable)
 
 
 def slot_index(optimizer: Any, variable: Any) -> int:

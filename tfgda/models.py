@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from tfgda.errors import InputError
+from tfgda.errors import InputError, check_choice
 
 __all__ = ["cnn", "mlp", "standardization"]
 
@@ -23,30 +23,53 @@ def _uniform(fan_in: int) -> dict[str, Any]:
     }
 
 
-def _finish(name: str, inputs: Any, x: Any, widths: Sequence[int], classes: int) -> keras.Model:
+def _hidden(kind: Any, x: Any, *shape: int, normalization: str | None) -> Any:
+    """A dense or convolutional layer and its ReLU, with any normalization between them."""
+    start = _uniform(x.shape[-1] * math.prod(shape[1:]) ** 2)
+    if normalization is None:
+        return kind(*shape, activation="relu", **start)(x)
+    by_batch = check_choice("normalization", normalization, ("batch", "group")) == "batch"
+    # Keras's momentum of 0.99 would leave the statistics far behind in a round's few steps.
+    norm = layers.BatchNormalization(momentum=0.9) if by_batch else layers.GroupNormalization(2)
+    return layers.ReLU()(norm(kind(*shape, **start)(x)))
+
+
+def _finish(
+    name: str, inputs: Any, x: Any, widths: Sequence[int], classes: int, normalization: str | None
+) -> keras.Model:
     x = layers.Flatten()(x)
     for width in widths:
-        x = layers.Dense(width, activation="relu", **_uniform(x.shape[-1]))(x)
+        x = _hidden(layers.Dense, x, width, normalization=normalization)
     return keras.Model(inputs, layers.Dense(classes, **_uniform(x.shape[-1]))(x), name=name)
 
 
 def mlp(
-    input_shape: Sequence[int], num_classes: int, preprocessing: keras.Layer | None = None
+    input_shape: Sequence[int],
+    num_classes: int,
+    preprocessing: keras.Layer | None = None,
+    *,
+    normalization: str | None = None,
 ) -> keras.Model:
-    """Two hidden layers of 100 units.
+    """Two hidden layers of 100 units, each with any `normalization`: "batch" or "group".
 
     >>> mlp((28, 28), 10).count_params()
     89610
     """
     inputs = keras.Input(tuple(input_shape))
     x = inputs if preprocessing is None else preprocessing(inputs)
-    return _finish("mlp", inputs, x, (100, 100), num_classes)
+    return _finish("mlp", inputs, x, (100, 100), num_classes, normalization)
 
 
 def cnn(
-    input_shape: Sequence[int], num_classes: int, preprocessing: keras.Layer | None = None
+    input_shape: Sequence[int],
+    num_classes: int,
+    preprocessing: keras.Layer | None = None,
+    *,
+    normalization: str | None = None,
 ) -> keras.Model:
     """Two 5×5 convolutions of 64 maps, each pooled, then 384 and 192 units.
+
+    A `normalization`, "batch" or "group", follows each convolution.
 
     >>> cnn((32, 32, 3), 10).count_params()
     797962
@@ -61,9 +84,9 @@ def cnn(
     if len(input_shape) == 2:
         x = layers.Reshape((*input_shape, 1))(x)
     for _ in range(2):
-        x = layers.Conv2D(64, 5, activation="relu", **_uniform(25 * x.shape[-1]))(x)
+        x = _hidden(layers.Conv2D, x, 64, 5, normalization=normalization)
         x = layers.MaxPooling2D()(x)
-    return _finish("cnn", inputs, x, (384, 192), num_classes)
+    return _finish("cnn", inputs, x, (384, 192), num_classes, None)
 
 
 def standardization(x: np.ndarray) -> keras.layers.Normalization:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from tfgda import files
 from tfgda.errors import InputError, first_line
 
 _MEMBER = "tfgda.json"
@@ -46,14 +47,21 @@ def save_model(
     path: str | os.PathLike[str],
     class_names: Sequence[str],
     x: np.ndarray | None = None,
+    encoding: Any = None,
 ) -> None:
-    """`x` holds training inputs, so that image files can later be put in their form."""
+    """`x` holds training inputs, so that image files can later be put in their form.
+
+    A table's `encoding` does the same for its rows. A regression has no `class_names`.
+    """
     content: dict[str, Any] = {"format_version": _FORMAT_VERSION, "class_names": list(class_names)}
     if x is not None:
         content["examples"] = Examples.of(x)._asdict()
-    model.save(path)
-    with zipfile.ZipFile(path, "a") as archive:
-        archive.writestr(_MEMBER, json.dumps(content))
+    if encoding is not None:
+        content["columns"] = encoding.get_config()
+    with files.replacing(Path(path)) as partial:
+        model.save(partial)
+        with zipfile.ZipFile(partial, "a") as archive:
+            archive.writestr(_MEMBER, json.dumps(content))
 
 
 def are_probabilities(outputs: np.ndarray) -> bool:
@@ -108,6 +116,18 @@ def _notes(path: str | os.PathLike[str]) -> dict[str, Any]:
 def class_names(path: str | os.PathLike[str]) -> list[str] | None:
     """The class of each output of a run's `model.keras`, or None for a model from elsewhere."""
     return _notes(path).get("class_names")
+
+
+def table_encoding(path: str | os.PathLike[str]) -> Any:
+    """What turns a file or a DataFrame into the inputs of a run's `model.keras`, when called.
+
+    None if the model was not trained on a table.
+    """
+    if (columns := _notes(path).get("columns")) is None:
+        return None
+    from tfgda.data.tables.encoding import TableEncoding  # pandas is slow to import
+
+    return TableEncoding.from_config(columns)
 
 
 def examples(path: str | os.PathLike[str]) -> Examples | None:

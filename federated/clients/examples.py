@@ -7,17 +7,18 @@ import keras
 import numpy as np
 
 from federated import trees
+from federated.clients import tf_data
 from federated.trees import Tree
 from tfgda.data.checks import check_numbers
 from tfgda.errors import InputError
 
 
 class Examples(NamedTuple):
-    """`x` and `y` are arrays, or dicts or tuples of arrays, with an example in each row."""
+    """Each part is an array, or a dict or tuple of arrays, with an example in each row."""
 
     x: Tree
     y: Tree
-    sample_weight: np.ndarray | None = None
+    sample_weight: Tree = None
 
 
 def count(examples: Examples) -> int:
@@ -54,15 +55,18 @@ def _arrays(value: Any, name: str) -> Tree:
 
 
 def to_examples(data: Any, owner: str) -> Examples:
-    """Checks a user's `(x, y)` or `(x, y, sample_weight)`; errors name the `owner`."""
+    """Checks a user's `(x, y)`, `(x, y, sample_weight)` or dataset; errors name the `owner`."""
+    if tf_data.is_dataset(data):
+        data = tf_data.as_pair(tf_data.read(data, owner))
     if not isinstance(data, tuple | list) or len(data) not in (2, 3):
         raise InputError(
             f"The data of {owner} must be (x, y) or (x, y, sample_weight), "
-            f"got a {type(data).__name__}."
+            f"got a {type(data).__name__}. For named features, see federated.data."
         )
     x, y, weight = (*data, None)[:3]
     if weight is not None:
-        weight = _array(weight, f"sample_weight of {owner}").astype(keras.config.floatx())
+        weight = _arrays(weight, f"sample_weight of {owner}")
+        weight = trees.map_leaves(lambda array: array.astype(keras.config.floatx()), weight)
     examples = Examples(_arrays(x, f"x of {owner}"), _arrays(y, f"y of {owner}"), weight)
     lengths = [len(array) for array in trees.leaves(examples)]
     if len(set(lengths)) > 1:
@@ -72,9 +76,12 @@ def to_examples(data: Any, owner: str) -> Examples:
     return examples
 
 
+def shapes(part: Tree) -> Tree:
+    return trees.map_leaves(lambda array: list(array.shape[1:]), part)
+
+
 def row_shapes(examples: Examples) -> str:
-    x, y = (trees.map_leaves(lambda array: list(array.shape[1:]), part) for part in examples[:2])
-    return f"x {x} and y {y}"
+    return f"x {shapes(examples.x)} and y {shapes(examples.y)}"
 
 
 def concatenate(parts: Sequence[Examples], like: Examples, rows: int) -> Examples:
@@ -84,7 +91,7 @@ def concatenate(parts: Sequence[Examples], like: Examples, rows: int) -> Example
     for part in filter(count, parts):
         end = start + count(part)
         if like.sample_weight is not None and part.sample_weight is None:
-            part = part._replace(sample_weight=np.ones((), like.sample_weight.dtype))
+            part = part._replace(sample_weight=trees.map_leaves(lambda _: 1, like.sample_weight))
         for target, source in zip(trees.leaves(block), trees.leaves(part), strict=True):
             target[start:end] = source
         start = end

@@ -9,7 +9,7 @@ import federated_language as fl
 import numpy as np
 
 from federated import trees
-from federated.clients import examples
+from federated.clients import examples, tf_data
 from federated.clients.examples import Examples
 from federated.clients.lazy import LazyList
 from federated.runtime import backend
@@ -29,16 +29,18 @@ class ClientData(NamedTuple):
 
     x: Tree
     y: Tree
-    sample_weight: Tensor | None
+    sample_weight: Tree
     start: Tensor
     n: Tensor
 
 
 def check_clients(clients: Any) -> dict[Hashable, Examples]:
+    if tf_data.is_client_data(clients):
+        clients = {id_: tf_data.as_pair(own) for id_, own in tf_data.read_clients(clients).items()}
     if not isinstance(clients, Mapping) or not clients:
         raise InputError(
             "clients must be a dict from each client's id to its (x, y), and not empty. "
-            "The functions of federated.partition make one."
+            "The functions of federated.partition and federated.data make one."
         )
     return {id_: examples.to_examples(data, f"client {id_!r}") for id_, data in clients.items()}
 
@@ -54,6 +56,12 @@ def common_form(clients: Mapping[Any, Examples], form: Examples | None) -> Examp
             raise InputError(
                 f"The rows of client {id_!r} have shapes {examples.row_shapes(own)}, but others "
                 f"have {examples.row_shapes(form)}. Give all clients the same features."
+            )
+        weights = [examples.shapes(e.sample_weight) for e in (own, form)]
+        if None not in weights and weights[0] != weights[1]:
+            raise InputError(
+                f"A row's sample_weight has shape {weights[0]} at client {id_!r}, but {weights[1]} "
+                "at others. Weight all clients alike."
             )
         x, y = trees.map_leaves(_wider, form[:2], own[:2])
         form = Examples(
@@ -80,10 +88,9 @@ class Population:
     def __init__(self, clients: Mapping[Hashable, Examples], device_bytes: int) -> None:
         self.form = common_form(clients, None)
         self.ids: list[Hashable] = []
-        self.positions: dict[Hashable, int] = {}
         self.sizes: dict[Hashable, int] = {}
         self.total_size = 0
-        self._host: dict[Hashable, Examples] = {}
+        self.host: dict[Hashable, Examples] = {}
         self._resident: dict[Hashable, ClientData] = {}
         self.add(clients)
         row_bytes = sum(a.itemsize * np.prod(a.shape[1:]) for a in trees.leaves(self.form))
@@ -100,11 +107,10 @@ class Population:
         old_type, self.form = self.data_type, common_form(clients, self.form)
         if self.data_type != old_type:
             self._resident = {}
-        self.positions.update(zip(clients, itertools.count(len(self.ids))))
         self.ids += clients
         self.sizes.update(sizes)
         self.total_size += sum(sizes.values())
-        self._host.update(clients)
+        self.host.update(clients)
 
     @property
     def data_type(self) -> ClientData:
@@ -131,7 +137,7 @@ class Population:
         return LazyList(len(cohort), fetch)
 
     def _upload(self, ids: Sequence[Hashable], rows: int) -> dict[Hashable, ClientData]:
-        block = examples.concatenate([self._host[id_] for id_ in ids], self.form, rows)
+        block = examples.concatenate([self.host[id_] for id_ in ids], self.form, rows)
         x, y, weight = trees.map_leaves(backend.to_device, block)
         starts = itertools.accumulate((self.sizes[id_] for id_ in ids), initial=0)
         return {

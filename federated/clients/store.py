@@ -23,6 +23,7 @@ class StateStore:
     def __init__(self, initial: Tree, device_bytes: int) -> None:
         self.initial = initial
         self.states: dict[Hashable, Tree] = {}
+        self.changed: set[Hashable] = set()  # since whoever saves the states last cleared it
         self._staged: dict[Hashable, Tree] = {}
         self._on_device: set[Hashable] = set()
         self._state_bytes = sum(np.asarray(leaf).nbytes for leaf in trees.leaves(initial))
@@ -49,7 +50,12 @@ class StateStore:
 
     def commit(self) -> None:
         self.states.update(self._staged)
+        self.changed.update(self._staged)
         self.discard()
+
+    def put(self, id_: Hashable, state: Tree) -> None:
+        self.stage(id_, state)
+        self.commit()
 
     def discard(self) -> None:
         self._staged.clear()

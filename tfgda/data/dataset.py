@@ -25,7 +25,7 @@ Part = tuple[str, str]
 
 class Split(NamedTuple):
     x: Any  # an array, or images that are decoded when indexed
-    y: np.ndarray  # a label for each row: whole numbers or text
+    y: np.ndarray  # a label for each row: whole numbers or text, or floats for a quantity
 
 
 class Dataset(NamedTuple):
@@ -82,8 +82,12 @@ def find_parts(names: Iterable[str], source: str) -> dict[Part, str]:
     return parts
 
 
-def _labels(y: np.ndarray, name: str) -> np.ndarray:
-    if y.dtype.kind in "US":
+def labels_of(y: np.ndarray, name: str, regression: bool = False) -> np.ndarray:
+    """A class for each row, as whole numbers or text. With `regression`, a float."""
+    if regression:
+        check_numbers(y, name)
+        y = y.astype("float64")
+    elif y.dtype.kind in "US":
         y = np.char.decode(y) if y.dtype.kind == "S" else y
     else:
         check_numbers(y, name)
@@ -91,15 +95,18 @@ def _labels(y: np.ndarray, name: str) -> np.ndarray:
             y = y.argmax(axis=1)
         if y.dtype.kind == "f" and (y % 1).any():
             raise InputError(
-                f"{name} holds {y[y % 1 != 0][0]:g}. Classes are whole numbers or text."
+                f"{name} holds {y[y % 1 != 0][0]:g}. Classes are whole numbers or text. In a "
+                "federation, set task to regression for a quantity."
             )
         y = y.astype("int64")
     if y.size != len(y):
-        raise InputError(f"{name} has shape {y.shape}. Give one class, or a one-hot row, for each.")
+        raise InputError(f"{name} has shape {y.shape}. Give one label, or a one-hot row, for each.")
     return y.ravel()
 
 
-def assemble(parts: Mapping[Part, str], arrays: Mapping[str, np.ndarray], source: str) -> Dataset:
+def assemble(
+    parts: Mapping[Part, str], arrays: Mapping[str, np.ndarray], source: str, regression: bool
+) -> Dataset:
     splits = {}
     for split in dict.fromkeys(split for split, _ in parts):
         x_name, y_name = parts[split, "x"], parts[split, "y"]
@@ -111,5 +118,5 @@ def assemble(parts: Mapping[Part, str], arrays: Mapping[str, np.ndarray], source
             )
         x = x[:, None] if x.ndim == 1 else x
         check_numbers(x, f"{x_name} in {source}")
-        splits[split] = Split(x, _labels(y, f"{y_name} in {source}"))
+        splits[split] = Split(x, labels_of(y, f"{y_name} in {source}", regression))
     return Dataset(**splits)

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
-from tfgda.data.checks import check_numbers
+from tfgda.data import keras_datasets
+from tfgda.data.checks import check_numbers, check_size
 from tfgda.data.dataset import Dataset, Split, assemble, find_inputs, find_parts
 from tfgda.errors import InputError
 
@@ -22,18 +22,25 @@ _IDX_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x
 _DAMAGED = (OSError, EOFError, ValueError, struct.error, zipfile.BadZipFile, zlib.error)
 
 
-def load(source: str | os.PathLike[str]) -> Dataset:
-    """Reads "digits" (scikit-learn's), an NPZ file or a folder of IDX files.
+def load(source: str | os.PathLike[str], *, regression: bool = False) -> Dataset:
+    """Reads an NPZ file, a folder of IDX files, "digits" or a name from `keras.datasets`.
+
+    With `regression`, the labels of an NPZ file are quantities and not classes.
 
     >>> load("digits").train.x.shape
     (1797, 64)
     """
+    path = Path(source).expanduser()
     if source == "digits":
         return _digits()
-    path = Path(source).expanduser()
-    if not path.exists():
-        raise InputError(f"There is no {path}. Give digits, an NPZ file or a folder of IDX files.")
-    return _idx_folder(path) if path.is_dir() else _npz(path)
+    if path.exists():
+        return _idx_folder(path) if path.is_dir() else _npz(path, regression)
+    if source in keras_datasets.NAMES:
+        return keras_datasets.load(str(source))
+    raise InputError(
+        f"There is no {path}. Give an NPZ file, a folder of IDX files, digits or one of "
+        f"{', '.join(keras_datasets.NAMES)}."
+    )
 
 
 def _digits() -> Dataset:
@@ -41,16 +48,6 @@ def _digits() -> Dataset:
 
     x, y = load_digits(return_X_y=True)
     return Dataset(Split(x.astype("uint8"), y.astype("int64")))
-
-
-def _check_size(size: int, path: Path) -> None:
-    # A third, because the clients' rows and the device's copy are each as large again.
-    limit = psutil.virtual_memory().total // 3
-    if size > limit:
-        raise InputError(
-            f"{path} unpacks to {size / 1e9:.1f} GB, and the limit is {limit / 1e9:.1f} GB, a "
-            "third of this machine's memory. Use fewer rows or a smaller dtype."
-        )
 
 
 def load_inputs(source: str) -> np.ndarray:
@@ -66,13 +63,13 @@ def load_inputs(source: str) -> np.ndarray:
     return x
 
 
-def _npz(path: Path) -> Dataset:
+def _npz(path: Path, regression: bool) -> Dataset:
     with _opened(path) as file:
         if isinstance(file, np.ndarray):
             raise InputError(f"{path} holds one array. Save inputs and labels with numpy.savez.")
         parts = find_parts(file.files, str(path))
         arrays = {name: np.asarray(file[name]) for name in parts.values()}
-    return assemble(parts, arrays, str(path))
+    return assemble(parts, arrays, str(path), regression)
 
 
 @contextlib.contextmanager
@@ -83,7 +80,7 @@ def _opened(path: Path) -> Iterator[Any]:
             yield np.load(path, mmap_mode="r", allow_pickle=False)
             return
         with zipfile.ZipFile(path) as archive:
-            _check_size(sum(member.file_size for member in archive.infolist()), path)
+            check_size(sum(member.file_size for member in archive.infolist()), path)
         with np.load(path, allow_pickle=False) as file:
             yield file
     except InputError:
@@ -118,7 +115,8 @@ def _idx_folder(folder: Path) -> Dataset:
             "and its like, or an NPZ file."
         )
     parts = find_parts(files, str(folder))
-    return assemble(parts, {name: _idx(files[name]) for name in parts.values()}, str(folder))
+    arrays = {name: _idx(files[name]) for name in parts.values()}
+    return assemble(parts, arrays, str(folder), regression=False)
 
 
 def _idx(path: Path) -> np.ndarray:
@@ -132,7 +130,7 @@ def _idx(path: Path) -> np.ndarray:
                 np.dtype(_IDX_DTYPES[code]),
             )
             size = math.prod(shape) * dtype.itemsize
-            _check_size(size, path)
+            check_size(size, path)
             data = file.read(size + 1)
         if len(data) != size:
             raise ValueError(f"its header promises {size:,} bytes of data, which it does not have")

@@ -143,14 +143,18 @@ class FAST(Optimizer):
         inner = [v for optimizer in self._routing.optimizers for v in optimizer.variables]
         return [*super().variables, *inner]
 
+    def optimizer_of(self, variable: Any) -> Optimizer:
+        """The optimizer that steps this variable of the model."""
+        if id(variable) not in self._routing.group_of:
+            raise InputError("This FAST belongs to another model. Make a new one for this.")
+        return self._routing.optimizers[self._routing.group_of[id(variable)]]
+
     def _deal(self, variables: Sequence[Any], items: Sequence[Any]) -> list[tuple[Any, list[Any]]]:
         """Each optimizer that has any of the `variables`, with their `items`."""
-        hands: list[list[Any]] = [[] for _ in self._routing.optimizers]
+        hands: dict[Optimizer, list[Any]] = {one: [] for one in self._routing.optimizers}
         for variable, item in zip(variables, items, strict=True):
-            if id(variable) not in self._routing.group_of:
-                raise InputError("This FAST belongs to another model. Make a new one for this.")
-            hands[self._routing.group_of[id(variable)]].append(item)
-        return [pair for pair in zip(self._routing.optimizers, hands, strict=True) if pair[1]]
+            hands[self.optimizer_of(variable)].append(item)
+        return [pair for pair in hands.items() if pair[1]]
 
     def build(self, variables: Sequence[Any]) -> None:
         if self.built:

@@ -1,0 +1,121 @@
+"""Saves a fit as it goes, and takes it up again."""
+
+import contextlib
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from federated import description, snapshot
+from federated.federation import Federation
+from tfgda import files
+from tfgda.checkpoints import differences
+from tfgda.checkpoints.cadence import Cadence
+from tfgda.checkpoints.callback_states import CallbackStates
+from tfgda.checkpoints.folder import CheckpointFolder
+from tfgda.errors import InputError
+
+_LOGGERS = keras.callbacks.History | keras.callbacks.CSVLogger
+
+
+class Checkpointer:
+    """A simulation's checkpoints. Make it before any training."""
+
+    def __init__(self, federation: Federation) -> None:
+        self._federation, self._setup = federation, description.of_setup(federation)
+        self._author = uuid.uuid4().hex
+        # The checkpoint that has all clients' states but those that have changed since.
+        self._current: tuple[Path, int | None] | None = None
+        self._described: tuple[int, dict[str, str]] = 0, {}
+
+    def _description(self) -> dict[str, str]:
+        population = self._federation.population
+        if self._described[0] != len(population.ids):
+            self._described = len(population.ids), description.of_population(population)
+        return self._setup | self._described[1] | self._of_fit
+
+    @contextlib.contextmanager
+    def opened(
+        self, path: Path, every: int | None, total: int, clients_per_round: int | None
+    ) -> Iterator[range]:
+        """Claims the folder and checks what it holds. Gives the rounds that are left to run."""
+        self._of_fit, self._total = {"clients_per_round": str(clients_per_round or "all")}, total
+        self._folder = CheckpointFolder(path, "round")
+        done, stopped = self._federation.ledger.counts.rounds, False
+        with files.claimed(path), Cadence(every) as self._cadence:
+            self._saved = saved = self._folder.load()
+            # This simulation wrote it, and may have gone on or been changed since.
+            self._is_own = saved is not None and saved.content["author"] == self._author
+            if saved is not None:
+                if not self._is_own:
+                    self._check(saved.content, saved.step, done)
+                stopped = saved.content["stopped"] and total <= saved.content["total"]
+                done = max(done, saved.step)
+            if done > total:
+                raise InputError(
+                    f"The run in {path} has {done} rounds already, and with a checkpoint the "
+                    f"{total} that were asked for are the total. Ask for {done} or more."
+                )
+            yield range(done, done if stopped else total)
+
+    def _check(self, content: Mapping[str, Any], step: int, done: int) -> None:
+        path = self._folder.path
+        differences.check_same(content["run"], self._description(), path, "choose a new folder")
+        snapshot.check_fits(self._federation, content["server"])
+        if step < done:
+            raise InputError(
+                f"{path} holds another simulation at round {step}, and this one is at round "
+                f"{done}. Choose a new folder."
+            )
+
+    def begin(self, callbacks: Sequence[keras.callbacks.Callback]) -> None:
+        """Call it after `on_train_begin`, which resets the callbacks."""
+        saved, self._saved = self._saved, None
+        self._states = CallbackStates(c for c in callbacks if not isinstance(c, _LOGGERS))
+        self._logs: dict[int, dict[str, Any]] = {}
+        if saved is None:
+            return
+        if not self._is_own:
+            snapshot.restore(self._federation, saved.content["server"], saved.records)
+            self._note_saved()
+        self._states.restore(saved.content["callbacks"])
+        self._logs = saved.content["logs"]
+        for callback in callbacks:
+            # These start empty, and are told of the earlier rounds again.
+            if isinstance(callback, _LOGGERS) and not getattr(callback, "append", False):
+                for epoch, logs in self._logs.items():
+                    callback.on_epoch_end(epoch, dict(logs))
+
+    def record(self, epoch: int, logs: Mapping[str, Any]) -> None:
+        self._logs[epoch] = dict(logs)
+
+    def tick(self, before_saving: Callable[[], None], *, stopped: bool, force: bool) -> None:
+        """Saves if that is due or forced, or if a signal waits, which then takes its course."""
+        federation, rounds = self._federation, self._federation.ledger.counts.rounds
+
+        def save() -> None:
+            before_saving()
+            content = {
+                "author": self._author,
+                "run": self._description(),
+                "total": self._total,
+                "stopped": stopped,
+                "server": snapshot.of_server(federation),
+                "callbacks": self._states.read(),
+                "logs": self._logs,
+            }
+            continues = self._current == (self._folder.path.resolve(), self._folder.step)
+            self._folder.save(rounds, content, snapshot.of_clients(federation, continues))
+            self._note_saved()
+
+        self._cadence.tick(rounds, save, force=force)
+
+    def _note_saved(self) -> None:
+        self._current = self._folder.path.resolve(), self._folder.step
+        self._federation.store.changed.clear()
+
+    @property
+    def is_new(self) -> bool:
+        return self._folder.step is None

@@ -1,0 +1,114 @@
+"""What the loop over rounds counts, and tells the server and the clients.
+
+An export carries a copy of this file and of `sampling`, so both need NumPy alone.
+"""
+
+import dataclasses
+import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from . import sampling
+
+# Fewer in a row could be an unlucky draw of clients that are bad in themselves.
+_FAILURES_TO_DIVERGE = 20
+
+
+class Pace(NamedTuple):
+    """What sets a round's learning rates."""
+
+    rate: Any  # η_t for each part of the optimizer; with a schedule, the factor on it
+    first_step: Any  # the schedule's position at the start of the round
+    steps: Any  # how far the round moves it
+
+
+class Settings(NamedTuple):
+    """What the server is told."""
+
+    pace: Pace
+    mean_size: Any  # m
+    population_weight: Any  # Σ n_i, or N
+
+
+class Visit(NamedTuple):
+    """What a client is told."""
+
+    key: Any
+    running_mean_size: Any  # m̂
+    short_batch: Any  # as long as its last batch, if that is short and cannot be padded
+
+
+class Rules(NamedTuple):
+    seed: int
+    learning_rate_decay: float
+    local_epochs: int
+    batch_size: int
+    by_size: bool
+
+
+@dataclasses.dataclass
+class Counts:
+    rounds: int = 0
+    schedule_step: float = 0.0
+    reports: int = 0
+    reported_examples: int = 0
+    last_good_round: int = 0
+    failures: tuple[int, ...] = ()  # the positions of the clients drawn since then
+
+
+class Ledger:
+    """Knows the clients' sizes, in the order in which they joined."""
+
+    def __init__(self, rules: Rules, sizes: Mapping[Hashable, int]) -> None:
+        self.rules, self.counts = rules, Counts()
+        self.sizes: dict[Hashable, int] = {}
+        self.positions: dict[Hashable, int] = {}
+        self._examples = self._clients_with_data = self._batches = 0
+        self.add(sizes)
+
+    def add(self, sizes: Mapping[Hashable, int]) -> None:
+        for id_, size in sizes.items():
+            self.sizes[id_], self.positions[id_] = size, len(self.positions)
+            self._examples += size
+            # Empty clients count nowhere, so that having them changes no result.
+            self._clients_with_data += size > 0
+            self._batches += math.ceil(size / self.rules.batch_size)
+        self.steps_per_round = self.rules.local_epochs * self._batches / self._clients_with_data
+
+    def settings(self, base_rates: Any) -> Settings:
+        rules, counts, clients = self.rules, self.counts, self._clients_with_data
+        rates = base_rates * rules.learning_rate_decay**counts.rounds
+        return Settings(
+            Pace(rates, counts.schedule_step, self.steps_per_round),
+            self._examples / clients,
+            self._examples if rules.by_size else clients,
+        )
+
+    def visits(self, cohort: Sequence[Hashable]) -> dict[Hashable, Visit]:
+        """In the population's order, and with no short batch."""
+        visits, reports, total = {}, self.counts.reports, self.counts.reported_examples
+        for id_ in sorted(cohort, key=self.positions.__getitem__):
+            size = self.sizes[id_]
+            key = sampling.client_key(self.rules.seed, self.counts.rounds + 1, id_)
+            visits[id_] = Visit(key, total / reports if reports else size, None)
+            reports, total = reports + (size > 0), total + size
+        return visits
+
+    def record(self, cohort: Sequence[Hashable], counted: Collection[Hashable]) -> None:
+        """Ends a round, in which the server took a step from the `counted` clients, if any."""
+        counts = self.counts
+        counts.rounds += 1
+        counts.schedule_step += self.steps_per_round
+        counts.reports += len(counted)
+        counts.reported_examples += sum(self.sizes[id_] for id_ in counted)
+        if counted:
+            counts.last_good_round, counts.failures = counts.rounds, ()
+        else:
+            counts.failures += tuple(self.positions[id_] for id_ in cohort if self.sizes[id_])
+
+    @property
+    def diverged(self) -> bool:
+        failures = self.counts.failures
+        return (
+            len(failures) >= _FAILURES_TO_DIVERGE or len(set(failures)) == self._clients_with_data
+        )

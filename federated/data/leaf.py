@@ -1,0 +1,33 @@
+"""Reads the JSON files of the LEAF benchmark (Caldas et al., 2018)."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from federated.data.rows import Piece
+from tfgda.data.checks import check_size
+from tfgda.data.dataset import labels_of
+from tfgda.errors import InputError, first_line
+
+
+def read(path: Path, split: str, regression: bool) -> list[Piece]:
+    # As Python's lists, numbers take a few times their size as text.
+    check_size(2 * path.stat().st_size, path)
+    pieces = []
+    try:
+        for id_, own in json.loads(path.read_bytes())["user_data"].items():
+            x, y = np.asarray(own["x"]), np.asarray(own["y"])
+            if len(x) != len(y):
+                raise ValueError(f"user {id_} has {len(x)} x and {len(y)} y")
+            x = x.astype("float32") if x.dtype.kind in "biuf" else x
+            y = labels_of(y, f"y of user {id_} in {path}", regression) if len(y) else y
+            pieces.append(Piece(split, id_, x, y))
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path} cannot be read as LEAF's JSON ({first_line(error)}). It needs "
+            '{"user_data": {ID: {"x": [...], "y": [...]}}}, with rows of one length.'
+        ) from error
+    return pieces

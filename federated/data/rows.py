@@ -1,0 +1,104 @@
+"""The form to which every reader brings its data: one list of rows, each with its client."""
+
+import dataclasses
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from federated import trees
+from federated.trees import Tree
+from tfgda.data import Dataset
+from tfgda.data.checks import check_size
+from tfgda.errors import InputError
+
+TRAIN, VALIDATION, TEST = range(3)
+SPLIT_NUMBERS = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """How to read a source. `federated.data.load` describes the fields."""
+
+    client_column: str | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+    drop_columns: Sequence[str] = ()
+    categorical_columns: Sequence[str] = ()
+    encoding: str | None = None
+    task: str | None = None
+    subset: str | None = None
+    folders: str | None = None
+    image_size: int | None = None
+
+    def refuse_all_but(self, names: Sequence[str], what: str) -> None:
+        for name, value in vars(self).items():
+            if value and name not in (*names, "task"):
+                raise InputError(f"{name} has no effect on {what}. Drop it.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    x: Tree  # arrays; for a table, its parsed cells
+    y: np.ndarray  # whole numbers or text for classes, and floats for quantities
+    split: np.ndarray  # as the data gave it; TRAIN where it gave none
+    clients: np.ndarray | None = None
+    groups: np.ndarray | None = None  # the same number for rows that must stay together
+    columns: Sequence[Any] = ()  # of a table
+    origin: np.ndarray | None = None  # each row's number in its table
+
+    def inputs(self, training: np.ndarray) -> tuple[Tree, Any]:
+        """All rows' inputs; for a table also their encoding, which sees the `training` rows."""
+        if not self.columns:
+            return self.x, None
+        from tfgda.data.tables.encoding import TableEncoding  # pandas is slow to import
+
+        encoding = TableEncoding.fit(self.columns, self.x.iloc[training])
+        return encoding.apply(self.x), encoding
+
+
+class Piece(NamedTuple):
+    split: str
+    client: Hashable
+    x: Tree
+    y: np.ndarray
+
+
+class Table(NamedTuple):
+    """One that is yet to be read."""
+
+    source: Any  # a path or a DataFrame
+    split: str = "train"
+    client: str | None = None  # of all its rows, if no column says
+
+
+def pieces_of(dataset: Dataset, client: Hashable = None) -> list[Piece]:
+    return [Piece(name, client, *split) for name, split in dataset._asdict().items() if split]
+
+
+def join(pieces: Sequence[Piece], source: object) -> Rows:
+    pieces = [piece for piece in pieces if len(piece.y)]
+    if not pieces:
+        raise InputError(f"{source} holds no examples. Give data with some.")
+    shapes = [trees.map_leaves(lambda array: array.shape[1:], piece.x) for piece in pieces]
+    for piece, shape in zip(pieces, shapes, strict=True):
+        if shape != shapes[0]:
+            own, first = (_name(one) for one in (piece, pieces[0]))
+            raise InputError(
+                f"The {own} examples have shape {shape} and the {first} examples {shapes[0]}. "
+                "Give both the same features."
+            )
+    check_size(sum(a.nbytes for piece in pieces for a in trees.leaves(piece.x)), source)
+    sizes = [len(piece.y) for piece in pieces]
+    ids = np.fromiter((piece.client for piece in pieces), object)
+    return Rows(
+        trees.map_leaves(lambda *parts: np.concatenate(parts), *(piece.x for piece in pieces)),
+        np.concatenate([piece.y for piece in pieces]),
+        np.repeat([SPLIT_NUMBERS[piece.split] for piece in pieces], sizes),
+        None if ids[0] is None else np.repeat(ids, sizes),
+    )
+
+
+def _name(piece: Piece) -> str:
+    split = "training" if piece.split == "train" else piece.split
+    return split if piece.client is None else f"client {piece.client!r}'s {split}"

@@ -1,0 +1,108 @@
+"""Finds the reader for whatever a user gives as data."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import tfgda
+from federated.clients import tf_data
+from federated.data import folders, leaf, named_features, rows, tff_sqlite
+from federated.data.rows import Piece, Reading, Rows
+from tfgda.data import images, keras_datasets, readers
+from tfgda.data.dataset import split_named
+from tfgda.data.tables import is_table
+from tfgda.errors import InputError, check_choice
+
+_OF_TABLES = (
+    *("client_column", "label_column", "group_column", "drop_columns", "categorical_columns"),
+    "encoding",
+)
+
+
+def read(source: Any, test_source: Any, how: Reading) -> Rows:
+    """A `test_source` takes the place of the source's own test split."""
+    if how.task is not None:
+        check_choice("task", how.task, ("classification", "regression"))
+    parts = _parts(source, how)
+    if test_source is not None:
+        others = _parts(test_source, how)
+        if type(others[0]) is not type(parts[0]):
+            raise InputError("The data and the test data are of different kinds. Store both alike.")
+        given = {part.split for part in others}
+        chosen = next(split for split in ("test", "train", "validation") if split in given)
+        parts = [part for part in parts if part.split != "test"]
+        parts += [part._replace(split="test") for part in others if part.split == chosen]
+    if all(part.split != "train" for part in parts):
+        raise InputError(f"{source} has no training split, such as x_train and y_train.")
+    if isinstance(parts[0], Piece):
+        return rows.join(parts, source)
+    from federated.data import table_rows  # pandas is slow to import
+
+    return table_rows.read(parts, how)
+
+
+def _parts(source: Any, how: Reading) -> list[Any]:
+    """Pieces of arrays, or tables that are yet to be read."""
+    if tf_data.is_client_data(source):
+        how.refuse_all_but(named_features.OPTIONS, "ClientData")
+        return named_features.from_client_data(source, "train", how)
+    if hasattr(source, "columns") and hasattr(source, "iloc"):
+        how.refuse_all_but(_OF_TABLES[:-1], "a DataFrame")
+        return [rows.Table(source)]
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"Give a path, a DataFrame or ClientData, not a {type(source).__name__}.")
+    path = Path(source).expanduser()
+    if source != "digits" and path.is_dir():
+        return _of_folder(path, how)
+    if path.is_file() and path.suffix.lower() in tff_sqlite.SUFFIXES:
+        how.refuse_all_but([*named_features.OPTIONS, "subset"], "a SQLite file")
+        return named_features.from_sqlite(path, how)
+    if path.is_file() and (path.suffix.lower() == ".json" or is_table(path)):
+        return _of_files([folders.Entry(path, "train", ())], how)
+    if source in keras_datasets.NAMES or source == "digits" or path.exists():
+        return _arrays(source, None, how)
+    raise InputError(f"There is no {path}. Give a table, a folder, or an NPZ, JSON or SQLite file.")
+
+
+def _arrays(source: Any, client: str | None, how: Reading) -> list[Piece]:
+    how.refuse_all_but([], "arrays")
+    return rows.pieces_of(tfgda.data.load(source, regression=how.task == "regression"), client)
+
+
+def _of_folder(root: Path, how: Reading) -> list[Any]:
+    others: list[Path] = []
+    pictures = images.find(root, others)
+    if not pictures and any(map(readers.is_idx_file, root.iterdir())):
+        return _arrays(root, None, how)
+    tables = [path for path in others if is_table(path) and path.suffix.lower() != ".txt"]
+    kinds = [tables, *([p for p in others if p.suffix.lower() == s] for s in (".npz", ".json"))]
+    # A folder of images often has a table or two beside them, and one of tables a plot.
+    files = tables if how.label_column else max(kinds, key=len)
+    if len(pictures) > len(files) and not how.label_column:
+        how.refuse_all_but(["folders", "image_size"], "images")
+        return folders.read_images(root, pictures, others, how)
+    if not files:
+        raise InputError(
+            f"{root} has no {'' if how.label_column else 'images, NPZ, JSON or IDX files or '}"
+            "tables. Give the folder that holds the data."
+        )
+    found = folders.entries(root, files)
+    if files[0].suffix.lower() == ".json" and any(entry.split for entry in found):
+        found = [entry for entry in found if entry.split]  # LEAF keeps its raw data beside them
+    return _of_files(found, how)
+
+
+def _of_files(found: list[folders.Entry], how: Reading) -> list[Any]:
+    parts: list[Any] = []
+    for path, split, names in found:
+        client = names[0] if names else None
+        if path.suffix.lower() == ".json":
+            how.refuse_all_but([], "LEAF's JSON")
+            split = split or split_named(path.stem) or "train"
+            parts += leaf.read(path, split, how.task == "regression")
+        elif path.suffix.lower() == ".npz":
+            parts += [p._replace(split=split or p.split) for p in _arrays(path, client, how)]
+        else:
+            how.refuse_all_but(_OF_TABLES, "tables")
+            parts.append(rows.Table(path, split or "train", client))
+    return parts

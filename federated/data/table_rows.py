@@ -1,0 +1,117 @@
+"""Rows from one table or several: their clients, labels, groups and features."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from federated.data.rows import SPLIT_NUMBERS, Reading, Rows, Table
+from tfgda.data.tables import cells, columns, reading
+from tfgda.errors import InputError, some
+
+_MOST_OBVIOUS_CLASSES = 20
+
+
+def _name(table: Table) -> str:
+    return str(table.source) if isinstance(table.source, Path) else "the table"
+
+
+def _joined(tables: Sequence[Table], how: Reading) -> tuple[pd.DataFrame, np.ndarray]:
+    """All tables under the first spelling of each column's name, and each row's table."""
+    ids = [name for name in (how.client_column, how.group_column) if name]
+    required = [*ids, *filter(None, [how.label_column])]
+    frames, known = [], dict[str, None]()
+    for table in tables:
+        frame = reading.read(table.source, required, ids, how.encoding)
+        if how.label_column is None:
+            raise InputError(
+                f"Which column of {_name(table)} is to be predicted? Give label_column, one of: "
+                f"{some(list(frame.columns), 40)}."
+            )
+        for name in required:
+            reading.require_column(frame.columns, name, _name(table))
+        frames.append(frame.rename(columns={n: reading.find_column(known, n) or n for n in frame}))
+        known |= dict.fromkeys(frames[-1].columns)
+    dropped = [reading.require_column(known, name, _name(tables[0])) for name in how.drop_columns]
+    for table, frame in zip(tables, frames, strict=True):
+        if absent := [name for name in known if name not in frame and name not in dropped]:
+            warnings.warn(f"{_name(table)} lacks {some(absent)}: taken as missing.", stacklevel=2)
+    origin = np.repeat(np.arange(len(frames)), list(map(len, frames)))
+    return frames[0] if len(frames) == 1 else pd.concat(frames, keys=map(_name, tables)), origin
+
+
+def _labels(column: pd.Series, task: str | None) -> np.ndarray:
+    numbers = cells.numbers(column)
+    numeric = column.dtype.kind != "b" and 2 * np.isnan(numbers).sum() < len(numbers)
+    distinct = np.unique(numbers[np.isfinite(numbers)])
+    fractional = bool((distinct % 1).any())
+    if task == "regression" or (task is None and numeric and fractional):
+        if (bad := ~np.isfinite(numbers)).any():
+            raise InputError(f"{cells.where(column, bad)}, which is no number. Correct the cell.")
+        return numbers
+    counted = len(distinct) and distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
+    if task is None and numeric and len(distinct) > _MOST_OBVIOUS_CLASSES and not counted:
+        raise InputError(
+            f"The column {column.name!r} holds {len(distinct):,} different whole numbers, which "
+            "may be classes or a quantity. Set task to classification or regression."
+        )
+    if numeric and not fractional and (np.abs(numbers) < 2**53).all():
+        return numbers.astype("int64")
+    spellings = pd.DataFrame({"key": cells.categories(column), "text": cells.as_written(column)})
+    commonest = spellings.value_counts().reset_index().drop_duplicates("key").set_index("key")
+    return spellings["key"].map(commonest["text"]).to_numpy(str)
+
+
+def _warn_of_twins(ids: np.ndarray, name: str) -> None:
+    distinct = pd.Series(pd.unique(ids), dtype="str")
+    twins = distinct[pd.Series(cells.categories(distinct)).duplicated(keep=False)]
+    if len(twins):
+        warnings.warn(
+            f"These ids in {name!r} count as different, since ids are taken as written: "
+            f"{some(sorted(map(repr, twins), key=str.casefold), 6)}.",
+            stacklevel=2,
+        )
+
+
+def read(tables: Sequence[Table], how: Reading) -> Rows:
+    frame, origin = _joined(tables, how)
+
+    def find(name: str | None) -> str | None:
+        return name and reading.require_column(frame.columns, name, _name(tables[0]))
+
+    client, label, group = map(find, (how.client_column, how.label_column, how.group_column))
+    roles = [name for name in (client, label, group, *map(find, how.drop_columns)) if name]
+    if roles.count(label or "") > 1:
+        raise InputError(f"{label!r} is the label_column, and can be nothing else. Name another.")
+    ids = np.array([table.client for table in tables], object)[origin]
+    ids = cells.as_written(frame[client]).astype(object) if client else ids
+    keep = (cells.categories(frame[label]) != "") & (ids != "")
+    if not keep.any():
+        raise InputError(f"No row has both a client and a value in {label!r}. Name other columns.")
+    if not keep.all():
+        first = frame.index[np.argmin(keep)]
+        warnings.warn(
+            f"Left out {(~keep).sum():,} of {len(keep):,} rows for having no label or no client, "
+            f"such as row {f'{first[1]} of {first[0]}' if isinstance(first, tuple) else first}.",
+            stacklevel=2,
+        )
+    frame, origin, ids, groups = frame[keep], origin[keep], ids[keep], None
+    if client:
+        _warn_of_twins(ids, client)
+    if group:
+        # Loosely: to join two patients by mistake does no harm, and to part one does.
+        keys = cells.categories(frame[group])
+        groups = np.where(keys == "", -1 - np.arange(len(keys)), pd.factorize(keys)[0])
+    categorical = [name for name in map(find, how.categorical_columns) if name]
+    kinds, parsed = columns.infer(frame.drop(columns=roles), categorical)
+    return Rows(
+        parsed,
+        _labels(frame[label], how.task),
+        np.array([SPLIT_NUMBERS[table.split] for table in tables])[origin],
+        None if ids[0] is None else ids,
+        groups,
+        kinds,
+        frame.index.get_level_values(-1).to_numpy(),
+    )

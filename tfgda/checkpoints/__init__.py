@@ -1,0 +1,1 @@
+"""The parts from which both programs, and `Simulation.fit`, build their checkpoints."""

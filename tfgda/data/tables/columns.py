@@ -1,0 +1,95 @@
+"""Decides what kind each column is, and parses its cells as that."""
+
+import dataclasses
+import re
+import warnings
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from tfgda.data.tables import cells
+from tfgda.errors import InputError, some
+
+_FEWEST_TO_LOOK_UNIQUE = 20
+_LOOKS_LIKE_AN_ID = re.compile(r"(?:^|[\W_])(?i:id)$|[a-z]I[dD]$")
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    name: str
+    kind: str  # "number", "date" or "category"
+    day_first: bool | None = None
+
+    def parse(self, column: pd.Series) -> np.ndarray:
+        """Floats with NaN for a missing cell, or for a category text with ""."""
+        if self.kind == "category":
+            return cells.categories(column)
+        if self.kind == "date":
+            values = cells.days(column, cells.day_first(column, self.day_first))
+        else:
+            values = cells.numbers(column)
+            cells.check_one_unit(column)
+        bad = ~(np.abs(values) <= np.finfo("float32").max)
+        bad[bad] = ~np.isin(cells.categories(column[bad]), ("", "none"))
+        if bad.any():
+            raise InputError(
+                f"{cells.where(column, bad)}, which is no {'finite ' * (self.kind == 'number')}"
+                f"{self.kind}. Correct or empty that cell, or make the column one of the "
+                "categorical_columns or drop_columns."
+            )
+        return values
+
+
+def _kind(column: pd.Series) -> str | None:
+    """What most cells are, or None if all are missing."""
+    if column.dtype.kind in "iuf":
+        return "number" if column.notna().any() else None
+    if column.dtype.kind == "b" or isinstance(column.dtype, pd.CategoricalDtype):
+        return "category"
+    is_number = ~np.isnan(cells.numbers(column))
+    rest = column[~is_number]
+    filled = is_number.sum() + (cells.categories(rest) != "").sum()
+    if 2 * is_number.sum() > filled:
+        # Zeros in front mark a code, such as a postcode.
+        return "category" if column.astype("str").str.fullmatch(r"0\d{2,}").any() else "number"
+    if not filled:
+        return None
+    return "date" if 2 * cells.is_date(rest).sum() > filled else "category"
+
+
+def infer(table: pd.DataFrame, categorical: Collection[str]) -> tuple[list[Column], pd.DataFrame]:
+    """The columns that a model can use, and their parsed cells. Their order is by name."""
+    columns, parsed, useless = [], {}, []
+    for name in sorted(table.columns, key=cells.name_key):
+        if name in table.attrs.get("nested", ()):
+            raise InputError(
+                f"The column {name!r} holds lists or records. Spread it over columns, or make it "
+                "one of the drop_columns."
+            )
+        kind = "category" if name in categorical else _kind(table[name])
+        if kind is None:
+            useless.append(f"{name} (empty)")
+            continue
+        column = Column(name, kind, cells.day_first(table[name]) if kind == "date" else None)
+        values = column.parse(table[name])
+        if kind == "category" and name not in categorical and _mostly_unique(values[values != ""]):
+            useless.append(f"{name} (text that seldom repeats)")
+            continue
+        if kind == "number" and _LOOKS_LIKE_AN_ID.search(name):
+            warnings.warn(
+                f"The column {name!r} looks like an id, but is used as a quantity. If it is one, "
+                "make it the group_column, or one of the drop_columns or categorical_columns.",
+                stacklevel=2,
+            )
+        columns.append(column)
+        parsed[name] = pd.Categorical(values) if kind == "category" else values
+    if useless:
+        warnings.warn(f"Columns left out: {some(useless, 10)}.", stacklevel=2)
+    if not columns:
+        raise InputError("No column is left to learn from. Give a table with some features.")
+    return columns, pd.DataFrame(parsed)
+
+
+def _mostly_unique(values: np.ndarray) -> bool:
+    return len(pd.unique(values)) > max(len(values) / 2, _FEWEST_TO_LOOK_UNIQUE)
