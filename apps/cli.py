@@ -5,6 +5,7 @@ import dataclasses
 import importlib
 import logging as std_logging
 import os
+import signal
 import sys
 import tempfile
 import warnings
@@ -17,6 +18,18 @@ from absl import app, flags, logging
 
 class FlagError(ValueError):
     """Flags that cannot be used. The message names the cause and the remedy."""
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which ends a run as Ctrl-C does."""
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise Terminated
+
+
+def _notes(error: BaseException) -> str:
+    return " ".join(getattr(error, "__notes__", ()))
 
 
 def fail(message: object, status: int = 1) -> NoReturn:
@@ -65,6 +78,7 @@ def run(package: str, options: ModuleType) -> NoReturn:
     def guarded(argv: Sequence[str]) -> None:
         if not flags.FLAGS["verbosity"].present:
             logging.set_verbosity(logging.WARNING)  # JAX lists each device that it does not find
+        before = signal.signal(signal.SIGTERM, _terminate)
         try:
             if argv[1:]:
                 raise FlagError(f"Unexpected argument {argv[1]!r}. Write flags as --name=value.")
@@ -72,9 +86,13 @@ def run(package: str, options: ModuleType) -> NoReturn:
         except FlagError as error:
             fail(error)
         except OSError as error:
-            fail(f"{error}. Check the path, its permissions and the free space.")
-        except KeyboardInterrupt:
-            fail("Interrupted.", 130)
+            fail(f"{error}. Check the path, its permissions and the free space. {_notes(error)}")
+        except Terminated as error:
+            fail(f"Terminated. {_notes(error)}", 143)
+        except KeyboardInterrupt as error:
+            fail(f"Interrupted. {_notes(error)}", 130)
+        finally:
+            signal.signal(signal.SIGTERM, before)
 
     app.run(guarded)
     sys.exit()

@@ -19,6 +19,9 @@ OPTIMIZERS = {
     },
     "radam": "tfgda.optimizers:RAdam",
 }
+#: Of `keras.datasets`. A file or folder of the same name comes first.
+KERAS_IMAGES = ("mnist", "fashion_mnist", "cifar10", "cifar100")
+KERAS_DATASETS = (*KERAS_IMAGES, "imdb", "reuters", "boston_housing", "california_housing")
 
 
 def read(options: Any) -> dict[str, Any]:
@@ -31,20 +34,30 @@ def _items(value: Any) -> Iterator[Any]:
     return (item for item in (value if isinstance(value, tuple) else (value,)) if item is not None)
 
 
+def texts(value: Any) -> list[str]:
+    """What a flag's value, or each of its values, is at the command line."""
+    return [str(item.text if isinstance(item, Part) else item) for item in _items(value)]
+
+
 def lines(options: Any) -> list[str]:
     """The lines of a flag file that repeats the run, into a folder of the user's choice."""
     return [
-        f"--{name}={item.text if isinstance(item, Part) else item}"
+        f"--{name}={text}"
         for name, value in vars(options).items()
-        for item in _items(value)
+        for text in texts(value)
         if name != "output_dir"
     ]
 
 
-def define_run(seeded: str) -> None:
+def define_run(seeded: str, resumes_by: str | None = None) -> None:
+    """`resumes_by` is the unit of a run that has checkpoints, such as "rounds"."""
     flags.DEFINE_integer("seed", 0, f"Of {seeded}.")
     flags.DEFINE_integer("seeds", 1, "How many times to repeat the run, with seeds from --seed on.")
-    flags.DEFINE_string("output_dir", None, "A new or empty folder. Unset: runs/DATE-TIME.")
+    folder = "A new folder, or one to resume" if resumes_by else "A new or empty folder"
+    flags.DEFINE_string("output_dir", None, f"{folder}. Unset: runs/DATE-TIME.")
+    if resumes_by:
+        between = f"The {resumes_by} between checkpoints. Unset: by their cost."
+        flags.DEFINE_integer("checkpoint_freq", None, between, lower_bound=1)
 
 
 def check_run(values: dict[str, Any]) -> None:
@@ -86,3 +99,8 @@ def resolve(values: dict[str, Any], name: str, expected: str, words: Collection[
     if not value or not path.exists():
         raise FlagError(f"--{name}={value} does not exist. Give {expected}.")
     values[name] = str(path.resolve())
+
+
+def resolve_data(values: dict[str, Any], expected: str, downloads: Collection[str]) -> None:
+    names = [name for name in downloads if not Path(name).exists()]
+    resolve(values, "data", expected, ["digits", *names])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfgda import InputError
+from tfgda import InputError, files
 from tfgda.data import Dataset, Split
 from tfgda.data.images import ImageFiles
 from tfgda.errors import some
@@ -60,7 +60,8 @@ class Splits:
     origin: dict[str, Any]  # each split's row numbers in the data's training part, and its files
 
     def save(self, path: Path) -> None:
-        np.savez_compressed(path, **self.origin)
+        with files.replacing(path) as partial:
+            np.savez_compressed(partial, **self.origin)
 
 
 def splits_of(data: Dataset, test_data: Dataset | None, source: str) -> Splits:

@@ -6,20 +6,34 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfgda.intervals import mean_and_margin
+
+
+def file_names(names: Sequence[str]) -> list[str]:
+    """A safe and distinct one for each of the `names`."""
+    safe = [re.sub(r"[^\w.=-]+", "_", text).strip("_.").lower()[:80] for text in names]
+    return [
+        name if name and safe.count(name) == 1 else f"{name}_{index + 1}"
+        for index, name in enumerate(safe)
+    ]
 
 
 def folder_name(names: Sequence[str], name: str, seed: int) -> Path:
     """Such as adabest_beta=0.9/seed_0, for one of the `names`."""
-    safe = [re.sub(r"[^\w.=-]+", "_", text).strip("_.").lower()[:80] for text in names]
-    index = names.index(name)
-    suffix = f"_{index + 1}" if safe.count(safe[index]) > 1 else ""
-    return Path(safe[index] + suffix, f"seed_{seed}")
+    return Path(file_names(names)[names.index(name)], f"seed_{seed}")
+
+
+def cell(value: Any) -> str:
+    """Marks what a spreadsheet would run as a formula."""
+    text = str(value)
+    return f"'{text}" if re.match(r"[=@\t\r]|[+-](?![\d.]*$)", text) else text
 
 
 def estimate(name: str, values: Sequence[float]) -> dict[str, float]:
     """The mean as `name`, and half its 95% interval as `name_margin`."""
-    mean, margin = mean_and_margin(values)
+    mean, margin = mean_and_margin(np.array(values, float))
     return {name: float(mean), f"{name}_margin": float(margin)}
 
 

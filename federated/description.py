@@ -4,8 +4,6 @@ import hashlib
 import re
 from typing import Any
 
-import numpy as np
-
 from federated import compatibility, trees
 from federated.clients.population import Population
 from federated.federation import Federation

@@ -1,6 +1,7 @@
 """The folder in which a run leaves its results."""
 
 import csv
+import functools
 import importlib.metadata
 import json
 import math
@@ -11,17 +12,23 @@ from typing import Any
 
 import keras
 
+from tfgda import files
 from tfgda.errors import InputError
 
 FORMAT_VERSION = 1
 
 
 def check_unused(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    # What a run leaves if it is killed as it claims the folder.
+    traces = files.LOCK, files.PARTIAL
+    if path.exists() and (
+        not path.is_dir() or any(not inner.name.startswith(traces) for inner in path.iterdir())
+    ):
         content = "another run" if (path / "flags.txt").exists() else "other data"
         raise InputError(f"{path} already holds {content}. Choose a new --output_dir.")
 
 
+@functools.cache
 def versions() -> dict[str, str]:
     packages = ("tfgda", "keras", keras.config.backend(), "federated-language", "numpy")
     installed = {d.name.replace("_", "-"): d.version for d in importlib.metadata.distributions()}
@@ -31,8 +38,8 @@ def versions() -> dict[str, str]:
 
 
 def best_of(summaries: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
-    """The run with the best validation accuracy, or the first if they had no validation."""
-    return max(summaries, key=lambda summary: summary.get("val_accuracy") or 0)
+    """The run with the best validation accuracy or error, or the first if they had neither."""
+    return max(summaries, key=lambda run: run.get("val_accuracy") or -(run.get("val_mae") or 0))
 
 
 def _without_nan(value: Any) -> Any:
@@ -44,17 +51,63 @@ def _without_nan(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-class RunFolder:
-    """Creates the folder and claims it, by writing the flags that repeat the run."""
+def write_table(path: Path, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:
+    """A CSV file, by default with every column that a row has."""
+    with files.replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, columns or list({name: 0 for row in rows for name in row}))
+        writer.writeheader()
+        writer.writerows(rows)
 
-    def __init__(self, path: Path, flags: Sequence[str]) -> None:
-        check_unused(path)
+
+def _number(text: str) -> Any:
+    try:
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        return text
+
+
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    with (folder / "metrics.csv").open(encoding="utf-8", newline="") as file:
+        return [
+            {n: _number(text) for n, text in row.items() if text} for row in csv.DictReader(file)
+        ]
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    """What was given to `write_summary`."""
+    summary = json.loads((folder / "summary.json").read_bytes())
+    return {name: v for name, v in summary.items() if name not in ("format_version", "versions")}
+
+
+class RunFolder:
+    """Creates the folder, and writes any flags that repeat the run.
+
+    The folder must be unused, unless the caller has claimed it in order to `resume`.
+    """
+
+    def __init__(self, path: Path, flags: Sequence[str] | None, *, resume: bool = False) -> None:
         self.path = path
         self._columns: Sequence[str] = ()
+        self._written = 0
+        if not resume:
+            check_unused(path)
         path.mkdir(parents=True, exist_ok=True)
-        # Exclusive: of two runs that start together, one fails here.
-        with (path / "flags.txt").open("x", encoding="utf-8") as file:
-            file.writelines(f"{flag}\n" for flag in flags)
+        if flags is not None:
+            # Exclusive: of two runs that start together, one fails here.
+            (path / "flags.txt").touch(exist_ok=resume)
+            files.write_text(path / "flags.txt", "".join(f"{flag}\n" for flag in flags))
+
+    def write_metrics(self, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:
+        write_table(self.path / "metrics.csv", rows, columns)
+
+    def extend_metrics(self, rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> None:
+        """Takes all rows so far. The first call replaces the file, and later ones add to it."""
+        if self._written:
+            self.append_metrics(rows[self._written :], columns)
+        else:
+            self.write_metrics(rows, columns)
+            self._columns = columns
+        self._written = len(rows)
 
     def append_metrics(self, rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> None:
         """The first call's `columns` are the header. A value that a row lacks stays empty."""
@@ -68,4 +121,4 @@ class RunFolder:
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         content = {"format_version": FORMAT_VERSION, **summary, "versions": versions()}
         text = json.dumps(_without_nan(content), indent=2)
-        (self.path / "summary.json").write_text(f"{text}\n", encoding="utf-8")
+        files.write_text(self.path / "summary.json", f"{text}\n")

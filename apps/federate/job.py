@@ -1,7 +1,7 @@
 """Runs every algorithm with every seed, and reports them side by side."""
 
 import dataclasses
-import gc
+import functools
 import itertools
 import shutil
 import statistics
@@ -9,72 +9,114 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import federated
 from federated.training import setup_of
-from tfgda import plots, runs
+from tfgda import plots
+from tfgda.errors import some
 
-from .. import cli, reporting
+from .. import cli, reporting, resuming
 from ..trials import Trials
+from . import sites
 from .options import Options
-from .task import Task
+from .task import Task, all_of
 from .trial import PANELS, Trial
 
 
-def _check_later_trials(options: Options, task: Task, optimizer: Any) -> None:
+def _check_later_trials(task: Task, optimizer: Any) -> None:
     """So that the last trial cannot be refused after the others have taken their time."""
+    options = task.options
     algorithms = [part.build(federated.Algorithm) for part in options.algorithm]
     for seed in range(options.seed, options.seed + options.seeds):
-        sizes = [len(rows) for rows in task.deal(seed).clients]
+        sizes = [len(rows) for rows in task.deal(seed).train.values()]
         for algorithm in algorithms:
             algorithm.check(setup_of(optimizer, sizes, options.batch_size))
 
 
+def _describe(task: Task) -> None:
+    """What was made of the data, for the user to check."""
+    deal, labels = task.deal(task.options.seed), task.labels
+    train, validation, test = (len(all_of(owned)) for owned in vars(deal).values())
+    print(f"{len(deal.train):,} clients: {some(list(map(str, deal.train)), 8)}")
+    print(f"{train:,} rows to train, {validation:,} to validate and {test:,} to test")
+    positive = f"; {labels.positive} is positive" if labels.positive else ""
+    classes = f"{len(labels.names)} classes: {some(labels.names, 8)}{positive}"
+    print("The label is a quantity" if labels.regression else classes)
+    for kind, title in (("number", "Numbers"), ("date", "Dates"), ("category", "Categories")):
+        if names := [column.name for column in task.rows.columns if column.kind == kind]:
+            print(f"{title}: {some(names, 12)}")
+
+
 def run(options: Options) -> None:
-    runs.check_unused(options.output_dir)
+    resuming.check_usable(options.output_dir)
     task = Task(options)
-    seeds = range(options.seed, options.seed + options.seeds)
+    options, seeds = task.options, range(options.seed, options.seed + options.seeds)
     planned = [
         dataclasses.replace(options, algorithm=(part,), seed=seed, seeds=1)
         for part, seed in itertools.product(options.algorithm, seeds)
     ]
-    trial = Trial(planned[0], task)
-    _check_later_trials(options, task, trial.simulation.model.optimizer)
-    trials = Trials(options, "algorithm", [part.text for part in options.algorithm])
-    for own in planned:
-        name = own.algorithm[0].text
-        print(f"{name}, seed {own.seed}", flush=True)
-        if trials.summaries:
-            # Frees the last trial's data and programs before the next one makes its own.
-            del trial
-            gc.collect()
-            trial = Trial(own, task)
-        trials.run(name, trial)
-    root, summaries = trials.root, trials.summaries
-    results = {name: _result(own) for name, own in trials.by_name().items()}
-    if trials.several:
-        plots.learning_curves(trials.curves, PANELS, root.path / "curves.png")
-        shutil.copy(root.path / summaries[0]["folder"] / "partition.png", root.path)
-        root.write_summary({"algorithms": results, "runs": summaries})
-    _report(results, summaries, root.path)
+    # Made before the folder is, so that bad input leaves none.
+    ready = {0: Trial(planned[0], task, task.deal(options.seed))}
+    _check_later_trials(task, ready[0].simulation.model.optimizer)
+
+    def make(index: int) -> Trial:
+        own, trial = planned[index], ready.pop(0, None)
+        return trial if trial and not index else Trial(own, task, task.deal(own.seed))
+
+    with resuming.claimed(options, task.facts()) as command:
+        if options.clients is None or task.rows.columns:
+            _describe(task)
+        trials = Trials(command, "algorithm", [part.text for part in options.algorithm])
+        for index, own in enumerate(planned):
+            trials.run(own.algorithm[0].text, own, functools.partial(make, index))
+        root, summaries = trials.root, trials.summaries
+        metric = "test_mae" if task.labels.regression else "test_accuracy"
+        results = {name: _result(own, metric) for name, own in trials.by_name().items()}
+        if trials.several:
+            plots.learning_curves(trials.curves, PANELS, root.path / "curves.png")
+            for picture in (root.path / summaries[0]["folder"]).glob("partition.png"):
+                shutil.copy(picture, root.path)
+            root.write_summary({"algorithms": results, "runs": summaries})
+        by_site, comparisons = sites.compare(trials, task, planned)
+        if by_site:
+            sites.report(by_site, task, root)
+    _print(results, metric)
+    _conclude(summaries + comparisons, root.path)
 
 
-def _result(summaries: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    accuracies = [summary["test_accuracy"] for summary in summaries]
-    return {
-        "test_accuracy": statistics.fmean(accuracies),
-        "test_accuracy_sd": statistics.stdev(accuracies) if len(accuracies) > 1 else None,
+def _result(summaries: Sequence[dict[str, Any]], metric: str) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for name in (metric, metric.replace("test_", "test_tuned_")):
+        if name in summaries[0]:
+            scores = np.array([summary[name] for summary in summaries], float)
+            result[name] = scores.mean()
+            result[f"{name}_sd"] = scores.std(ddof=1) if len(scores) > 1 else None
+    return result | {
         "seconds": statistics.fmean(summary["seconds"] for summary in summaries),
         "bytes": statistics.fmean(s["bytes_down"] + s["bytes_up"] for s in summaries),
     }
 
 
-def _report(results: dict[str, Any], summaries: Sequence[dict[str, Any]], path: Path) -> None:
-    rows = [["algorithm", "test accuracy", "seconds", "traffic, MB"]]
-    for name, result in results.items():
-        accuracy, spread = f"{result['test_accuracy']:.1%}", result["test_accuracy_sd"]
-        accuracy += "" if spread is None else f" ± {100 * spread:.1f}"
-        rows.append([name, accuracy, f"{result['seconds']:.1f}", f"{result['bytes'] / 1e6:,.0f}"])
-    reporting.print_table(rows)
+def _score(result: dict[str, Any], name: str) -> str:
+    mean, spread = result[name], result[f"{name}_sd"]
+    if name.endswith("mae"):
+        return f"{mean:.4g}" + ("" if spread is None else f" ± {spread:.2g}")
+    return f"{mean:.1%}" + ("" if spread is None else f" ± {100 * spread:.1f}")
+
+
+def _print(results: dict[str, Any], metric: str) -> None:
+    titles = {metric: metric.replace("_", " "), metric.replace("test_", "test_tuned_"): "tuned"}
+    shown = [name for name in titles if name in next(iter(results.values()))]
+    rows = [
+        [name, *(_score(r, n) for n in shown), f"{r['seconds']:.1f}", f"{r['bytes'] / 1e6:,.0f}"]
+        for name, r in results.items()
+    ]
+    header = ["algorithm", *(titles[name] for name in shown), "seconds", "traffic, MB"]
+    reporting.print_table([header, *rows])
+
+
+def _conclude(summaries: Sequence[dict[str, Any]], path: Path) -> None:
     print(f"\nResults are in {path}", flush=True)
     if left_out := sum(summary["clients_left_out"] for summary in summaries):
         print(f"{left_out} client updates were not finite and were left out.", flush=True)

@@ -1,7 +1,10 @@
 """The flags of `tfgda-federate`, and the checks of them that need no data."""
 
+import csv
 import dataclasses
+import re
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -18,6 +21,13 @@ ALGORITHMS = {
     "adabest": "federated:AdaBest",
 }
 STOCK_MODELS = ("mlp", "cnn")
+#: Up to so many, a data set's own clients all take part, and each is reported by name.
+FEW_CLIENTS = 32
+EACH = "each"
+_DATA = (
+    "a table, an NPZ, LEAF or TFF SQLite file, a folder of those or of images or IDX files, "
+    "digits, or a name from keras.datasets"
+)
 #: For a model that brings no optimizer: the thesis's settings for its MLP.
 OPTIMIZER_DEFAULTS = {"learning_rate": 0.1, "weight_decay": 1e-4, "clipnorm": 10.0}
 
@@ -28,16 +38,35 @@ class Options:
 
     data: str
     test_data: str | None
+    client_column: str | None
+    label_column: str | None
+    group_column: str | None
+    drop_columns: tuple[str, ...]
+    categorical_columns: tuple[str, ...]
+    encoding: str | None
+    subset: str | None
+    folders: str | None
+    image_size: int | None
+    task: str | None
+    test_share: float | None
+    validation_share: float | None
+    class_weight: str | None
+    positive_label: str | None
+    baselines: bool | None
+    leave_out: tuple[str, ...] | None
     model: str
+    normalization: str | None
+    local_layers: tuple[str, ...]
+    tuning_epochs: int | None
     augment: bool
     algorithm: tuple[parts.Part, ...]
-    clients: int
+    clients: int | None  # None if the data has its own
     validation_clients: int | None
-    partition: str
+    partition: str | None
     alpha: float | None
     shards_per_client: int | None
     size_sigma: float | None
-    clients_per_round: int
+    clients_per_round: int | None  # None for all
     rounds: int
     local_epochs: int
     batch_size: int
@@ -54,13 +83,65 @@ class Options:
     seed: int
     seeds: int
     output_dir: Path
+    checkpoint_freq: int | None
+
+    @property
+    def personal(self) -> bool:
+        """Whether clients end with models of their own."""
+        return bool(self.local_layers or self.tuning_epochs or self.baselines)
+
+    @property
+    def per_client(self) -> bool:
+        """Whether each client has test rows of its own."""
+        return self.clients is None or self.personal
+
+
+def _define_data() -> None:
+    text, count, number = flags.DEFINE_string, flags.DEFINE_integer, flags.DEFINE_float
+    text("data", "digits", f"{_DATA[0].upper()}{_DATA[1:]}.")
+    text("test_data", None, "The test set. Unset: the data's own, or else a fifth of its rows.")
+    text("client_column", None, "The column of a table that says whose each row is.")
+    text("label_column", None, "The column or feature to predict.")
+    text("group_column", None, "Rows that agree here, such as a patient's, stay in one split.")
+    flags.DEFINE_multi_string("drop_columns", [], "Those not to use, with commas between")
+    flags.DEFINE_multi_string("categorical_columns", [], "Those whose numbers are only codes")
+    text("encoding", None, "Of text tables, such as cp1252. Unset: UTF-8.")
+    text("subset", None, "Of a SQLite file that holds several, such as digits_only.")
+    flags.DEFINE_enum(
+        "folders", None, ["classes", "clients"], "What the top folders of images are."
+    )
+    count("image_size", None, "The side to which image files are resized. Unset: 32.")
+    flags.DEFINE_enum("task", None, ["classification", "regression"], "Unset: by the labels.")
+    number("test_share", None, "Of each client's own rows. Unset: 0.2.")
+    number("validation_share", None, "Of each client's own rows. Unset: 0.15.")
+    text("class_weight", None, "balanced, or weights of classes as in 'yes=5,no=1'.")
+    text("positive_label", None, "Of two classes, for AUPRC. Unset: 1, yes, true or the rarer.")
+
+
+def _define_by_client() -> None:
+    flags.DEFINE_bool(
+        "baselines",
+        None,
+        "Also train each client alone, and on all rows pooled. Unset: for a table of up to "
+        f"{FEW_CLIENTS} clients.",
+    )
+    flags.DEFINE_multi_string(
+        "leave_out",
+        None,
+        f"Also train without this client, and score it. '{EACH}' takes all in turn",
+    )
+    flags.DEFINE_multi_string(
+        "local_layers", [], "Layers that stay at the clients: head, a name or BatchNormalization"
+    )
+    flags.DEFINE_integer("tuning_epochs", None, "Score each client again after so much tuning.")
 
 
 def define() -> None:
     text, count, number = flags.DEFINE_string, flags.DEFINE_integer, flags.DEFINE_float
-    text("data", "digits", "digits, an NPZ file or a folder of IDX files.")
-    text("test_data", None, "The test set. Unset: the data's own, or else a fifth of its rows.")
+    _define_data()
+    _define_by_client()
     text("model", "mlp", "mlp, cnn or a .keras file.")
+    flags.DEFINE_enum("normalization", None, ["batch", "group"], "In mlp or cnn. Unset: none.")
     flags.DEFINE_bool("augment", False, "Mirror and shift training images, as for CIFAR.")
     flags.DEFINE_multi_string(
         "algorithm",
@@ -68,7 +149,7 @@ def define() -> None:
         f"{', '.join(ALGORITHMS)} or module:Class, with any settings as in "
         "'adabest(mu=0.02,beta=0.9,unequal=rescale)'",
     )
-    count("clients", 100, "How many clients train.")
+    count("clients", 100, "Among how many the rows are dealt, unless the data has its own.")
     count(
         "validation_clients",
         None,
@@ -81,7 +162,11 @@ def define() -> None:
     number("alpha", 0.3, "For dirichlet: the smaller, the fewer classes a client has.")
     count("shards_per_client", 2, "For shards: the runs of sorted rows that a client gets.")
     number("size_sigma", 0.0, "For iid and dirichlet: sigma of log-normal client sizes.")
-    count("clients_per_round", None, "How many are drawn for a round. Unset: 10, or all if fewer.")
+    count(
+        "clients_per_round",
+        None,
+        f"How many are drawn for a round. Unset: 10, or all of up to {FEW_CLIENTS} of the data's own.",
+    )
     count("rounds", 100, "How many rounds to run.")
     count("local_epochs", 5, "A client's passes over its data in a round.")
     count("batch_size", 45, "The examples in a local step.")
@@ -93,45 +178,66 @@ def define() -> None:
     number("weight_decay", None, f"Of the clients. {own} 1e-4.")
     number("clipnorm", None, f"The limit on a step's global gradient norm; 0 for none. {own} 10.")
     count("validation_freq", 1, "Score the validation and test data every so many rounds.")
-    text("monitor", None, "Keep the best round by this, such as val_accuracy. Unset: the last.")
+    text(
+        "monitor",
+        None,
+        "Keep the best round by this, such as val_accuracy. Unset: val_loss for a table or "
+        "with --baselines, and otherwise the last round.",
+    )
     flags.DEFINE_enum(
         "lowering", "auto", ["auto", "xla", "graph", "vmap", "eager"], "How rounds are compiled."
     )
     count("chunk_size", None, "How many clients train at once. Unset: what suits the device.")
-    flag_values.define_run("the weights, the partition, the cohorts and the batches")
+    flag_values.define_run("the weights, the partition, the cohorts and the batches", "rounds")
 
 
 _POSITIVE = (
     *("clients", "alpha", "shards_per_client", "clients_per_round", "rounds", "local_epochs"),
     *("batch_size", "learning_rate", "learning_rate_decay", "validation_freq", "chunk_size"),
+    *("image_size", "test_share", "tuning_epochs"),
 )
-_NOT_NEGATIVE = ("validation_clients", "size_sigma", "weight_decay", "clipnorm")
-_ONLY_FOR = {
+_NOT_NEGATIVE = ("validation_clients", "size_sigma", "weight_decay", "clipnorm", "validation_share")
+ONLY_FOR = {
     "alpha": ("dirichlet",),
     "shards_per_client": ("shards",),
     "size_sigma": ("iid", "dirichlet"),
 }
 
 
-def read() -> Options:
-    values = flag_values.read(Options)
-    flag_values.check_run(values)
-    flag_values.check_signs(values, _POSITIVE, _NOT_NEGATIVE)
-    for name, partitions in _ONLY_FOR.items():
-        if values["partition"] not in partitions:
-            remedy = f"Drop it, or use --partition={partitions[-1]}."
-            flag_values.drop(values, name, f"with --partition={values['partition']}. {remedy}")
-    values["clients_per_round"] = values["clients_per_round"] or min(10, values["clients"])
-    if values["clients_per_round"] > values["clients"]:
+def check_cohort(values: dict[str, Any]) -> None:
+    if (values["clients_per_round"] or 0) > values["clients"]:
         raise FlagError(
             f"--clients_per_round={values['clients_per_round']} is more than "
             f"--clients={values['clients']}. Draw fewer, or have more clients."
         )
+
+
+def read() -> Options:
+    values = flag_values.read(Options)
+    flag_values.check_run(values)
+    flag_values.check_signs(values, _POSITIVE, _NOT_NEGATIVE)
+    for name, partitions in ONLY_FOR.items():
+        if values["partition"] not in partitions:
+            remedy = f"Drop it, or use --partition={partitions[-1]}."
+            flag_values.drop(values, name, f"with --partition={values['partition']}. {remedy}")
+    if flags.FLAGS["clients"].present:
+        check_cohort(values)
+    for name in ("drop_columns", "categorical_columns", "local_layers"):
+        values[name] = tuple(
+            n.strip() for row in csv.reader(values[name]) for n in row if n.strip()
+        )
+    weights = values["class_weight"]
+    if weights not in (None, "balanced") and not all(
+        re.fullmatch(r".+=\s*(\d+\.?\d*|\.\d+)\s*", pair) for pair in weights.split(",")
+    ):
+        raise FlagError(f"--class_weight={weights} is neither balanced nor like 'yes=5,no=1'.")
+    if values["model"] not in STOCK_MODELS:
+        flag_values.drop(values, "normalization", "on a .keras file. Drop it.")
     if values["monitor"] is not None and not values["monitor"].startswith("val_"):
         raise FlagError("--monitor must be a validation metric, such as val_accuracy or val_loss.")
 
-    flag_values.resolve(values, "data", "digits, an NPZ file or a folder of IDX files", ["digits"])
-    flag_values.resolve(values, "test_data", "an NPZ file or an IDX folder")
+    flag_values.resolve_data(values, _DATA, flag_values.KERAS_DATASETS)
+    flag_values.resolve(values, "test_data", "a file or folder like --data")
     flag_values.resolve(values, "model", "mlp, cnn or a .keras file", STOCK_MODELS)
     values["algorithm"] = tuple(
         parts.parse("algorithm", a, ALGORITHMS) for a in values["algorithm"]

@@ -1,81 +1,96 @@
 """The data of a run: its classes, its held-out rows and its clients."""
 
 import dataclasses
+from collections.abc import Hashable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-import tfgda
 from federated.clients import splits
-from tfgda import InputError
-from tfgda.data import Split
+from federated.data import holding_out, sources
+from federated.data.rows import TEST, TRAIN, VALIDATION, Reading
+from tfgda import InputError, files
+from tfgda.data.checks import check_numbers
+from tfgda.errors import some
 
+from . import settling
+from .labels import Labels
 from .options import Options
 
 _TEST_SHARE = 0.2
 # Not --seed: all seeds are scored on the same rows.
-_TEST_SPLIT_SEED = 0
+_SPLIT_SEED = 0
+
+Owned = dict[Hashable, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
 class Deal:
-    """Row numbers in the data's training arrays."""
+    """Each client's row numbers in each split. Held-out rows of no client belong to None."""
 
-    clients: list[np.ndarray]
-    validation: np.ndarray
+    train: Owned
+    validation: Owned
+    test: Owned
+
+
+def all_of(owned: Owned) -> np.ndarray:
+    return np.concatenate([np.zeros(0, int), *owned.values()])
+
+
+def _reading(options: Options) -> Reading:
+    how = {field.name: getattr(options, field.name) for field in dataclasses.fields(Reading)}
+    return Reading(**how)
 
 
 class Task:
-    """The splits of `--data` and `--test_data`, with their labels as they are in the files."""
+    """Reads `--data` and `--test_data`. Its `options` have the defaults that depend on those."""
 
     def __init__(self, options: Options) -> None:
-        self._options = options
-        data = tfgda.data.load(options.data)
-        if data.train is None:
-            raise InputError(f"{options.data} has no training split, such as x_train and y_train.")
-        self.train, self.validation, test = data.train, data.validation, data.test
-        self.labels = np.unique(self.train.y)
-        if len(self.labels) < 2:
-            raise InputError(f"All of {options.data} is of one class. Give data with several.")
-        if options.test_data is not None:
-            other = tfgda.data.load(options.test_data)
-            test = other.test or other.train or other.validation
-        self._pool = np.arange(len(self.train.y))
-        self._test_rows = self._pool[:0]
-        if test is None:
-            shuffled = np.random.default_rng(_TEST_SPLIT_SEED).permutation(self._pool)
+        self.rows = rows = sources.read(options.data, options.test_data, _reading(options))
+        if isinstance(rows.x, dict):
+            raise InputError(
+                f"{options.data} has the features {some(list(rows.x), 10)}, and the command takes "
+                "one. Give --drop_columns, or use federated.data.load in Python."
+            )
+        if not rows.columns:
+            check_numbers(rows.x, options.data)
+        self.labels = Labels(rows, options)
+        self.options = options = settling.settle(options, rows)
+        self._natural: Deal | None = None
+        if rows.clients is not None:
+            self._natural = self._split_within(rows.split, rows.clients)
+            settling.check_clients(options, self._natural.train, self._natural.test)
+        elif not options.personal:
+            self._hold_out_test()
+
+    def _hold_out_test(self) -> None:
+        rows, options = self.rows, self.options
+        self._pool, self._test = (np.flatnonzero(rows.split == part) for part in (TRAIN, TEST))
+        if not len(self._test):
+            shuffled = np.random.default_rng(_SPLIT_SEED).permutation(self._pool)
             cut = max(1, round(_TEST_SHARE * len(shuffled)))
-            self._test_rows, self._pool = np.sort(shuffled[:cut]), np.sort(shuffled[cut:])
-            test = self.rows(self._test_rows)
-        self.test = test
-        for name, split in (("validation", self.validation), ("test", self.test)):
-            if split is not None:
-                self._check_like_training(name, split)
-        self._held_out = options.validation_clients
-        if self.validation is not None and self._held_out:
-            raise InputError("The data has a validation split already. Drop --validation_clients.")
-        if self._held_out is None and self.validation is None:
+            self._test, self._pool = np.sort(shuffled[:cut]), np.sort(shuffled[cut:])
+        self._held_out = options.validation_clients or 0
+        if (rows.split == VALIDATION).any():
+            if self._held_out:
+                raise InputError(
+                    "The data has a validation split already. Drop --validation_clients."
+                )
+        elif options.validation_clients is None and options.clients:
             spare = max(len(self._pool) - options.clients, 0)
             self._held_out = min(max(options.clients // 10, 1), spare)
 
-    def _check_like_training(self, name: str, split: Split) -> None:
-        if split.x.shape[1:] != self.train.x.shape[1:]:
-            raise InputError(
-                f"The {name} examples have shape {split.x.shape[1:]} and the training examples "
-                f"{self.train.x.shape[1:]}. Give both the same features."
-            )
-        if unknown := set(split.y.tolist()) - set(self.labels.tolist()):
-            raise InputError(
-                f"The {name} data has the label {min(unknown)!r}, which the training data lacks. "
-                "Label both alike, or drop those rows."
-            )
+    def _split_within(self, given: np.ndarray, clients: np.ndarray) -> Deal:
+        rows, options = dataclasses.replace(self.rows, split=given), self.options
+        shares = options.test_share, options.validation_share
+        split = holding_out.split_within(rows, clients, *shares, _SPLIT_SEED)
+        if not (split == TEST).any():
+            raise InputError("The clients have too few rows to spare any for a test. Add more.")
+        return Deal(*holding_out.by_client(clients, split))
 
-    def rows(self, rows: np.ndarray) -> Split:
-        return Split(self.train.x[rows], self.train.y[rows])
-
-    def deal(self, seed: int) -> Deal:
-        options, labels = self._options, self.train.y[self._pool]
-        total = options.clients + (self._held_out or 0)
+    def _partition(self, pool: np.ndarray, total: int, seed: int) -> list[np.ndarray]:
+        options, labels = self.options, self.rows.y[pool]
         if total > len(labels):
             raise InputError(
                 f"{total} clients cannot share {len(labels)} training examples. Lower --clients."
@@ -86,16 +101,50 @@ class Task:
             split = splits.dirichlet(labels, total, options.alpha, options.size_sigma or 0, seed)
         else:
             split = splits.iid(labels, total, options.size_sigma or 0, seed)
-        held = splits.held_out(total, total - options.clients, seed)
-        validation = np.concatenate([split[0][:0], *(split[index] for index in sorted(held))])
-        clients = [self._pool[rows] for index, rows in enumerate(split) if index not in held]
-        return Deal(clients, self._pool[validation])
+        return [pool[rows] for rows in split]
+
+    def deal(self, seed: int) -> Deal:
+        if self._natural is not None:
+            return self._natural
+        clients = self.options.clients or 0
+        if self.options.personal:
+            # Each client needs test rows like its own, so the data's splits are dealt out too.
+            owners = np.empty(len(self.rows.y), object)
+            for id_, own in enumerate(self._partition(np.arange(len(owners)), clients, seed)):
+                owners[own] = id_
+            return self._split_within(np.full(len(owners), TRAIN), owners)
+        split = self._partition(self._pool, clients + self._held_out, seed)
+        held = splits.held_out(len(split), self._held_out, seed)
+        given = np.flatnonzero(self.rows.split == VALIDATION)
+        validation = np.concatenate([given, *(split[index] for index in sorted(held))])
+        return Deal(
+            dict(enumerate(rows for index, rows in enumerate(split) if index not in held)),
+            {None: validation} if len(validation) else {},
+            {None: self._test},
+        )
+
+    def facts(self) -> dict[str, Any]:
+        facts: dict[str, Any] = {"the number of rows": len(self.rows.y)}
+        if self._natural is not None:
+            facts["the number of clients"] = len(self._natural.train)
+        if self.rows.columns:
+            facts["the list of columns"] = [column.name for column in self.rows.columns]
+        return facts
 
     def save(self, deal: Deal, path: Path) -> None:
-        np.savez_compressed(
-            path,
-            train_rows=np.concatenate(deal.clients),
-            train_clients=np.repeat(np.arange(len(deal.clients)), list(map(len, deal.clients))),
-            validation_rows=deal.validation,
-            test_rows=self._test_rows,
-        )
+        """Where clients are dealt, rows are numbered within the data's training part."""
+        arrays = {}
+        for name, owned in vars(deal).items():
+            rows = all_of(owned)
+            if None in owned:
+                rows = rows[self.rows.split[rows] == TRAIN]
+            else:
+                sizes = list(map(len, owned.values()))
+                arrays[f"{name}_clients"] = np.repeat(np.array(list(owned)), sizes)
+            if self.rows.origin is not None:
+                rows = self.rows.origin[rows]
+            elif not self.options.per_client:
+                rows = (np.cumsum(self.rows.split == TRAIN) - 1)[rows]
+            arrays[f"{name}_rows"] = rows
+        with files.replacing(path) as partial:
+            np.savez_compressed(partial, allow_pickle=False, **arrays)

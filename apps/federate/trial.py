@@ -1,9 +1,10 @@
 """One algorithm with one seed: from the options to a filled run folder."""
 
-import math
+import functools
 import sys
-import time
 import warnings
+from collections.abc import Hashable
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -11,70 +12,83 @@ import numpy as np
 
 import federated
 from federated import runtime
-from tfgda import InputError, plots, saving
+from federated.clients import class_weights
+from federated.clients.population import check_clients
+from tfgda import InputError, plots, runs, saving
 from tfgda.runs import RunFolder
 
-from . import classifier
-from .options import Options
-from .task import Task
+from .. import reporting
+from . import learner, scores
+from .best import KeepBest, KeepEachBest
+from .options import FEW_CLIENTS, Options
+from .recorder import COUNTS, Recorder
+from .task import Deal, Owned, Task, all_of
 
 PANELS = {
     "test_accuracy": "test accuracy",
     "val_accuracy": "validation accuracy",
+    "test_mae": "mean absolute error on the test rows",
+    "val_mae": "mean absolute error on the validation rows",
     "loss": "training loss at the clients",
     "client_drift": "client drift",
     "theta_norm": "norm of the cloud model θ",
     "h_norm": "norm of the server's h",
 }
-_LINES_WITHOUT_A_TERMINAL = 5
-# Keras hands these to callbacks as floats.
-_COUNTS = ("clients", "clients_left_out", "bytes_down", "bytes_up")
-
-
-class _KeepBest(keras.callbacks.EarlyStopping):
-    """Ends on the weights of the best round that was validated, and never stops early."""
-
-    def __init__(self, monitor: str, rounds: int) -> None:
-        super().__init__(monitor, patience=rounds + 1, restore_best_weights=True)
-
-    def get_monitor_value(self, logs: dict[str, Any]) -> float | None:
-        return logs.get(self.monitor)
 
 
 class Trial:
-    """Making one checks all that can be checked before training. `options` name one algorithm."""
+    """Making one checks all that can be checked before training.
 
-    def __init__(self, options: Options, task: Task) -> None:
-        self.options, self._task = options, task
-        self.rows: list[dict[str, Any]] = []
-        self._deal = task.deal(options.seed)
-        x = task.train.x[np.concatenate(self._deal.clients)]
+    Args:
+        options: name one algorithm.
+        task: the data.
+        deal: the rows to train, validate and test on.
+        alone: whether the clients share nothing.
+    """
+
+    def __init__(self, options: Options, task: Task, deal: Deal, *, alone: bool = False) -> None:
+        self.options, self._task, self._deal, self._alone = options, task, deal, alone
+        training = all_of(deal.train)
+        self._x, self._encoding = task.rows.inputs(training)
+        x = self._x[training]
         keras.utils.set_random_seed(options.seed)
-        self._classifier = classifier.build(options, x, task.labels)
-        augmentation = classifier.augmentation(x) if options.augment else None
+        self._learner = own = learner.build(options, x, task.rows.y[training], task)
+        augmentation = learner.augmentation(x) if options.augment else None
         del x
-        encode = self._classifier.encode
+        weights = own.class_weight(task.labels.weights, task.rows.y[training])
         self.simulation = federated.Simulation(
-            self._classifier.model,
+            own.model,
             options.algorithm[0].build(federated.Algorithm),
-            {id_: encode(task.rows(rows)) for id_, rows in enumerate(self._deal.clients)},
+            self._clients(deal.train),
             local_epochs=options.local_epochs,
             batch_size=options.batch_size,
             learning_rate_decay=options.learning_rate_decay,
             seed=options.seed,
             fill_last_batch=options.fill_last_batch,
             augmentation=augmentation,
+            class_weight=weights or None,
+            local_layers=[own.model] if alone else own.layers_named(options.local_layers),
             lowering=options.lowering,
             chunk_size=options.chunk_size,
         )
-        validation = task.validation or task.rows(self._deal.validation)
-        self._held_out = {"val": encode(validation)} if len(validation.y) else {}
-        self._held_out["test"] = encode(task.test)
+        held = {"val": deal.validation, "test": deal.test}
+        self._held_out = {prefix: self._clients(owned) for prefix, owned in held.items() if owned}
+        if weights and deal.validation:
+            # So that `val_loss`, which picks the best round, is the loss that training lowers.
+            validation = check_clients(self._held_out["val"])
+            self._held_out["val"] = class_weights.apply(weights, validation)
         self._scored = list(self._scores())
         choices = [name for name in self._scored if name.startswith("val_")]
         if options.monitor is not None and options.monitor not in choices:
-            remedy = f"Use {' or '.join(choices)}." if choices else "Give --validation_clients."
+            flag = "--validation_share" if options.per_client else "--validation_clients"
+            remedy = f"Use {' or '.join(choices)}." if choices else f"Give a larger {flag}."
             raise InputError(f"This run has no metric {options.monitor} to monitor. {remedy}")
+
+    def _clients(self, owned: Owned) -> dict[Hashable, Any]:
+        targets = self._learner.targets
+        return {
+            id_: (self._x[rows], targets(self._task.rows.y[rows])) for id_, rows in owned.items()
+        }
 
     def _scores(self) -> dict[str, Any]:
         return {
@@ -85,63 +99,109 @@ class Trial:
 
     def run(self, folder: RunFolder) -> dict[str, Any]:
         """Trains, fills the folder and returns the summary."""
-        options, simulation, names = self.options, self.simulation, self._classifier.class_names
+        options, simulation, names = self.options, self.simulation, self._learner.class_names
         self._task.save(self._deal, folder.path / "split.npz")
-        labels = self._classifier.indices(self._task.train.y)
-        plots.partition(
-            [labels[rows] for rows in self._deal.clients], names, folder.path / "partition.png"
-        )
-
-        def record(epoch: int, logs: dict[str, Any]) -> None:
-            self.rows.append({"round": epoch + 1, **logs, **{n: int(logs[n]) for n in _COUNTS}})
-            folder.append_metrics(
-                self.rows[-1:], list(dict.fromkeys([*self.rows[-1], *self._scored]))
-            )
-            every = math.ceil(options.rounds / _LINES_WITHOUT_A_TERMINAL)
-            if not sys.stdout.isatty() and (epoch + 1) % every == 0:
-                shown = (
-                    f"{n} {logs[n]:.4f}"
-                    for n in ("loss", "val_accuracy", "test_accuracy")
-                    if n in logs
-                )
-                print(f"  round {epoch + 1}/{options.rounds}: {', '.join(shown)}", flush=True)
-
-        best = [_KeepBest(options.monitor, options.rounds)] if options.monitor else []
-        started = time.perf_counter()
+        if names:
+            labels = self._learner.indices(self._task.rows.y)
+            held = [labels[rows] for rows in self._deal.train.values()]
+            ids = list(map(str, self._deal.train)) if options.clients is None else None
+            plots.partition(held, names, folder.path / "partition.png", ids)
+        recorder, best = Recorder(folder, self._scored), self._keep_best()
         try:
-            with warnings.catch_warnings():
-                # The job reports these from the summary, in a line.
-                warnings.filterwarnings("ignore", "Left out|The run diverged", RuntimeWarning)
-                simulation.fit(
-                    options.rounds,
-                    options.clients_per_round,
-                    validation_data=self._held_out.get("val"),
-                    test_data=self._held_out["test"],
-                    validation_freq=options.validation_freq,
-                    callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=record), *best],
-                    verbose=int(sys.stdout.isatty()),
-                )
-        finally:
-            # Also after Ctrl-C: the model holds the last whole round.
-            path = folder.path / "model.keras"
-            saving.save_model(simulation.model, path, names, self._task.train.x)
+            self._fit(folder, [recorder, *filter(None, [best])])
+        except KeyboardInterrupt:
+            # A run that is being extended keeps its finished model until it has a new one.
+            if not (folder.path / "summary.json").exists():
+                self._save_model(folder.path / "model.keras")
+            raise
+        self._save_model(folder.path / "model.keras")
         summary = {
             "algorithm": options.algorithm[0].text,
             "settings": repr(simulation.algorithm),
             "seed": options.seed,
             "rounds": simulation.rounds,
-            "scored_round": best[0].best_epoch + 1 if best else simulation.rounds,
+            "scored_round": best.best_epoch + 1 if best else simulation.rounds,
             "diverged": simulation.diverged,
             **self._scores(),
-            **{name: sum(row[name] for row in self.rows) for name in _COUNTS[1:]},
-            "seconds": time.perf_counter() - started,
+            **(self._score_clients(folder) if options.per_client else {}),
+            **{name: sum(row[name] for row in recorder.rows) for name in (*COUNTS[1:], "seconds")},
             "class_names": names,
             "backend": runtime.backend.name,
             "lowering": simulation.runtime.lowering,
             "device": runtime.backend.accelerator() or "CPU",
         }
-        plots.learning_curves(
-            {options.algorithm[0].text: [self.rows]}, PANELS, folder.path / "curves.png"
-        )
+        curves = {options.algorithm[0].text: [recorder.rows]}
+        plots.learning_curves(curves, PANELS, folder.path / "curves.png")
         folder.write_summary(summary)
         return summary
+
+    def _keep_best(self) -> KeepBest | None:
+        if self.options.monitor is None:
+            return None
+        if self._alone:
+            return KeepEachBest(self.options.monitor, self.simulation, self._held_out["val"])
+        return KeepBest(self.options.monitor, self.simulation)
+
+    def _fit(self, folder: RunFolder, callbacks: list[keras.callbacks.Callback]) -> None:
+        options = self.options
+        with warnings.catch_warnings():
+            # The job reports these from the summary, in a line.
+            warnings.filterwarnings("ignore", "Left out|The run diverged", RuntimeWarning)
+            self.simulation.fit(
+                options.rounds,
+                options.clients_per_round,
+                validation_data=self._held_out.get("val"),
+                test_data=self._held_out["test"],
+                validation_freq=options.validation_freq,
+                callbacks=callbacks,
+                verbose=int(sys.stdout.isatty()),
+                checkpoint_dir=folder.path / "checkpoint",
+                checkpoint_freq=options.checkpoint_freq,
+            )
+
+    def _save_model(self, path: Path) -> None:
+        own = self._learner
+        saving.save_model(own.model, path, own.class_names, self._x, self._encoding)
+
+    def _weights_of(self, client: Hashable, tuning_epochs: int = 0) -> list[np.ndarray]:
+        """A client that only has test rows gets the shared model."""
+        if client not in self._deal.train:
+            return self.simulation.get_weights()
+        return self.simulation.client_weights(client, tuning_epochs)
+
+    def _score_clients(self, folder: RunFolder) -> dict[str, Any]:
+        """Writes `clients.csv`, and returns what belongs in the summary."""
+        options, own, y = self.options, self._learner, self._task.rows.y
+        test = {id_: (self._x[at], own.indices(y[at])) for id_, at in self._deal.test.items()}
+        positive = self._task.labels.positive
+        score = functools.partial(scores.of_clients, own, test, positive=positive)
+        personal = self._alone or options.local_layers
+        rows, pooled = score(self._weights_of if personal else None)
+        if options.tuning_epochs:
+            tuned, together = score(lambda id_: self._weights_of(id_, options.tuning_epochs or 0))
+            for row, after in [
+                *zip(rows.values(), tuned.values(), strict=True),
+                (pooled, together),
+            ]:
+                row |= {f"tuned_{name}": value for name, value in after.items()}
+        table = [
+            {"client": reporting.cell(id_), "test_rows": len(test[id_][1]), **row}
+            for id_, row in rows.items()
+        ]
+        runs.write_table(folder.path / "clients.csv", table)
+        summary: dict[str, Any] = {f"test_{name}": float(value) for name, value in pooled.items()}
+        if len(rows) <= FEW_CLIENTS:
+            summary["sites"] = {
+                str(i): {n: float(v) for n, v in r.items()} for i, r in rows.items()
+            }
+            if personal:
+                self._save_personal_models(folder)
+        return summary | ({"positive_label": positive} if positive else {})
+
+    def _save_personal_models(self, folder: RunFolder) -> None:
+        names, model = list(map(str, self._deal.test)), self._learner.model
+        (folder.path / "clients").mkdir(exist_ok=True)
+        for id_, name in zip(self._deal.test, reporting.file_names(names), strict=True):
+            model.set_weights(self._weights_of(id_))
+            self._save_model(folder.path / "clients" / f"{name}.keras")
+        model.set_weights(self.simulation.get_weights())

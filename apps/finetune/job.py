@@ -1,7 +1,7 @@
 """Runs every method with every seed, and reports them side by side."""
 
 import dataclasses
-import gc
+import functools
 import shutil
 import statistics
 import warnings
@@ -12,7 +12,7 @@ from typing import Any
 from tfgda import plots, runs
 from tfgda.errors import some
 
-from .. import cli, reporting
+from .. import cli, reporting, resuming
 from ..trials import Trials
 from . import methods
 from .options import Options
@@ -32,7 +32,7 @@ def _plan(options: Options) -> list[Options]:
 
 
 def run(options: Options) -> None:
-    runs.check_unused(options.output_dir)
+    resuming.check_usable(options.output_dir)
     # Presets hold weights that only pretraining used, such as a mask token.
     warnings.filterwarnings("ignore", "Gradients do not exist")
     task, planned = Task(options), _plan(options)
@@ -46,18 +46,17 @@ def run(options: Options) -> None:
         f"{len(splits.validation.y):,} to validate and {len(splits.test.y):,} to test",
         flush=True,
     )
-    trials = Trials(options, "method", [part.text for part in options.method])
-    for own in planned:
-        name = own.method[0].text
-        print(f"{name}, seed {own.seed}", flush=True)
-        gc.collect()  # Keras models hold cycles
-        trials.run(name, Trial(own, task))
-    root, summaries = trials.root, trials.summaries
-    results = {name: _result(own) for name, own in trials.by_name().items()}
-    if trials.several:
-        plots.learning_curves(trials.curves, PANELS, root.path / "curves.png", "step")
-        shutil.copy(root.path / runs.best_of(summaries)["folder"] / "confusion.png", root.path)
-        root.write_summary({"methods": results, "runs": summaries})
+    facts = {"the number of training examples": len(splits.train.y)}
+    with resuming.claimed(options, facts) as command:
+        trials = Trials(command, "method", [part.text for part in options.method])
+        for own in planned:
+            trials.run(own.method[0].text, own, functools.partial(Trial, own, task))
+        root, summaries = trials.root, trials.summaries
+        results = {name: _result(own) for name, own in trials.by_name().items()}
+        if trials.several:
+            plots.learning_curves(trials.curves, PANELS, root.path / "curves.png", "step")
+            shutil.copy(root.path / runs.best_of(summaries)["folder"] / "confusion.png", root.path)
+            root.write_summary({"methods": results, "runs": summaries})
     _report(results, summaries, root.path)
 
 

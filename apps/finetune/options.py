@@ -41,11 +41,12 @@ class Options:
     seed: int
     seeds: int
     output_dir: Path
+    checkpoint_freq: int | None
 
 
 def define() -> None:
     text, count, number = flags.DEFINE_string, flags.DEFINE_integer, flags.DEFINE_float
-    text("data", "digits", f"digits, {_DATA}.")
+    text("data", "digits", f"digits, {', '.join(flag_values.KERAS_IMAGES)}, {_DATA}.")
     text("test_data", None, "The test set. Unset: the data's own, or else a fifth of each class.")
     text("source_data", None, "The source task, labelled by output number, to measure forgetting.")
     text(
@@ -80,7 +81,7 @@ def define() -> None:
     flags.DEFINE_enum(
         "monitor", "val_accuracy", ["val_accuracy", "val_loss"], "Keep the best weights by this."
     )
-    flag_values.define_run("the new head, the batches and the augmentation")
+    flag_values.define_run("the new head, the batches and the augmentation", "steps")
 
 
 def read() -> Options:
@@ -93,7 +94,7 @@ def read() -> Options:
     if not values["epochs"]:
         values["steps"] = values["steps"] or _DEFAULT_STEPS
 
-    flag_values.resolve(values, "data", f"digits, {_DATA}", ["digits"])
+    flag_values.resolve_data(values, f"digits, {_DATA}", flag_values.KERAS_IMAGES)
     for name in ("test_data", "source_data"):
         flag_values.resolve(values, name, _DATA)
     if values["backbone"] is None and values["data"] != "digits":

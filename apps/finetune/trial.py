@@ -2,7 +2,6 @@
 
 import math
 import sys
-import time
 from typing import Any
 
 import keras
@@ -10,12 +9,16 @@ import numpy as np
 
 import tfgda
 from tfgda import InputError, callbacks, keras_internals, plots, saving
+from tfgda.checkpoints.cadence import Cadence
+from tfgda.checkpoints.folder import CheckpointFolder
 from tfgda.data import Batches, Split, StratifiedBatches
 from tfgda.errors import check_number
 from tfgda.runs import RunFolder
 
 from . import methods, preprocessing
+from .checkpointing import Checkpointer
 from .options import Options
+from .progress import Progress
 from .task import Task
 
 PANELS = {
@@ -27,25 +30,6 @@ PANELS = {
     "head_norm": "norm of the head",
     "gradient_norm": "norm of the gradient into the backbone",
 }
-_LINES_WITHOUT_A_TERMINAL = 5
-
-
-class _Progress(keras.callbacks.Callback):
-    """Makes the logs those of one step, not means since the first, and stops a diverged run."""
-
-    def __init__(self, steps: int) -> None:
-        super().__init__()
-        self._steps, self.diverged = steps, False
-
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self.model.reset_metrics()
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if not math.isfinite(logs["loss"]):
-            self.model.stop_training = self.diverged = True
-        every = math.ceil(self._steps / _LINES_WITHOUT_A_TERMINAL)
-        if not sys.stdout.isatty() and (batch + 1) % every == 0:
-            print(f"  step {batch + 1}/{self._steps}: loss {logs['loss']:.4f}", flush=True)
 
 
 class Trial:
@@ -53,7 +37,6 @@ class Trial:
 
     def __init__(self, options: Options, task: Task) -> None:
         self.options, self._task = options, task
-        self.rows: list[dict[str, Any]] = []
         self._part = options.method[0]
         self._method = method = methods.settings(self._part)
         examples = len(task.splits.train.y)
@@ -127,32 +110,19 @@ class Trial:
 
     def run(self, folder: RunFolder) -> dict[str, Any]:
         """Trains, fills the folder and returns the summary."""
-        options, splits, model = self.options, self._task.splits, self.model
+        options, splits = self.options, self._task.splits
         splits.save(folder.path / "split.npz")
         progressive, others = self._callbacks()
-        progress = _Progress(self._steps)
-        logger = callbacks.StepLogger(folder.path / "metrics.csv", folder.path / "tensorboard")
-        batches = StratifiedBatches(
-            *splits.train,
-            self._batch_size,
-            balanced=options.balanced,
-            steps=self._steps,
-            seed=options.seed,
-        )
-        started = time.perf_counter()
+        progress = Progress(self._steps)
         try:
-            record = model.fit(
-                batches,
-                shuffle=False,
-                callbacks=[progress, progressive, *others, logger],
-                verbose=int(sys.stdout.isatty()),
-            ).steps
-        finally:
-            # Also after Ctrl-C.
-            progressive.restore()
-            path = folder.path / "model.keras"
-            saving.save_model(model.uncompiled(), path, splits.class_names, self._task.sample.x)
-        self.rows = [
+            record = self._fit(folder, [progress, progressive, *others])
+        except KeyboardInterrupt:
+            # A run that is being extended keeps its finished model until it has a new one.
+            if not (folder.path / "summary.json").exists():
+                self._save_best(folder, progressive)
+            raise
+        self._save_best(folder, progressive)
+        rows = [
             {"step": step}
             | {name: values[step] for name, values in record.items() if step in values}
             for step in range(progressive.step + 1)
@@ -168,16 +138,47 @@ class Trial:
             **self._test(folder),
             "curve_area": np.trapezoid(list(curve.values()), list(curve)) / progressive.step,
             "distance": record["distance"][progressive.step],
-            "seconds": time.perf_counter() - started,
+            "seconds": progress.seconds,
             "class_names": splits.class_names,
             "backend": keras.config.backend(),
             "device": keras.distribution.list_devices()[0],
         }
-        plots.learning_curves(
-            {self._part.text: [self.rows]}, PANELS, folder.path / "curves.png", "step"
-        )
+        plots.learning_curves({self._part.text: [rows]}, PANELS, folder.path / "curves.png", "step")
         folder.write_summary(summary)
         return summary
+
+    def _fit(self, folder: RunFolder, measuring: list[Any]) -> Any:
+        """Runs the steps that the checkpoint lacks, and returns all that was measured."""
+        options, checkpoints = self.options, CheckpointFolder(folder.path / "checkpoint", "step")
+        checkpoints.path.mkdir(exist_ok=True)
+        saved = checkpoints.load()
+        first = saved.step if saved else 0
+        # The logger writes both again, from the checkpoint's record.
+        (folder.path / "metrics.csv").unlink(missing_ok=True)
+        for events in folder.path.glob("tensorboard/events.out.tfevents.*"):
+            events.unlink()
+        logger = callbacks.StepLogger(folder.path / "metrics.csv", folder.path / "tensorboard")
+        batches = StratifiedBatches(
+            *self._task.splits.train,
+            self._batch_size,
+            balanced=options.balanced,
+            steps=self._steps - first,
+            first_step=first,
+            seed=options.seed,
+        )
+        with Cadence(options.checkpoint_freq) as cadence:
+            checkpointer = Checkpointer(checkpoints, saved, cadence, measuring)
+            return self.model.fit(
+                batches,
+                shuffle=False,
+                callbacks=[*measuring, checkpointer, logger],
+                verbose=int(sys.stdout.isatty()),
+            ).steps
+
+    def _save_best(self, folder: RunFolder, progressive: callbacks.ProgressiveAccuracy) -> None:
+        progressive.restore()
+        task, path = self._task, folder.path / "model.keras"
+        saving.save_model(self.model.uncompiled(), path, task.splits.class_names, task.sample.x)
 
     def _test(self, folder: RunFolder) -> dict[str, float]:
         test, names = self._task.splits.test, self._task.splits.class_names

@@ -10,6 +10,7 @@ import numpy as np
 
 from tfgda import InputError
 from tfgda.data import images, readers
+from tfgda.data.tables import is_table
 from tfgda.saving import Examples
 
 _LUMINANCE = np.array([0.299, 0.587, 0.114], "float32")
@@ -43,6 +44,16 @@ def load(source: str, trained_on: Examples, takes: Sequence[int | None]) -> Inpu
         x = x.reshape(-1, *trained_on.shape)
     trained_on.warn_if_unlike(x, source)
     return Inputs(range(len(x)), lambda rows: x[rows])
+
+
+def of_table(source: str, columns: Any, encoding: str | None) -> Inputs:
+    """`columns` is the model's encoding of them. A row's name is its number in the file."""
+    if not is_table(Path(source)):
+        raise InputError(
+            f"The model was trained on a table. Give a CSV or Parquet file, not {source}."
+        )
+    parsed = columns.read(source, encoding)
+    return Inputs(parsed.index, lambda rows: columns.apply(parsed.iloc[rows]))
 
 
 def _images(path: Path, trained_on: Examples) -> Inputs:

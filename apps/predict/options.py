@@ -10,7 +10,7 @@ from ..cli import FlagError
 
 _EXPECTED = {
     "run": "a run folder of tfgda-finetune or tfgda-federate, or its model.keras",
-    "data": "an image, a folder of images, an NPZ or NPY file, or digits",
+    "data": "an image, a folder of images, a table, an NPZ or NPY file, or digits",
 }
 
 
@@ -20,12 +20,14 @@ class Options:
     data: str
     output: Path | None
     batch_size: int
+    encoding: str | None
 
 
 def define() -> None:
     for name, expected in _EXPECTED.items():
         flags.DEFINE_string(name, None, f"{expected[0].upper()}{expected[1:]}.")
     flags.DEFINE_string("output", None, "A new CSV file. Unset: the standard output.")
+    flags.DEFINE_string("encoding", None, "Of a text table, such as cp1252. Unset: UTF-8.")
     flags.DEFINE_integer("batch_size", 64, "How many inputs are read and scored at once.")
 
 

@@ -35,7 +35,10 @@ def resolve(class_weight: Any, clients: Mapping[Hashable, Examples]) -> dict[int
             f"class_weight must be 'balanced' or a dict from class numbers to weights, "
             f"got {class_weight!r}."
         )
-    labels = np.concatenate(list(map(_classes, clients.values())))
+    return balanced(np.concatenate(list(map(_classes, clients.values()))))
+
+
+def balanced(labels: np.ndarray) -> dict[int, float]:
     classes, counts = np.unique(labels, return_counts=True)
     return dict(zip(classes.tolist(), (counts.mean() / counts).tolist(), strict=True))
 

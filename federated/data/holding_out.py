@@ -1,5 +1,6 @@
 """Splits each client's rows into training, validation and test rows."""
 
+import re
 from collections.abc import Hashable
 
 import numpy as np
@@ -11,8 +12,12 @@ TEST_SHARE, VALIDATION_SHARE = 0.2, 0.15
 
 
 def number_clients(ids: np.ndarray) -> tuple[list[Hashable], np.ndarray]:
-    """The distinct ids, shorter ones first so that 2 comes before 10, and each row's position."""
-    distinct = sorted(set(ids), key=lambda id_: (len(str(id_)), str(id_)))
+    """The distinct ids in order, with "site 2" before "site 10", and each row's position there."""
+
+    def key(id_: Hashable) -> tuple[str, str]:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(id_).casefold()), str(id_)
+
+    distinct = sorted(set(ids), key=key)
     positions = {id_: position for position, id_ in enumerate(distinct)}
     return distinct, np.fromiter(map(positions.__getitem__, ids), int, len(ids))
 

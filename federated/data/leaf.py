@@ -21,6 +21,7 @@ def read(path: Path, split: str, regression: bool) -> list[Piece]:
             if len(x) != len(y):
                 raise ValueError(f"user {id_} has {len(x)} x and {len(y)} y")
             x = x.astype("float32") if x.dtype.kind in "biuf" else x
+            x = x.reshape(-1, 28, 28) if x.shape[1:] == (28 * 28,) else x  # FEMNIST's images
             y = labels_of(y, f"y of user {id_} in {path}", regression) if len(y) else y
             pieces.append(Piece(split, id_, x, y))
     except InputError:

@@ -37,7 +37,7 @@ class StepLogger(StepCounter):
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin(logs)
-        self._written, self._events = self.step - (not self._columns), None
+        self._written, self._events = self.step if self._columns else -1, None
         if self._tensorboard_dir is not None:
             # TensorBoard's own writer, which needs no TensorFlow.
             from tensorboard.summary.writer.event_file_writer import EventFileWriter

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, ScalarFormatter
 
 from tfgda.intervals import mean_and_margin
+from tfgda.plots.saving import save
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -55,7 +56,7 @@ def learning_curves(
         frameon=False,
         title=_legend_title(max(map(len, runs.values())), by_round),
     )
-    figure.savefig(path, dpi=110)
+    save(figure, path)
 
 
 def similarity(alphas: Sequence[float], accuracies: Mapping[str, np.ndarray], path: Path) -> None:
@@ -73,7 +74,7 @@ def similarity(alphas: Sequence[float], accuracies: Mapping[str, np.ndarray], pa
     axes.set_xticks(alphas, [f"{alpha:g}" for alpha in alphas])
     _dress(axes, "test_accuracy", "test accuracy on the target")
     figure.legend(loc="outside right upper", frameon=False, title=_legend_title(len(values), False))
-    figure.savefig(path, dpi=110)
+    save(figure, path)
 
 
 def _mean_in_band(

@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from tfgda.plots.saving import save
+
 _MOST_CLIENTS_SHOWN = 200
 _MOST_CLASSES_NAMED = 30
 _MOST_CLASSES_SHOWN = 1000
@@ -44,7 +46,7 @@ def confusion(
             label.set(rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(range(size), names, parse_math=False)
     figure.colorbar(image, label="share of the true class", format=PercentFormatter(1), shrink=0.8)
-    figure.savefig(path, dpi=110)
+    save(figure, path)
 
 
 def episodes(matrices: Mapping[str, np.ndarray], path: Path) -> None:
@@ -60,14 +62,21 @@ def episodes(matrices: Mapping[str, np.ndarray], path: Path) -> None:
         axes.set(xticks=ticks, xticklabels=ticks + 1, yticks=ticks, yticklabels=ticks + 1)
     percent = PercentFormatter(1)
     figure.colorbar(image, ax=figure.axes, label="test accuracy", format=percent, shrink=1 / lines)
-    figure.savefig(path, dpi=110)
+    save(figure, path)
 
 
-def partition(labels: Sequence[np.ndarray], class_names: Sequence[str], path: Path) -> None:
+def partition(
+    labels: Sequence[np.ndarray],
+    class_names: Sequence[str],
+    path: Path,
+    ids: Sequence[str] | None = None,
+) -> None:
     """How many examples of each class the clients hold, given each one's class indices."""
     shown = labels[:_MOST_CLIENTS_SHOWN]
     counts = np.array([np.bincount(own, minlength=len(class_names)) for own in shown])
-    counts = counts[np.lexsort((-counts.max(axis=1), counts.argmax(axis=1)))]
+    named = ids is not None and len(ids) <= _MOST_CLASSES_NAMED
+    if not named:
+        counts = counts[np.lexsort((-counts.max(axis=1), counts.argmax(axis=1)))]
     figure = Figure(figsize=(10, 5), layout="constrained")
     sizes, classes = figure.subplots(2, sharex=True, height_ratios=(1, 4))
     sizes.bar(range(len(counts)), counts.sum(axis=1), color="0.6")
@@ -76,7 +85,11 @@ def partition(labels: Sequence[np.ndarray], class_names: Sequence[str], path: Pa
     sizes.spines[["top", "right"]].set_visible(False)
     image = classes.imshow(counts.T, aspect="auto", cmap="Blues", interpolation="nearest", vmin=0)
     classes.set(xlabel="clients, sorted by their largest class", ylabel="class", xticks=[])
+    if ids is not None and named:
+        short = [id_[:16] for id_ in ids]
+        classes.set_xticks(range(len(ids)), short, parse_math=False, rotation=30, ha="right")
+        classes.set_xlabel("")
     if len(class_names) <= _MOST_CLASSES_NAMED:
         classes.set_yticks(range(len(class_names)), [n[:24] for n in class_names], parse_math=False)
     figure.colorbar(image, ax=classes, label="examples", ticks=MaxNLocator(integer=True))
-    figure.savefig(path, dpi=110)
+    save(figure, path)

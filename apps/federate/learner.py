@@ -1,0 +1,187 @@
+"""The compiled model of a run, and the targets that it needs for the data's labels."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+import tfgda
+from federated import compatibility
+from federated.clients import class_weights
+from federated.optimizer import without_loss_scale
+from tfgda import InputError, keras_internals, saving
+from tfgda.data import keras_datasets
+from tfgda.errors import first_line
+
+from .labels import Labels
+from .options import OPTIMIZER_DEFAULTS, STOCK_MODELS, Options
+from .task import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class Learner:
+    model: keras.Model
+    class_names: list[str]  # none for a regression
+    one_hot: bool = False
+
+    def indices(self, labels: np.ndarray) -> np.ndarray:
+        """The number of each label's output. Quantities stay as they are."""
+        if not self.class_names:
+            return labels
+        distinct, inverse = np.unique(labels, return_inverse=True)
+        position = {name: index for index, name in enumerate(self.class_names)}
+        return np.array([position[str(label)] for label in distinct], "int32")[inverse]
+
+    def targets(self, labels: np.ndarray) -> np.ndarray:
+        y = self.indices(labels)
+        return keras.utils.to_categorical(y, len(self.class_names)) if self.one_hot else y
+
+    def class_weight(self, weights: Mapping[str, float] | str | None, labels: np.ndarray) -> Any:
+        """By output number, given the training rows' `labels`."""
+        if weights == "balanced":
+            return class_weights.balanced(self.indices(labels))
+        named = weights if isinstance(weights, Mapping) else {}
+        return {self.class_names.index(name): weight for name, weight in named.items()}
+
+    def layers_named(self, names: Sequence[str]) -> list[Any]:
+        """Unless a layer has that name, "head" is the last one that trains."""
+        known = {layer.name for layer in keras_internals.all_layers(self.model)}
+        last = [layer for layer in self.model.layers if layer.trainable_weights][-1:]
+        return [
+            last[0] if name == "head" and name not in known and last else name for name in names
+        ]
+
+
+def build(options: Options, x: np.ndarray, y: np.ndarray, task: Task) -> Learner:
+    """`x` and `y` are those of the training clients."""
+    if options.model in STOCK_MODELS:
+        # A table's encoding has standardized it, and a rare category must not be blown up.
+        first = None if task.rows.columns else _preprocessing(options, x)
+        return _stock(options, x.shape[1:], first, y, task.labels)
+    model, labels, names = saving.load_model(options.model), task.labels, task.labels.names
+    outputs = _outputs(model, x[:64], options.model)
+    width = outputs.shape[1]
+    if labels.regression:
+        if width != 1:
+            raise InputError(f"{options.model} has {width} outputs. A regression needs one.")
+        _compile(model, options, "mse", keras.metrics.MeanAbsoluteError("mae"))
+        return Learner(model, [])
+    count = max(width, 2)
+    numbers = [str(index) for index in range(count)]
+    known = tfgda.class_names(options.model) or (
+        names if labels.distinct.dtype.kind == "U" and len(names) == count else numbers
+    )
+    if unknown := [name for name in names if name not in set(known)]:
+        raise InputError(
+            f"The data's {len(names)} labels do not fit {options.model}, whose {count} classes are "
+            f"{known[0]} to {known[-1]}: it has no {unknown[0]}. "
+            "Change the labels or its last layer."
+        )
+    logits = not saving.are_probabilities(outputs)
+    if width > 1:
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=logits)
+        _compile(model, options, loss, "accuracy")
+    else:
+        accuracy = keras.metrics.BinaryAccuracy("accuracy", threshold=0.0 if logits else 0.5)
+        _compile(model, options, keras.losses.BinaryCrossentropy(from_logits=logits), accuracy)
+    sparse = any(
+        "sparse" in compatibility.loss_name(loss) for loss in compatibility.losses_of(model)
+    )
+    return Learner(model, known, one_hot=width > 1 and not sparse)
+
+
+def _preprocessing(options: Options, x: np.ndarray) -> Any:
+    if options.data in keras_datasets.TEXTS:
+        return keras.layers.CategoryEncoding(keras_datasets.VOCABULARY, "multi_hot")
+    return tfgda.models.standardization(x)
+
+
+def _stock(
+    options: Options, shape: Sequence[int], first: Any, y: np.ndarray, labels: Labels
+) -> Learner:
+    make, optimizer = getattr(tfgda.models, options.model), _optimizer(options, None)
+    outputs, norm = max(len(labels.names), 1), options.normalization
+    model = make(shape, outputs, first, normalization=norm)
+    if not labels.regression:
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        model.compile(optimizer, loss, metrics=["accuracy"])
+        return Learner(model, labels.names)
+    # It predicts in the labels' unit, and trains as if they were standardized.
+    scale = float(y.std()) or 1.0
+    rescaled = keras.layers.Rescaling(scale, float(y.mean()))(model.output)
+    model = keras.Model(model.input, rescaled, name=model.name)
+    model.compile(optimizer, "mse", loss_weights=[0.5 / scale**2], metrics=["mae"])
+    return Learner(model, [])
+
+
+def augmentation(x: np.ndarray) -> keras.Layer:
+    # The mean is what standardization turns into the zeros that the thesis pads with.
+    mean = x.mean(axis=(0, 1, 2) if x.ndim == 4 else None, dtype="float64")
+    layer = tfgda.layers.MirrorAndShift(fill=mean.tolist())
+    layer.build((None, *x.shape[1:]))
+    return layer
+
+
+def _outputs(model: keras.Model, x: np.ndarray, path: str) -> np.ndarray:
+    try:
+        outputs = model(x.astype("float32"))
+    except Exception as error:  # each backend has its own kinds
+        raise InputError(
+            f"{path} does not take examples of shape {x.shape[1:]}. Give it other data. "
+            f"Keras said: {first_line(error)}"
+        ) from error
+    if len(getattr(outputs, "shape", ())) != 2:
+        raise InputError(f"{path} must have one output, with a row for each example.")
+    return np.asarray(outputs)
+
+
+def _compile(model: keras.Model, options: Options, loss: Any, headline: Any) -> None:
+    """Keeps what the model was compiled with, and makes sure that it reports the `headline`."""
+    saved = keras.saving.deserialize_keras_object(model.get_compile_config() or {})
+    own = [m for m in keras.tree.flatten(saved.get("metrics")) if m is not None]
+    name = getattr(headline, "name", headline)
+    model.compile(
+        _optimizer(options, saved.get("optimizer")),
+        saved.get("loss") or loss,
+        loss_weights=saved.get("loss_weights"),
+        metrics=[headline, *(m for m in own if getattr(m, "name", m) != name)],
+        weighted_metrics=saved.get("weighted_metrics"),
+    )
+
+
+def _optimizer(options: Options, saved: Any) -> keras.optimizers.Optimizer:
+    """Flags win over the optimizer that a model brings."""
+    given = {n: getattr(options, n) for n in OPTIMIZER_DEFAULTS if getattr(options, n) is not None}
+    part = options.optimizer
+    if part is None and saved is not None:
+        # `compile` scales the loss again where that is needed.
+        saved = without_loss_scale(keras.optimizers.get(saved))
+        if given and isinstance(saved, tfgda.optimizers.FAST | keras.optimizers.MultiOptimizer):
+            raise InputError(
+                f"{options.model} has several optimizers, and --{min(given)} could mean any. "
+                "Drop it, or give --optimizer too."
+            )
+        return type(saved).from_config(saved.get_config() | _keras_settings(given))
+    if part is None:
+        return keras.optimizers.SGD(**_keras_settings(OPTIMIZER_DEFAULTS | given))
+    if twice := part.settings.keys() & _keras_settings(given).keys():
+        raise InputError(f"{min(twice)} is set both by a flag and in --optimizer. Keep one.")
+    defaults = dict(OPTIMIZER_DEFAULTS)
+    if part.class_name != "SGD":
+        del defaults["learning_rate"]
+    if part.settings.keys() & {"clipnorm", "clipvalue"}:
+        del defaults["clipnorm"]
+    return part.build(keras.optimizers.Optimizer, **_keras_settings(defaults | given))
+
+
+def _keras_settings(flags: dict[str, float]) -> dict[str, float | None]:
+    settings: dict[str, float | None] = dict(flags)
+    if "clipnorm" in flags:
+        settings |= {
+            "global_clipnorm": flags["clipnorm"] or None,
+            "clipnorm": None,
+            "clipvalue": None,
+        }
+    return settings

@@ -1,0 +1,54 @@
+"""Writes a trial's `metrics.csv` round by round, and tells a log file of its progress."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from tfgda.runs import RunFolder
+
+#: Keras hands these to callbacks as floats.
+COUNTS = ("clients", "clients_left_out", "bytes_down", "bytes_up")
+_LINES_WITHOUT_A_TERMINAL = 5
+
+
+class Recorder(keras.callbacks.History):
+    """As a `History`, it is told of the earlier rounds again when a run resumes.
+
+    Args:
+        folder: the trial's.
+        scored: the names of validation and test metrics, which the first round may lack.
+    """
+
+    def __init__(self, folder: RunFolder, scored: Sequence[str]) -> None:
+        super().__init__()
+        self._folder, self._scored = folder, scored
+        self.rows: list[dict[str, Any]] = []
+        self._live = False
+
+    def _columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.rows[0], *self._scored]))
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        if epoch and not self._live:
+            print(f"  resuming after round {epoch}", flush=True)
+        self._live = True
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self.rows.append({"round": epoch + 1, **logs, **{n: int(logs[n]) for n in COUNTS}})
+        if not self._live:
+            return
+        self._folder.extend_metrics(self.rows, self._columns())
+        total = self.params["epochs"]
+        if (
+            not sys.stdout.isatty()
+            and (epoch + 1) % math.ceil(total / _LINES_WITHOUT_A_TERMINAL) == 0
+        ):
+            names = ("loss", "val_accuracy", "test_accuracy", "val_mae", "test_mae")
+            shown = ", ".join(f"{name} {logs[name]:.4f}" for name in names if name in logs)
+            print(f"  round {epoch + 1}/{total}: {shown}", flush=True)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._folder.extend_metrics(self.rows, self._columns())

@@ -1,0 +1,94 @@
+"""The defaults and checks of flags that depend on the data."""
+
+from collections.abc import Collection, Hashable
+
+from federated.data.rows import TRAIN, Rows
+from tfgda import InputError
+from tfgda.errors import some
+
+from .. import flag_values
+from ..cli import FlagError
+from .options import EACH, FEW_CLIENTS, ONLY_FOR, Options, check_cohort
+
+_MOST_CLIENTS_COMPARED = 1000
+
+
+def settle(options: Options, rows: Rows) -> Options:
+    values, natural = vars(options).copy(), rows.clients is not None
+    if natural:
+        for name in ("clients", "validation_clients", "partition", *ONLY_FOR):
+            flag_values.drop(values, name, "on data that has its own clients. Drop it.")
+    else:
+        needs = "unless the data has its own clients. Give --client_column, or drop it."
+        for name in ("group_column", "leave_out"):
+            flag_values.drop(values, name, needs)
+        _settle_dealt(values, options, rows)
+    count = (
+        len(set(rows.clients[rows.split == TRAIN])) if rows.clients is not None else options.clients
+    )
+    few = natural and (count or 0) <= FEW_CLIENTS
+    if values["baselines"] is None:
+        values["baselines"] = few and bool(rows.columns)
+    if values["baselines"] and (count or 0) > _MOST_CLIENTS_COMPARED:
+        raise FlagError(f"--baselines takes up to {_MOST_CLIENTS_COMPARED:,} clients. Drop it.")
+    if not natural:
+        check_cohort(values)
+    values["clients_per_round"] = values["clients_per_round"] or (
+        None if few else min(10, count or 0)
+    )
+    # A few hundred passes overfit a table, and those of a site alone most of all.
+    overfits = rows.columns or values["baselines"]
+    if (
+        values["monitor"] is None
+        and overfits
+        and 0
+        not in (
+            options.validation_share,
+            options.validation_clients,
+        )
+    ):
+        values["monitor"] = "val_loss"
+    return Options(**values)
+
+
+def _settle_dealt(values: dict[str, object], options: Options, rows: Rows) -> None:
+    if options.personal:
+        for name in ("validation_clients", "test_data"):
+            flag_values.drop(values, name, "when each client is scored on its own rows. Drop it.")
+    else:
+        for name in ("test_share", "validation_share", "positive_label"):
+            flag_values.drop(values, name, "unless each client is scored on its own rows. Drop it.")
+    if rows.y.dtype.kind == "f" and options.partition == "dirichlet":
+        flag_values.drop(values, "partition", "on a regression. Use iid or shards.")
+        flag_values.drop(values, "alpha", "on a regression. Drop it.")
+        values["partition"] = "iid"
+
+
+def sites_left_out(options: Options, clients: Collection[Hashable]) -> list[Hashable]:
+    names = {str(id_): id_ for id_ in clients}
+    if options.leave_out == (EACH,) and EACH not in names:
+        if len(names) > FEW_CLIENTS:
+            raise InputError(f"--leave_out={EACH} takes up to {FEW_CLIENTS} clients. Name some.")
+        return list(clients)
+    for name in options.leave_out or ():
+        if name not in names:
+            raise InputError(
+                f"--leave_out={name} is no client. Use {EACH} or {some(list(names), 12)}."
+            )
+    return [names[name] for name in options.leave_out or ()]
+
+
+def check_clients(
+    options: Options, train: Collection[Hashable], test: Collection[Hashable]
+) -> None:
+    if (options.clients_per_round or 0) > len(train):
+        raise InputError(
+            f"--clients_per_round={options.clients_per_round} is more than the data's "
+            f"{len(train)} clients. Draw fewer."
+        )
+    for site in sites_left_out(options, train):
+        if len(train) < 2 or site not in test:
+            raise InputError(
+                f"To leave out {site}, it needs test rows and there must be another client. "
+                "Name other clients in --leave_out."
+            )

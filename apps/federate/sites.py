@@ -1,0 +1,141 @@
+"""Sets a federation beside each site alone, all rows pooled, and a federation without a site."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfgda import plots, runs
+
+from .. import parts, reporting
+from ..trials import Trials
+from . import settling
+from .options import ALGORITHMS, FEW_CLIENTS, Options
+from .task import Deal, Task, all_of
+from .trial import Trial
+
+#: For each way to train, each seed's scores by site.
+Results = dict[str, dict[int, dict[str, dict[str, Any]]]]
+
+_HEADLINES: list[tuple[str, ...]] = [("auroc", "auprc"), ("accuracy",), ("mae", "rmse")]
+
+
+def _baseline(options: Options, task: Task, name: str) -> Trial:
+    """The same model, optimizer, passes over the data and choice of the best round."""
+    deal, fedavg = task.deal(options.seed), parts.parse("algorithm", "fedavg", ALGORITHMS)
+    own = dataclasses.replace(
+        options,
+        algorithm=(dataclasses.replace(fedavg, text=name),),
+        clients_per_round=None,
+        local_layers=(),
+        tuning_epochs=None,
+    )
+    if name == "pooled":
+        deal = dataclasses.replace(deal, train={"pooled": all_of(deal.train)})
+    return Trial(own, task, deal, alone=name == "alone")
+
+
+def _without(options: Options, task: Task, site: Hashable) -> Trial:
+    """Nothing of the site's trains, validates or enters the encoding."""
+    deal = task.deal(options.seed)
+    train, validation = (
+        {id_: rows for id_, rows in owned.items() if id_ != site}
+        for owned in (deal.train, deal.validation)
+    )
+    drawn = options.clients_per_round and min(options.clients_per_round, len(train))
+    own = dataclasses.replace(options, clients_per_round=drawn, tuning_epochs=None)
+    return Trial(own, task, Deal(train, validation, {site: deal.test[site]}))
+
+
+def compare(trials: Trials, task: Task, planned: Sequence[Options]) -> tuple[Results, list[Any]]:
+    """Runs the comparisons that the flags ask for. Returns all scores, and their summaries."""
+    options, results, summaries = task.options, Results(), []
+
+    def note(name: str, seed: int, summary: Mapping[str, Any], prefix: str = "") -> None:
+        for site, row in summary.get("sites", {}).items():
+            own = {n: row[prefix + n] for n in row if prefix + n in row and "tuned_" not in n}
+            results.setdefault(name, {}).setdefault(seed, {})[site] = own
+
+    def run(name: str, title: str, inner: Path, own: Options, make: Any) -> None:
+        title = f"{title}, seed {own.seed}"
+        summary = trials.run_at(Path("comparisons") / inner, title, None, make)
+        summaries.append(summary | {"algorithm": name})
+        note(name, own.seed, summary)
+
+    for summary in trials.summaries:
+        note(summary["algorithm"], summary["seed"], summary)
+        if options.tuning_epochs:
+            note(f"{summary['algorithm']}, tuned", summary["seed"], summary, "tuned_")
+    names = [part.text for part in options.algorithm]
+    sites = settling.sites_left_out(options, task.deal(options.seed).train)
+    for site, folder in zip(sites, reporting.file_names(list(map(str, sites))), strict=True):
+        for own in planned:
+            name = own.algorithm[0].text
+            inner = f"without_{folder}" / reporting.folder_name(names, name, own.seed)
+            make = functools.partial(_without, own, task, site)
+            run(f"{name}, left out", f"{name} without {site}", inner, own, make)
+    for name in ("alone", "pooled") if options.baselines else ():
+        for own in planned[: options.seeds]:
+            make = functools.partial(_baseline, own, task, name)
+            run(name, name, Path(name, f"seed_{own.seed}"), own, make)
+    return results, summaries
+
+
+def _means(seeds: Mapping[int, Mapping[str, Mapping[str, Any]]]) -> dict[str, dict[str, float]]:
+    first = next(iter(seeds.values()))
+    return {
+        site: {n: np.array([own[site][n] for own in seeds.values()], float).mean() for n in row}
+        for site, row in first.items()
+    }
+
+
+def report(results: Results, task: Task, folder: runs.RunFolder) -> None:
+    """Writes `sites.csv` and `sites.png`, adds the scores to the summary, and prints them."""
+    runs.write_table(
+        folder.path / "sites.csv",
+        [
+            {"site": reporting.cell(site), "training": reporting.cell(name), "seed": seed, **row}
+            for name, seeds in results.items()
+            for seed, sites in seeds.items()
+            for site, row in sites.items()
+        ],
+    )
+    means = {name: _means(seeds) for name, seeds in results.items()}
+    folder.write_summary(runs.read_summary(folder.path) | {"comparison": means})
+    sites = next(iter(means.values()))
+    metrics = next(own for own in _HEADLINES if own[0] in next(iter(sites.values())))
+    if len(task.labels.names) > 2 and metrics == _HEADLINES[0]:
+        metrics = ("accuracy", *metrics)
+    plots.sites(means, metrics, folder.path / "sites.png")
+    about = _about_sites(task)
+    for metric in metrics:
+        columns = [[own.get(s, {}).get(metric, math.nan) for s in sites] for own in means.values()]
+        scores = np.array(columns).T
+        # Over the same sites in every column.
+        known = scores[~np.isnan(scores[:, 0])]
+        scores = np.vstack([scores, known.sum(axis=0) / (len(known) or math.nan)])
+        blank = dict.fromkeys(next(iter(about.values())), "")
+        rows = [
+            [site, *about.get(site, blank).values(), *map(_figure, row)]
+            for site, row in zip([*sites, "mean of sites"], scores, strict=True)
+        ]
+        title = metric if metric == "accuracy" else metric.upper()
+        reporting.print_table([[f"test {title}", *blank, *means], *rows])
+
+
+def _figure(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:.3f}" if abs(value) < 100 else f"{value:,.0f}"
+
+
+def _about_sites(task: Task) -> dict[str, dict[str, str]]:
+    """How much a site's scores rest on."""
+    positive, about = task.labels.positive, {}
+    for id_, rows in list(task.deal(task.options.seed).test.items())[:FEW_CLIENTS]:
+        about[str(id_)] = {"rows": f"{len(rows):,}"}
+        if positive:
+            about[str(id_)]["positive"] = f"{(task.rows.y[rows].astype(str) == positive).sum():,}"
+    return about

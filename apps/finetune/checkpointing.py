@@ -1,0 +1,58 @@
+"""Saves a fine-tuning between steps, and takes it up again."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from tfgda import callbacks
+from tfgda.checkpoints.cadence import Cadence
+from tfgda.checkpoints.callback_states import CallbackStates
+from tfgda.checkpoints.folder import Checkpoint, CheckpointFolder
+
+
+class Checkpointer(keras.callbacks.Callback):
+    """Place it after the `others`: they begin on the pretrained model, and are then restored.
+
+    It saves before a step and never after the last, so a resumed fit has one to take, and a longer
+    run carries nothing of what the end of a fit measures.
+    """
+
+    def __init__(
+        self,
+        folder: CheckpointFolder,
+        saved: Checkpoint | None,
+        cadence: Cadence,
+        others: Sequence[keras.callbacks.Callback],
+    ) -> None:
+        super().__init__()
+        self._folder, self._saved, self._cadence, self._others = folder, saved, cadence, others
+        self._first = saved.step if saved else 0
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        model, saved, self._saved = self.model, self._saved, None
+        if not model.optimizer.built:
+            model.optimizer.build(model.trainable_variables)
+        self._states = CallbackStates(self._others)
+        if saved is None:
+            return
+        for variable, value in zip(self._variables(), saved.content["variables"], strict=True):
+            variable.assign(value)
+        self._states.restore(saved.content["callbacks"])
+        if any(isinstance(c, callbacks.HeadWarmup) and c.released_at for c in self._others):
+            model.hold_backbone(False)
+        print(f"  resuming after step {saved.step}", flush=True)
+
+    def _variables(self) -> list[Any]:
+        """Those of the model include the states of its random layers."""
+        return [*self.model.variables, *self.model.optimizer.variables]
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        step = self._first + batch
+
+        def save() -> None:
+            if step != self._folder.step:
+                variables = [variable.numpy() for variable in self._variables()]
+                self._folder.save(step, {"variables": variables, "callbacks": self._states.read()})
+
+        self._cadence.tick(step, save, force=batch == self.params["steps"] - 1)

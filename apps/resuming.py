@@ -1,0 +1,145 @@
+"""Claims a command's folder, and resumes the run in it if that is the same command's."""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from tfgda import InputError, files, runs
+from tfgda.checkpoints import differences
+from tfgda.data import images
+
+from . import flag_values
+
+_RECORD = "run.json"
+_FORMAT_VERSION = 1
+_LENGTHS = ("rounds", "steps", "epochs")
+_PATHS = ("data", "test_data", "source_data", "model", "backbone")
+_FREE_TO_CHANGE = ("output_dir", "checkpoint_freq", "chunk_size")
+
+
+def check_usable(path: Path) -> None:
+    """A quick refusal, before any data is read."""
+    if not (path / _RECORD).exists():
+        runs.check_unused(path)
+
+
+def _contents(path: Path, output: Path) -> str:
+    """The same for a file or folder that was only moved."""
+    others: list[Path] = []
+    paths = sorted(images.find(path, others) + others) if path.is_dir() else [path]
+    digest, size = hashlib.sha256(), 0
+    for file in (file for file in paths if not file.is_relative_to(output)):
+        with file.open("rb") as stream:
+            digest.update(
+                bytes(file.relative_to(path)) + hashlib.file_digest(stream, "sha256").digest()
+            )
+            size += stream.tell()
+    return f"{size:,} bytes with digest {digest.hexdigest()[:12]}"
+
+
+def _identity(options: Any) -> dict[str, str]:
+    identity = {}
+    for name, value in vars(options).items():
+        if name in _LENGTHS and value:
+            identity["the unit of length"] = f"--{name}"
+        elif name in _PATHS and value and Path(value).is_absolute():
+            identity[f"--{name}"] = _contents(Path(value), options.output_dir.resolve())
+        elif name not in (*_LENGTHS, *_FREE_TO_CHANGE):
+            identity[f"--{name}"] = " ".join(flag_values.texts(value)) or "unset"
+    return identity
+
+
+def _read(folder: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((folder / _RECORD).read_bytes())
+    except ValueError as error:
+        raise InputError(
+            f"{folder / _RECORD} is damaged. Restore it from a copy, or choose a new --output_dir."
+        ) from error
+    if record["format_version"] > _FORMAT_VERSION:
+        raise InputError(f"{folder} was written by a newer tfgda. Upgrade to resume it.")
+    return record
+
+
+def _unfinished(parent: Path, identity: Mapping[str, str], length: int) -> Path | None:
+    """The latest run of this very command that was cut short, and is not running."""
+    for path in sorted(parent.glob(f"*/{_RECORD}"), reverse=True):
+        with contextlib.suppress(InputError, OSError):
+            record = _read(path.parent)
+            if (record["identity"], record["length"], record["finished"]) == (
+                identity,
+                length,
+                False,
+            ):
+                with files.claimed(path.parent):
+                    return path.parent
+    return None
+
+
+class Command:
+    """What `run.json` records: the command, its length, and which of its trials are done."""
+
+    def __init__(self, options: Any, path: Path, identity: dict[str, str], length: int) -> None:
+        self.options, self._path = options, path
+        self._record: dict[str, Any] = {
+            "format_version": _FORMAT_VERSION,
+            "identity": identity,
+            "length": length,
+            "done": [],
+            "finished": False,
+        }
+        check_usable(path)
+        if (path / _RECORD).exists():
+            self._continue(_read(path))
+        self._write()
+        self.root = runs.RunFolder(path, flag_values.lines(options), resume=True)
+
+    def _continue(self, saved: dict[str, Any]) -> None:
+        identity, length = self._record["identity"], self._record["length"]
+        differences.check_same(saved["identity"], identity, self._path, "choose a new --output_dir")
+        if length < saved["length"]:
+            flag = identity["the unit of length"]
+            raise InputError(
+                f"{self._path} already holds a longer run: {flag} was {saved['length']} and is now "
+                f"{length}. Give at least {saved['length']}, or choose a new --output_dir."
+            )
+        if length == saved["length"]:
+            self._record["done"] = saved["done"]
+
+    def _write(self) -> None:
+        files.write_text(self._path / _RECORD, json.dumps(self._record, indent=2))
+
+    def is_done(self, trial: Path) -> bool:
+        results = (self._path / trial / name for name in ("summary.json", "metrics.csv"))
+        return trial.as_posix() in self._record["done"] and all(map(Path.exists, results))
+
+    def mark_done(self, trial: Path) -> None:
+        self._record["done"].append(trial.as_posix())
+        self._write()
+
+    def finish(self) -> None:
+        self._record["finished"] = True
+        self._write()
+
+
+@contextlib.contextmanager
+def claimed(options: Any, facts: Mapping[str, Sequence[str] | int]) -> Iterator[Command]:
+    """`facts` about the data help to show how it changed."""
+    identity = _identity(options) | {name: str(value) for name, value in facts.items()}
+    length = next(value for name in _LENGTHS if (value := getattr(options, name, None)))
+    path = options.output_dir
+    if flags.FLAGS["output_dir"].value is None:
+        path = _unfinished(path.parent, identity, length) or path
+    with files.claimed(path):
+        command = Command(options, path, identity, length)
+        try:
+            yield command
+        except (KeyboardInterrupt, OSError) as error:
+            error.add_note(f"The same command resumes the run in {path}.")
+            raise
+        command.finish()
