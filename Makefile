@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest -q -n 2
+UV := $(BIN)/python -m uv --quiet
+PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 .PHONY: demo test quick lint benchmark
 
@@ -8,12 +9,9 @@ demo: .venv/base
 	$(BIN)/tfgda-finetune
 	$(BIN)/tfgda-federate --algorithm=fedavg --algorithm=adabest --alpha=0.1
 
-# These pick their own backends, or need none, so they run once.
-ONCE := apps test_docs.py test_partition.py test_readers.py test_images_and_batches.py
-
 test: lint
 	KERAS_BACKEND=tensorflow $(PYTEST)
-	KERAS_BACKEND=jax $(PYTEST) $(ONCE:%=--ignore=tests/%)
+	KERAS_BACKEND=jax $(PYTEST) -m "not once"
 
 quick: .venv/dev
 	$(PYTEST) -m "not slow"
@@ -25,7 +23,6 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 benchmark: .venv/dev
-	$(BIN)/python -m pip install -q uv
 	$(BIN)/python benchmarks/speed.py
 
 $(BIN)/python:
@@ -38,3 +35,9 @@ $(BIN)/python:
 .venv/dev: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[jax,hub,dev]"
 	touch $@ .venv/base
+
+# Stock TFF, for the tests of exports, which ask for it themselves. It needs x86-64 Linux.
+.tff/installed: tests/stock_tff/requirements.txt | .venv/dev
+	$(UV) venv --clear --python 3.11 .tff
+	$(UV) pip install --python .tff --no-deps --requirements $<
+	touch $@

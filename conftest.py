@@ -1,7 +1,12 @@
 import gc
 import os
+from importlib import metadata
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Compiling takes most of a test's time, and these halve it. XLA aborts on a flag that it lacks.
+if os.environ.get("KERAS_BACKEND") == "jax" and metadata.version("jaxlib").startswith("0.10."):
+    quick = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
+    os.environ.setdefault("XLA_FLAGS", quick)
 
 import keras
 import pytest
@@ -15,7 +20,7 @@ def pytest_ignore_collect(collection_path: os.PathLike[str]) -> bool | None:
     """Collecting doctests must not import TFF, nor the backend that is not in use."""
     on_tensorflow = keras.config.backend() == "tensorflow"
     other = ["jax_backend.py"] if on_tensorflow else ["tensorflow_backend.py", "graph_defs.py"]
-    return os.fspath(collection_path).endswith((*other, "tff_loader.py")) or None
+    return os.fspath(collection_path).endswith((*other, "tff_loader.py", "on_tff.py")) or None
 
 
 def pytest_collection_finish() -> None:
@@ -26,3 +31,10 @@ def pytest_collection_finish() -> None:
 @pytest.fixture(autouse=True)
 def seeded() -> None:
     keras.utils.set_random_seed(0)
+
+
+@pytest.fixture
+def quick_lowering(monkeypatch: pytest.MonkeyPatch) -> None:
+    """For tests that are not about compiling: TensorFlow's graphs start three times as soon."""
+    if keras.config.backend() == "tensorflow":
+        monkeypatch.setattr("federated.runtime.choose_lowering", lambda _: "graph")

@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pytest
 
 import federated
 from federated import trees
@@ -64,3 +65,20 @@ def assert_close(actual, expected, atol=1e-5):
 
 def assert_same(actual, expected):
     assert_close(actual, expected, atol=0)
+
+
+def assert_steps_as_keras(make, data, steps=2, atol=1e-5):
+    """A larger, idle client makes the batch a padded one."""
+    ours, theirs = make(), make()
+    theirs.set_weights(ours.get_weights())
+    larger = keras.tree.map_structure(lambda array: np.concatenate([array, array[:3]]), data)
+    simulation = federated.Simulation(
+        ours, federated.FedAvg(), {"a": data, "idle": larger}, local_epochs=steps, batch_size=64
+    )
+    logs = simulation.run_round(["a"])
+    each = [theirs.train_on_batch(*data, return_dict=True) for _ in range(steps)]
+    expected = {name: np.mean([step[name] for step in each]) for name in each[0]}
+    assert_close(ours.get_weights(), theirs.get_weights(), atol)
+    assert {name: logs[name] for name in expected} == pytest.approx(expected, abs=atol)
+    scores = theirs.evaluate(*data[:2], sample_weight=(*data, None)[2], verbose=0, return_dict=True)
+    assert simulation.evaluate(data) == pytest.approx(scores, abs=atol)

@@ -11,6 +11,8 @@ from tfgda import InputError
 
 SCHEDULE = ["ab", "cd", "a", "bcd", "ad"]
 
+pytestmark = pytest.mark.usefixtures("quick_lowering")
+
 
 def simulate(algorithm, clients=None, optimizer=None):
     clients = clients or population(8, 8, 8, 8)

@@ -7,6 +7,7 @@ import pytest
 import federated
 from helpers import classifier, population
 
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("quick_lowering")]
 ROOT = Path(__file__).parent.parent
 EXAMPLES = [
     pytest.param(code, id=page.name)

@@ -7,6 +7,8 @@ from PIL import Image
 from tfgda import InputError
 from tfgda.data import StratifiedBatches, load_images
 
+pytestmark = pytest.mark.once
+
 
 def write(root, *names, colour="red", mode="RGB", size=(8, 8)):
     for name in names:

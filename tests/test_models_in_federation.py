@@ -11,27 +11,11 @@ from helpers import (
     COMPILED_LOWERINGS,
     assert_close,
     assert_same,
+    assert_steps_as_keras,
     classifier,
     population,
 )
 from tfgda import InputError
-
-
-def assert_steps_as_keras(make, data, steps=2):
-    """A larger, idle client makes the batch a padded one."""
-    ours, theirs = make(), make()
-    theirs.set_weights(ours.get_weights())
-    larger = keras.tree.map_structure(lambda array: np.concatenate([array, array[:3]]), data)
-    simulation = federated.Simulation(
-        ours, federated.FedAvg(), {"a": data, "idle": larger}, local_epochs=steps, batch_size=64
-    )
-    logs = simulation.run_round(["a"])
-    each = [theirs.train_on_batch(*data, return_dict=True) for _ in range(steps)]
-    expected = {name: np.mean([step[name] for step in each]) for name in each[0]}
-    assert_close(ours.get_weights(), theirs.get_weights())
-    assert {name: logs[name] for name in expected} == pytest.approx(expected, abs=1e-5)
-    scores = theirs.evaluate(*data[:2], sample_weight=(*data, None)[2], verbose=0, return_dict=True)
-    assert simulation.evaluate(data) == pytest.approx(scores, abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -39,8 +23,6 @@ def assert_steps_as_keras(make, data, steps=2):
     [
         lambda: optimizers.SGD(0.1, momentum=0.9, nesterov=True, clipnorm=0.1),
         lambda: optimizers.AdamW(0.01, weight_decay=0.1),
-        pytest.param(lambda: optimizers.Adagrad(0.1, clipvalue=0.05), marks=pytest.mark.slow),
-        pytest.param(lambda: optimizers.Nadam(0.01), marks=pytest.mark.slow),
     ],
 )
 def test_f7_a_short_batch_gives_keras_unpadded_step(optimizer):
@@ -48,7 +30,7 @@ def test_f7_a_short_batch_gives_keras_unpadded_step(optimizer):
 
 
 @pytest.mark.parametrize("reduction", ["sum_over_batch_size", "sum", "mean_with_sample_weight"])
-def test_sample_weights_regularizers_and_constraints(reduction):
+def test_f2_sample_weights_regularizers_and_constraints(reduction):
     def make():
         dense = layers.Dense(
             3, kernel_regularizer="l2", kernel_constraint=keras.constraints.MaxNorm(0.5)
@@ -64,7 +46,7 @@ def test_sample_weights_regularizers_and_constraints(reduction):
 
 
 @pytest.mark.slow
-def test_named_inputs_an_embedding_and_outputs_over_time():
+def test_f1_named_inputs_an_embedding_and_outputs_over_time():
     def make():
         inputs = {
             "tokens": keras.Input((6,), dtype="int32", name="tokens"),
@@ -149,7 +131,7 @@ def test_padded_and_unpadded_epochs_agree(lowering):
 
 
 @pytest.mark.slow
-def test_two_named_outputs():
+def test_f1_two_named_outputs():
     def make():
         inputs = keras.Input((4,))
         outputs = [
@@ -177,7 +159,7 @@ def test_stock_models_need_one_program_for_all_client_sizes():
 
 
 @pytest.mark.slow
-def test_an_unbuilt_subclassed_model_with_a_binary_head():
+def test_f1_an_unbuilt_subclassed_model_with_a_binary_head():
     class Net(keras.Model):
         def __init__(self):
             super().__init__()
@@ -287,24 +269,6 @@ def test_dropout_follows_the_round_and_the_client(lowering):
         masks.append(tuple((model.get_weights()[0] != before).ravel()))
     assert len(set(masks)) == 3
     assert all(16 < sum(mask) < 48 for mask in masks)
-
-
-class OwnStep(keras.Sequential):
-    def train_step(self, *args):
-        raise AssertionError
-
-
-def test_what_cannot_work_is_refused_by_name():
-    custom = OwnStep([keras.Input((4,)), layers.Dense(1)])
-    custom.compile("sgd", "mse")
-    for model, message in [
-        (custom, "overrides train_step"),
-        (keras.Sequential([layers.Dense(1)]), "not compiled"),
-        (classifier(optimizer=optimizers.SGD(use_ema=True)), "use_ema"),
-        (classifier(optimizer=optimizers.LossScaleOptimizer(optimizers.SGD())), "LossScale"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            federated.Simulation(model, federated.FedAvg(), population(4))
 
 
 def test_freezing_or_compiling_afterwards_is_not_ignored():

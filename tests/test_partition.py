@@ -7,6 +7,7 @@ from federated import partition
 from federated.clients import sampling
 from tfgda import InputError
 
+pytestmark = pytest.mark.once
 ROWS = np.arange(6000)
 LABELS = ROWS % 10
 

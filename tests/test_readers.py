@@ -7,6 +7,7 @@ import pytest
 from tfgda import InputError
 from tfgda.data import load
 
+pytestmark = pytest.mark.once
 X = np.arange(6 * 2 * 3, dtype="uint8").reshape(6, 2, 3)
 Y = np.array([0, 1, 2, 0, 1, 2], "uint8")
 

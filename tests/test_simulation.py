@@ -14,6 +14,8 @@ from tfgda import InputError
 
 VALIDATION = population(50, seed=1)["a"]
 
+pytestmark = pytest.mark.usefixtures("quick_lowering")
+
 
 def simulate(algorithm=None, clients=None, **options):
     algorithm, clients = algorithm or federated.AdaBest(), clients or population(6, 9, 12, 7)

@@ -165,7 +165,7 @@ def define() -> None:
     count(
         "clients_per_round",
         None,
-        f"How many are drawn for a round. Unset: 10, or all of up to {FEW_CLIENTS} of the data's own.",
+        f"How many are drawn for a round. Unset: 10, or all of up to {FEW_CLIENTS} natural ones.",
     )
     count("rounds", 100, "How many rounds to run.")
     count("local_epochs", 5, "A client's passes over its data in a round.")

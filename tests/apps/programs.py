@@ -4,6 +4,7 @@ import contextlib
 import csv
 import importlib
 import io
+import itertools
 import json
 import os
 import signal
@@ -13,8 +14,11 @@ import time
 from pathlib import Path
 from unittest import mock
 
+import keras
 import pytest
 from absl.testing import flagsaver
+
+from helpers import assert_same
 
 
 def call(program, folder, *flags):
@@ -48,21 +52,39 @@ def start(program, folder, *flags, backend):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
-def interrupt(program, folder, *flags):
-    """Presses Ctrl-C once the run in `out` has metrics, and returns what it wrote to stderr."""
+def signal_when(program, folder, *flags, ready, number):
+    """Sends the signal to a process of its own once `ready()`, and returns its status and stderr."""
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(_command(program, flags), cwd=folder, **pipes) as process:
+        while process.poll() is None and not ready():
+            time.sleep(0.02)
+        process.send_signal(number)
+        errors = process.communicate()[1]
+    return process.returncode, errors
+
+
+def ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+
+
+@contextlib.contextmanager
+def stopping(owner, method, number, stop):
+    """Calls `stop` after the method's call of this `number`."""
+    original, calls = getattr(owner, method), itertools.count(1)
+
+    def counted(*args):
+        result = original(*args)
+        if next(calls) == number:
+            stop()
+        return result
+
     # A background job inherits an ignored SIGINT.
-    with subprocess.Popen(
-        _command(program, [*flags, "--output_dir=out"]),
-        cwd=folder,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        while process.poll() is None and not (folder / "out" / "metrics.csv").exists():
-            time.sleep(0.1)
-        process.send_signal(signal.SIGINT)
-        return process.communicate()[1]
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with mock.patch.object(owner, method, counted):
+            yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def succeed(program, folder, *flags, output="out", **process):
@@ -93,3 +115,11 @@ def assert_one_line(result, message):
     assert result.returncode == 1
     assert len(result.stderr.splitlines()) == 1, result.stderr
     assert message in result.stderr
+
+
+def assert_same_run(run, expected):
+    assert metrics(run) == metrics(expected)
+    assert summary(run) | {"seconds": 0} == summary(expected) | {"seconds": 0}
+    assert_same(
+        *(keras.saving.load_model(r / "model.keras").get_weights() for r in (run, expected))
+    )

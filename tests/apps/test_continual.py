@@ -5,6 +5,8 @@ import pytest
 
 from programs import assert_one_line, call, metrics, succeed, summary
 
+pytestmark = pytest.mark.once
+
 
 @pytest.mark.slow
 def test_episodes_learn_each_domain_and_choose_the_rate_by_validation(tmp_path):

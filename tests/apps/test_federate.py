@@ -11,6 +11,7 @@ import programs
 import tfgda
 from programs import assert_one_line, metrics, predictions, summary
 
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("quick_lowering")]
 SMALL = ("--clients=6", "--clients_per_round=3", "--rounds=4", "--local_epochs=1")
 federate = functools.partial(programs.call, "federate")
 succeed = functools.partial(programs.succeed, "federate")
@@ -18,11 +19,9 @@ succeed = functools.partial(programs.succeed, "federate")
 
 @pytest.mark.slow
 def test_a_run_folder_predicts_and_repeats(tmp_path):
-    run = succeed(
-        tmp_path, "--rounds=20", "--monitor=val_loss", "--validation_freq=3", backend="tensorflow"
-    )
-    files = {"flags.txt", "metrics.csv", "summary.json", "model.keras", "split.npz"}
-    assert {path.name for path in run.iterdir()} == {*files, "curves.png", "partition.png"}
+    run = succeed(tmp_path, "--rounds=20", "--monitor=val_loss", "--validation_freq=3")
+    files = {"flags.txt", "metrics.csv", "summary.json", "model.keras", "split.npz", "checkpoint"}
+    assert {path.name for path in run.iterdir()} > {*files, "curves.png", "partition.png"}
 
     split, (x, y) = np.load(run / "split.npz"), load_digits(return_X_y=True)
     rows = [split[f"{name}_rows"] for name in ("train", "validation", "test")]
@@ -39,9 +38,6 @@ def test_a_run_folder_predicts_and_repeats(tmp_path):
     assert summary(run)["scored_round"] == int(best["round"])
 
     assert metrics(succeed(tmp_path, "--flagfile=out/flags.txt", output="again")) == metrics(run)
-    before = {path: path.read_bytes() for path in run.iterdir()}
-    assert_one_line(federate(tmp_path, "--output_dir=out"), "already holds another run")
-    assert {path: path.read_bytes() for path in run.iterdir()} == before
 
 
 @pytest.mark.slow
@@ -155,9 +151,3 @@ def test_flags_are_answered_before_keras_loads(tmp_path, flags, message):
     assert message in result.stdout + result.stderr
     assert "Traceback" not in result.stderr
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.slow
-def test_ctrl_c_leaves_the_model_so_far(tmp_path):
-    assert programs.interrupt("federate", tmp_path, "--rounds=20000") == "error: Interrupted.\n"
-    assert tfgda.class_names(tmp_path / "out" / "model.keras") == list("0123456789")

@@ -1,6 +1,7 @@
 """`tfgda-finetune`, and `tfgda-predict` on its runs."""
 
 import shutil
+import sys
 
 import keras
 import numpy as np
@@ -8,10 +9,22 @@ import pytest
 from PIL import Image
 
 import tfgda
-from programs import assert_one_line, call, interrupt, metrics, predictions, start, succeed, summary
+from programs import (
+    assert_one_line,
+    assert_same_run,
+    call,
+    ctrl_c,
+    metrics,
+    predictions,
+    start,
+    stopping,
+    succeed,
+    summary,
+)
+from tfgda_apps.finetune.progress import Progress
 
 COLOURS = {"=red": (220, 30, 30), "blue": (30, 30, 220), "grey": (128, 128, 128)}
-pytestmark = pytest.mark.filterwarnings("ignore:Left out as no image")
+pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore:Left out as no image")]
 PHOTOS = "--data=photos", "--backbone=small.keras"
 
 
@@ -128,11 +141,23 @@ def test_a_diverged_run_says_so_and_keeps_finite_weights(folder):
 
 
 @pytest.mark.slow
-def test_ctrl_c_leaves_the_best_model_so_far(folder):
-    assert interrupt("finetune", folder, *PHOTOS, "--steps=99999").endswith(
-        "json.\nerror: Interrupted.\n"
-    )
+def test_a_killed_an_interrupted_and_an_extended_run_end_as_an_unbroken_one(folder):
+    flags = *PHOTOS, "--method=entame(warmup=4,batch_norm=train)", "--batch_size=8"
+    flags += ("--checkpoint_freq=3",)
+    unbroken = succeed("finetune", folder, *flags, "--steps=12", output="unbroken")
+
+    def stopped_at(number, stop, steps):
+        with stopping(Progress, "after_step", number, stop):
+            return call("finetune", folder, *flags, f"--steps={steps}", "--output_dir=out")
+
+    # The first is within the warm-up, and the second after it.
+    assert stopped_at(4, sys.exit, 10).stderr == ""
+    assert "Interrupted. The same command resumes" in stopped_at(4, ctrl_c, 10).stderr
     assert tfgda.class_names(folder / "out/model.keras") == list(COLOURS)
+    assert "resuming after step 7" in stopped_at(99, sys.exit, 10).stdout
+    assert_same_run(succeed("finetune", folder, *flags, "--steps=12"), unbroken)
+    shutil.copy(folder / "photos/blue/0.png", folder / "photos/blue/new.png")
+    assert_one_line(stopped_at(99, sys.exit, 12), "--data was")
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import pandas as pd
 from tfgda.errors import InputError
 
 _MISSING = ("", "na", "n/a", "nan", "null", "?", "-", "--", "#n/a", "<na>", "nat")
+_BLANKS = r"[\x00-\x20" + "\xa0\u200b\u202f\ufeff]+"
 _UNIT = r"^([$€£¥])\s*|\s*([%$€£¥])$|\s+([a-zµμ°][\w/°]{0,7})$"
 _DAY_AND_MONTH = r"(\d{1,2})[/.-](\d{1,2})[/.-](?:\d\d|\d{4})(?:\s|$)"
 _OTHER_DATES = r"\d{4}[/.-]\d\d?[/.-]\d\d?|\d\d?[ -][a-z]{3,9}[ -]\d{2}|[a-z]{3,9} \d\d?,? \d{4}"
@@ -29,10 +30,15 @@ def _by_value(column: pd.Series, convert: Callable[[pd.Series], pd.Series]) -> n
     return convert(pd.Series(distinct, dtype="str")).to_numpy()[codes]
 
 
+def _spaced(text: pd.Series) -> pd.Series:
+    """Spaces that look alike are alike, and invisible characters do not count."""
+    return text.str.replace(_BLANKS, " ", regex=True).str.strip()
+
+
 def _plain(text: pd.Series) -> pd.Series:
     """Without the differences of case, width, spacing and full stops that typing brings."""
-    text = text.str.normalize("NFKC").str.lower().str.replace("−", "-").str.strip()
-    text = text.str.replace(r"\s+", " ", regex=True).str.replace(r"\.0*$", "", regex=True)
+    text = _spaced(text.str.normalize("NFKC")).str.lower().str.replace("−", "-")
+    text = text.str.replace(r"\.0*$", "", regex=True)
     return text.mask(text.isin(_MISSING), "")
 
 
@@ -45,7 +51,7 @@ def as_written(column: pd.Series) -> np.ndarray:
     """For ids, where "007" is not 7 and "NA" may be a place."""
     if column.dtype.kind == "f" and not (column.dropna() % 1).any():
         column = column.astype("Int64")  # whole numbers that a missing cell made floats
-    return _by_value(column, lambda text: text.str.normalize("NFC").str.strip())
+    return _by_value(column, lambda text: _spaced(text.str.normalize("NFC")))
 
 
 def _numbers(text: pd.Series) -> pd.Series:
