@@ -185,12 +185,15 @@ def test_a_checkpoint_holds_only_the_clients_that_changed(tmp_path):
 def test_records_read_back_and_their_cost_and_room_follow_the_changes(tmp_path):
     rng, live, written = np.random.default_rng(0), {}, []
     folder = CheckpointFolder(tmp_path, "round")
+
+    def read(key):
+        written.append(key)
+        return live[key]
+
     for step in range(100):
         changed = {int(key): rng.bytes(8) for key in rng.choice(50, 3, replace=False)}
         live |= changed
-        folder.save(
-            step, {}, Records(changed, len(live), live.keys, lambda k: written.append(k) or live[k])
-        )
+        folder.save(step, {}, Records(changed, len(live), live.keys, read))
         stored = sum(len(zipfile.ZipFile(path).namelist()) for path in tmp_path.glob("records_*"))
         assert stored <= 3 * len(live)
         if step % 7 == 0:

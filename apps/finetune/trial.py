@@ -16,7 +16,7 @@ from tfgda.errors import check_number
 from tfgda.runs import RunFolder
 
 from . import methods, preprocessing
-from .checkpointing import Checkpointer
+from .checkpointing import Checkpointer, RemainingBatches
 from .options import Options
 from .progress import Progress
 from .task import Task
@@ -152,18 +152,16 @@ class Trial:
         options, checkpoints = self.options, CheckpointFolder(folder.path / "checkpoint", "step")
         checkpoints.path.mkdir(exist_ok=True)
         saved = checkpoints.load()
-        first = saved.step if saved else 0
         # The logger writes both again, from the checkpoint's record.
         (folder.path / "metrics.csv").unlink(missing_ok=True)
         for events in folder.path.glob("tensorboard/events.out.tfevents.*"):
             events.unlink()
         logger = callbacks.StepLogger(folder.path / "metrics.csv", folder.path / "tensorboard")
-        batches = StratifiedBatches(
+        batches = RemainingBatches(
+            range(saved.step if saved else 0, self._steps),
             *self._task.splits.train,
             self._batch_size,
             balanced=options.balanced,
-            steps=self._steps - first,
-            first_step=first,
             seed=options.seed,
         )
         with Cadence(options.checkpoint_freq) as cadence:

@@ -53,7 +53,7 @@ def start(program, folder, *flags, backend):
 
 
 def signal_when(program, folder, *flags, ready, number):
-    """Sends the signal to a process of its own once `ready()`, and returns its status and stderr."""
+    """Sends the signal to a process of its own once `ready()`, and returns status and stderr."""
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(_command(program, flags), cwd=folder, **pipes) as process:
         while process.poll() is None and not ready():

@@ -58,7 +58,10 @@ def check_exports(folder, ours):
 
 
 def check_builders(folder):
-    for name, algorithm in (("fedavg", federated.FedAvg()), ("fedprox", federated.FedProx(0.5))):
+    # TFF 0.87 adds μ(θ − w) to the gradient, where the paper and our trajectories have μ(w − θ).
+    repelled = federated.FedProx()
+    repelled.mu = -0.5
+    for name, algorithm in (("fedavg", federated.FedAvg()), ("fedprox", repelled)):
         model = classifier()
         federated.Simulation(model, algorithm, CLIENTS, local_epochs=3, lowering="graph").fit(4)
         assert_close(model.get_weights(), list(np.load(folder / f"builder_{name}.npz").values()))

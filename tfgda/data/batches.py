@@ -51,7 +51,6 @@ class StratifiedBatches(Batches):
         batch_size: the examples in a batch.
         balanced: gives every class the same share, by repeating the examples of small classes.
         steps: makes an epoch this many full batches. By default it is one pass over the data.
-        first_step: with `steps`, how many batches an earlier run has taken.
         seed: of the order.
     """
 
@@ -63,16 +62,12 @@ class StratifiedBatches(Batches):
         *,
         balanced: bool = False,
         steps: int | None = None,
-        first_step: int = 0,
         seed: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(x, y, batch_size, **kwargs)
         self._balanced, self._seed = balanced, check_count("seed", seed, 0)
         self._steps = None if steps is None else check_count("steps", steps)
-        self._first_step = check_count("first_step", first_step, 0)
-        if first_step and steps is None:
-            raise InputError("first_step has no effect. Give steps too.")
         labels = np.asarray(y).reshape(len(x), -1)
         if labels.dtype.kind == "f" and (labels % 1).any():
             raise InputError("y holds fractions, and strata need classes. Use Keras's shuffling.")
@@ -102,7 +97,7 @@ class StratifiedBatches(Batches):
     def rows(self, index: int) -> np.ndarray:
         if self._steps is None:
             return self._pass(self._epoch)[super().rows(index)]
-        start = (self._first_step + self._epoch * self._steps + index) * self.batch_size
+        start = (self._epoch * self._steps + index) * self.batch_size
         passes, places = np.divmod(start + np.arange(self.batch_size), self._pass_length)
         return np.concatenate([self._pass(int(p))[places[passes == p]] for p in np.unique(passes)])
 
