@@ -57,11 +57,14 @@ def _identity(options: Any) -> dict[str, str]:
 def _read(folder: Path) -> dict[str, Any]:
     try:
         record = json.loads((folder / _RECORD).read_bytes())
-    except ValueError as error:
+        newer = record["format_version"] > _FORMAT_VERSION
+        if not newer and not record.keys() >= {"identity", "length", "reached", "done"}:
+            raise KeyError
+    except (ValueError, KeyError, TypeError) as error:
         raise InputError(
-            f"{folder / _RECORD} is damaged. Restore it from a copy, or choose a new --output_dir."
+            f"{folder / _RECORD} is damaged, or another program's. Choose a new --output_dir."
         ) from error
-    if record["format_version"] > _FORMAT_VERSION:
+    if newer:
         raise InputError(f"{folder} was written by a newer tfgda. Upgrade to resume it.")
     return record
 
@@ -71,11 +74,7 @@ def _unfinished(parent: Path, identity: Mapping[str, str], length: int) -> Path 
     for path in sorted(parent.glob(f"*/{_RECORD}"), reverse=True):
         with contextlib.suppress(InputError, OSError):
             record = _read(path.parent)
-            if (record["identity"], record["length"], record["finished"]) == (
-                identity,
-                length,
-                False,
-            ):
+            if record["identity"] == identity and record["reached"] < record["length"] == length:
                 with files.claimed(path.parent):
                     return path.parent
     return None
@@ -91,7 +90,7 @@ class Command:
             "identity": identity,
             "length": length,
             "done": [],
-            "finished": False,
+            "reached": 0,  # the length at which it last finished
         }
         check_usable(path)
         if (path / _RECORD).exists():
@@ -102,12 +101,13 @@ class Command:
     def _continue(self, saved: dict[str, Any]) -> None:
         identity, length = self._record["identity"], self._record["length"]
         differences.check_same(saved["identity"], identity, self._path, "choose a new --output_dir")
-        if length < saved["length"]:
+        if length < saved["reached"]:
             flag = identity["the unit of length"]
             raise InputError(
-                f"{self._path} already holds a longer run: {flag} was {saved['length']} and is now "
-                f"{length}. Give at least {saved['length']}, or choose a new --output_dir."
+                f"{self._path} already holds a longer run: {flag} was {saved['reached']} and is now "
+                f"{length}. Give at least {saved['reached']}, or choose a new --output_dir."
             )
+        self._record["reached"] = saved["reached"]
         if length == saved["length"]:
             self._record["done"] = saved["done"]
 
@@ -123,7 +123,7 @@ class Command:
         self._write()
 
     def finish(self) -> None:
-        self._record["finished"] = True
+        self._record["reached"] = self._record["length"]
         self._write()
 
 

@@ -1,4 +1,4 @@
-"""What a checkpoint of AdaBest on the MLP costs, by the clients that have state and that changed."""
+"""What a checkpoint of AdaBest on the MLP costs, by how many clients have state or changed."""
 
 import statistics
 import tempfile

@@ -21,10 +21,10 @@ _LOGGERS = keras.callbacks.History | keras.callbacks.CSVLogger
 
 
 class Checkpointer:
-    """A simulation's checkpoints. Make it before any training."""
+    """A simulation's checkpoints."""
 
     def __init__(self, federation: Federation) -> None:
-        self._federation, self._setup = federation, description.of_setup(federation)
+        self._federation = federation
         self._author = uuid.uuid4().hex
         # The checkpoint that has all clients' states but those that have changed since.
         self._current: tuple[Path, int | None] | None = None
@@ -33,15 +33,21 @@ class Checkpointer:
     def _description(self) -> dict[str, str]:
         population = self._federation.population
         if self._described[0] != len(population.ids):
-            self._described = len(population.ids), description.of_population(population)
-        return self._setup | self._described[1] | self._of_fit
+            self._described = len(population.ids), description.of(self._federation)
+        return self._described[1] | self._of_fit
 
     @contextlib.contextmanager
     def opened(
-        self, path: Path, every: int | None, total: int, clients_per_round: int | None
+        self,
+        path: Path,
+        every: int | None,
+        total: int,
+        clients_per_round: int | None,
+        callbacks: Sequence[Any],
     ) -> Iterator[range]:
         """Claims the folder and checks what it holds. Gives the rounds that are left to run."""
         self._of_fit, self._total = {"clients_per_round": str(clients_per_round or "all")}, total
+        self._kinds = [type(callback).__name__ for callback in callbacks]
         self._folder = CheckpointFolder(path, "round")
         done, stopped = self._federation.ledger.counts.rounds, False
         with files.claimed(path), Cadence(every) as self._cadence:
@@ -51,7 +57,9 @@ class Checkpointer:
             if saved is not None:
                 if not self._is_own:
                     self._check(saved.content, saved.step, done)
-                stopped = saved.content["stopped"] and total <= saved.content["total"]
+                # As an unbroken run would have. A simulation that is asked for more goes on.
+                asked_again = self._is_own and total > saved.content["total"]
+                stopped = saved.content["stopped_with"] == self._kinds and not asked_again
                 done = max(done, saved.step)
             if done > total:
                 raise InputError(
@@ -62,7 +70,8 @@ class Checkpointer:
 
     def _check(self, content: Mapping[str, Any], step: int, done: int) -> None:
         path = self._folder.path
-        differences.check_same(content["run"], self._description(), path, "choose a new folder")
+        remedy = "choose a new folder (clients that joined must be added before fit)"
+        differences.check_same(content["run"], self._description(), path, remedy)
         snapshot.check_fits(self._federation, content["server"])
         if step < done:
             raise InputError(
@@ -101,7 +110,7 @@ class Checkpointer:
                 "author": self._author,
                 "run": self._description(),
                 "total": self._total,
-                "stopped": stopped,
+                "stopped_with": self._kinds if stopped else None,
                 "server": snapshot.of_server(federation),
                 "callbacks": self._states.read(),
                 "logs": self._logs,

@@ -1,8 +1,13 @@
 """Describes all that decides a run's results, so that a checkpoint resumes no other run."""
 
+import collections
 import hashlib
 import re
+from collections.abc import Iterable
 from typing import Any
+
+import keras
+from keras import ops
 
 from federated import compatibility, trees
 from federated.clients.population import Population
@@ -19,14 +24,13 @@ def _digest(parts: Any) -> str:
     return digest.hexdigest()[:12]
 
 
-def of_setup(federation: Federation) -> dict[str, str]:
-    """Take it before training, since callbacks change the learning rate."""
+def of(federation: Federation) -> dict[str, str]:
+    return _of_setup(federation) | _of_population(federation.population)
+
+
+def _of_setup(federation: Federation) -> dict[str, str]:
     trainer, model = federation.trainer, federation.trainer.model.keras_model
-    layers = [
-        f"{type(layer).__name__} {getattr(getattr(layer, 'activation', 0), '__name__', '')} "
-        f"{getattr(layer, 'rate', '')} {layer.compute_dtype}"
-        for layer in keras_internals.all_layers(model)
-    ]
+    layers = [type(layer).__name__ for layer in keras_internals.all_layers(model)]
     shapes = str(trees.map_leaves(lambda variable: list(variable.shape), trainer.model.variables))
     augmentation = trainer.model.augmentation
     facts = {
@@ -40,20 +44,47 @@ def of_setup(federation: Federation) -> dict[str, str]:
         "the positions of local weights": federation.local_layers.positions,
         "the optimizer": [type(one).__name__ for one in trainer.optimizer.optimizers],
     }
+    facts |= _settings("the model's", keras_internals.all_layers(model))
+    facts |= _settings("the loss's", compatibility.losses_of(model))
+    facts |= _settings(
+        "the augmentation's", keras_internals.all_layers(augmentation) if augmentation else []
+    )
+    facts["loss_weights"] = keras_internals.loss_weights(model)
     for index, optimizer in enumerate(trainer.optimizer.optimizers):
         schedule = keras_internals.schedule_of(optimizer)
-        rates = map(schedule, _PROBED_STEPS) if schedule else [optimizer.learning_rate]
+        steps = (ops.convert_to_tensor(step, "int32") for step in _PROBED_STEPS)
+        rates = map(schedule, steps) if schedule else [federation.start_rates[index]]
         settings = keras_internals.config_at_rate(optimizer, " ".join(map(_rounded, rates)))
         owner = f"optimizer {index + 1}'s" if index else "the optimizer's"
         facts |= {f"{owner} {name}": value for name, value in settings.items() if name != "name"}
     return {name: re.sub(r" at 0x\w+", "", str(value)) for name, value in facts.items()}
 
 
+def _settings(owner: str, parts: Iterable[Any]) -> dict[str, str]:
+    """For each setting of Keras's own classes, its values at all the parts that have it."""
+    found = collections.defaultdict(list)
+    for part in parts:
+        stock = type(part).__module__.startswith("keras.") and not isinstance(part, keras.Model)
+        for name, value in part.get_config().items() if stock else ():
+            if name == "dtype":
+                found[name].append(getattr(part, "compute_dtype", value))
+            # Other nested settings hold names and seeds, which differ from one process to the next.
+            elif name.endswith(("regularizer", "constraint")) or not (
+                name in ("name", "seed") or "config" in str(value)
+            ):
+                found[name].append(value)
+    texts = {name: str(values) for name, values in found.items()}
+    return {
+        f"{owner} {name}": text if len(text) < 80 else f"digest {_digest([text])}"
+        for name, text in texts.items()
+    }
+
+
 def _rounded(rate: Any) -> str:
     return f"{float(rate):.4g}"
 
 
-def of_population(population: Population) -> dict[str, str]:
+def _of_population(population: Population) -> dict[str, str]:
     contents = (
         part for id_, own in population.host.items() for part in (f"{id_}/", *trees.leaves(own))
     )

@@ -59,7 +59,7 @@ def write(federation: Federation, folder: Path) -> None:
         "format_version": FORMAT_VERSION,
         "algorithm": repr(federation.algorithm),
         "rules": federation.ledger.rules._asdict(),
-        "learning_rates": federation.trainer.optimizer.base_rates().tolist(),
+        "learning_rates": federation.start_rates.tolist(),
         "weights": _weight_positions(federation),
     }
     (folder / "clients").mkdir(parents=True)

@@ -68,6 +68,7 @@ class Federation:
         self.state: ServerState = executor.invoke(self.process.initialize, None)
         initial = executor.invoke(self.process.initial_client_state, None)
         self.store = StateStore(initial, runtime.backend.memory() // 4)
+        self.start_rates = trainer.optimizer.base_rates()
 
     def build(self, trainer: Trainer) -> None:
         self.trainer = trainer
@@ -150,6 +151,9 @@ class Federation:
 
     def set_weights(self, weights: ModelWeights) -> None:
         """Clients that have trained keep their local layers, and the others start from these."""
+        if not self.ledger.counts.rounds:
+            self.start = weights
+            self.build(self.trainer)
         self.frozen, self.local_mean = weights.frozen, self.local_layers.local(weights)
         self.store.initial = self.store.initial._replace(local=self.local_mean)
         trainable, statistics = self.local_layers.shared(weights)

@@ -187,14 +187,20 @@ class Simulation:
         self._federation.publish()
 
     def get_local_weights(self) -> dict[Hashable, list[np.ndarray]]:
-        """Of each client that has trained: its local layers' trainable weights, then others."""
-        states = self._federation.store.states
-        return {id_: list(map(np.array, trees.leaves(own.local))) for id_, own in states.items()}
+        """Each client's local layers: their trainable weights, and then the others.
+
+        Under None are those with which a client that has not trained is scored.
+        """
+        federation = self._federation
+        layers = {id_: own.local for id_, own in federation.store.states.items()}
+        layers[None] = federation.local_mean
+        return {id_: list(map(np.array, trees.leaves(own))) for id_, own in layers.items()}
 
     def set_local_weights(self, weights: Mapping[Hashable, Sequence[np.ndarray]]) -> None:
-        """Gives clients the local layers that `get_local_weights` returned."""
-        for id_, arrays in weights.items():
-            self._federation.set_local(id_, arrays)
+        """Takes what `get_local_weights` returned. Any under None go to the clients not named."""
+        others = dict.fromkeys(self._federation.store.states if None in weights else ())
+        for id_ in (id_ for id_ in others | dict(weights) if id_ is not None):
+            self._federation.set_local(id_, weights[id_ if id_ in weights else None])
 
     def add_clients(self, clients: Mapping[Any, Any]) -> None:
         """Lets new clients join, between rounds or from a callback."""
@@ -304,7 +310,9 @@ class Simulation:
             if checkpoint_dir is not None:
                 checkpointer, path = self._checkpointer, Path(checkpoint_dir).expanduser()
                 epochs = stack.enter_context(
-                    checkpointer.opened(path, checkpoint_freq, rounds, clients_per_round)
+                    checkpointer.opened(
+                        path, checkpoint_freq, rounds, clients_per_round, callbacks or ()
+                    )
                 )
             fit = Fit(self._federation, self._run_round, epochs, callbacks or (), verbose)
             self.diverged = False

@@ -98,6 +98,10 @@ def _conformed(dataset: tf.data.Dataset, spec: tuple[Any, ...]) -> tf.data.Datas
     return dataset.map(conform)
 
 
+def _local_layers(state: Any) -> list[np.ndarray]:
+    return tf.nest.flatten(list(state["local"].values()))
+
+
 class Run:
     """The loop over rounds, with the cohorts, batches and rates of the exported simulation.
 
@@ -121,6 +125,7 @@ class Run:
         sizes = {id_: int(d.reduce(0, lambda n, _: n + 1)) for id_, d in self._datasets.items()}
         self._ledger = ledger.Ledger(ledger.Rules(**self._manifest["rules"]), sizes)
         self._initial = computation("initial_client_state")()
+        self._local_mean = _local_layers(self._initial)
         self.process = load()
         self.state = self.process.initialize()
         self.client_states: dict[Hashable, Any] = {}
@@ -145,6 +150,10 @@ class Run:
         results = zip(visits, states, reported, strict=True)
         new = {id_: state for id_, state, good in results if good and applied}
         self.client_states.update(new)
+        if new:
+            shares = np.array([self._ledger.sizes[id_] for id_ in new])
+            layers = zip(*map(_local_layers, new.values()), strict=True)
+            self._local_mean = [np.average(own, 0, shares).astype(own[0].dtype) for own in layers]
         self._ledger.record(list(visits), new)
         return logs
 
@@ -157,11 +166,15 @@ class Run:
         ]
 
     def get_weights(self, which: str = "aggregate", client: Hashable = None) -> list[np.ndarray]:
-        """The "aggregate" or "cloud" model for Keras's `set_weights`, with a client's layers."""
+        """The "aggregate" or "cloud" model for Keras's `set_weights`.
+
+        Any local layers are the `client`'s, or else the mean of the last cohort's.
+        """
+        own = self.client_states.get(client)
         kinds = {
             "trainable": self.state[which],
             "statistics": self.state["statistics"],
-            "local": list(self.client_states.get(client, self._initial)["local"].values()),
+            "local": self._local_mean if own is None else _local_layers(own),
             "frozen": computation("frozen")(),
         }
         weights: dict[int, np.ndarray] = {}

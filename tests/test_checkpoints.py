@@ -1,5 +1,6 @@
 """`Simulation.fit` with a checkpoint, against a run that was never broken."""
 
+import collections
 import errno
 import os
 import signal
@@ -34,7 +35,7 @@ def kill():
 
 class Counting(keras.callbacks.Callback):
     def on_train_begin(self, logs=None):
-        self.losses, self.count = [], np.zeros(1)
+        self.losses, self.count = collections.deque(maxlen=5), np.zeros(1)
 
     def on_epoch_end(self, epoch, logs=None):
         self.losses.append(logs["loss"])
@@ -67,7 +68,7 @@ def whole_run(folder, *extra, start=0):
     )
     del history.history["seconds"]
     states = [(simulation.client_state(id_), simulation.client_weights(id_)) for id_ in clients]
-    counted = callbacks[0].losses, callbacks[0].count
+    counted = list(callbacks[0].losses), callbacks[0].count
     return history, [states, simulation.server_state, model.get_weights(), counted]
 
 
@@ -151,7 +152,8 @@ def test_one_simulation_goes_on_across_fits_folders_and_loose_rounds(tmp_path):
 
 @pytest.mark.once
 def test_another_run_is_refused_with_the_difference(tmp_path):
-    first = small()
+    first, regularized = small(), linear()
+    regularized.layers[0].kernel_regularizer = keras.regularizers.L2()
     first.fit(2, 2, verbose=0, checkpoint_dir=tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.glob("*.zip")}
     for simulation, rounds, message in [
@@ -163,6 +165,7 @@ def test_another_run_is_refused_with_the_difference(tmp_path):
             3,
             "learning_rate was 0.05 and is now 0.5",
         ),
+        (small(model=regularized), 3, "kernel_regularizer was \\[None"),
         (first, 1, "has 2 rounds already"),
     ]:
         with pytest.raises(InputError, match=message):

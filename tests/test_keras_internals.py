@@ -113,3 +113,12 @@ def test_all_metrics_and_their_functions():
     keras_internals.build(model, (X, Y, None))
     metrics = keras_internals.all_metrics(model)
     assert [keras_internals.metric_function(metric) for metric in metrics] == [None, own]
+
+
+def test_loss_weights_and_a_config_at_another_rate():
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+    model.compile(keras.optimizers.SGD(0.5, momentum=0.25), "mse", loss_weights=[3.0])
+    assert keras_internals.loss_weights(model) == [3.0]
+    config = keras_internals.config_at_rate(model.optimizer, 2.0)
+    assert config == model.optimizer.get_config() | {"learning_rate": 2.0}
+    assert float(model.optimizer.learning_rate) == 0.5

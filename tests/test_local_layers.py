@@ -58,13 +58,14 @@ def test_clients_keep_their_own_layers_and_share_the_rest(choose, local):
 def test_an_algorithm_corrects_the_shared_weights_alone():
     model, clients = with_norm(), population(8, 8)
     simulation = federated.Simulation(model, federated.Scaffold(), clients, local_layers="norm")
-    simulation.fit(2, verbose=0)
-    shapes = [tuple(tensor.shape) for tensor in simulation.client_state("a").tensors]
+    simulation.run_round("b")
+    shapes = [tuple(tensor.shape) for tensor in simulation.client_state("b").tensors]
     assert shapes == [weight.shape for weight in model.get_weights()[4:]]
     saved = simulation.get_local_weights()
     simulation.fit(1, verbose=0)
     simulation.set_local_weights(saved)
     assert_same(simulation.client_weights("b")[:4], saved["b"])
+    assert_same(simulation.client_weights("a")[:4], saved[None])
 
 
 def test_tuning_scores_keras_steps_and_changes_nothing():

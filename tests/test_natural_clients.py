@@ -20,6 +20,7 @@ from tfgda.data import keras_datasets
 from tfgda_apps import flag_values
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("quick_lowering")]
+pytestmark.append(pytest.mark.filterwarnings("ignore:The data's test split has no rows of b"))
 ALL_TRAIN = {"test_share": 0, "validation_share": 0}
 
 

@@ -14,6 +14,7 @@ from federated.data import holding_out
 from federated.data.rows import TEST, TRAIN, Rows
 from helpers import assert_close, assert_same, linear
 from tfgda import InputError
+from tfgda.data.tables import columns, reading
 from tfgda.data.tables.encoding import TableEncoding
 
 pytestmark = pytest.mark.once
@@ -31,8 +32,8 @@ ALL_TRAIN = {"test_share": 0, "validation_share": 0}
 
 def load(folder, text, name="t.csv", **options):
     (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    columns = {"client_column": "user", "label_column": "churned"}
-    return federated.data.load(folder / name, **(columns | ALL_TRAIN | options))
+    roles = {"client_column": "user", "label_column": "churned"}
+    return federated.data.load(folder / name, **(roles | ALL_TRAIN | options))
 
 
 def test_cells_become_the_numbers_worked_out_by_hand(tmp_path):
@@ -48,6 +49,7 @@ def test_cells_become_the_numbers_worked_out_by_hand(tmp_path):
 
 
 @pytest.mark.usefixtures("quick_lowering")
+@pytest.mark.filterwarnings("ignore:No client has")
 def test_f13_ids_stay_as_written_and_a_user_with_one_row_trains(tmp_path):
     data = load(tmp_path, CLEAN, test_share=None, validation_share=None)
     simulation = federated.Simulation(
@@ -62,6 +64,7 @@ def test_f13_ids_stay_as_written_and_a_user_with_one_row_trains(tmp_path):
     [
         lambda t: "\ufeff" + t.replace("\n", "\r\n"),
         lambda t: t.replace(",", "\t"),
+        lambda t: "".join(f"{n}," * bool(n) + row for n, row in enumerate(t.splitlines(True))),
         lambda t: "sep=;\n" + t.replace(",", ";").replace("1200.5", "1.200,5").replace(".5", ",5"),
         lambda t: t.replace("1200.5", '"$1,200.50"').replace("-30.5", "(30.5)"),
         lambda t: "Churn by user\nuser,all\n\n" + t.replace("\n7,800", "\n\n,,,,\n7,800"),
@@ -120,7 +123,9 @@ def test_rows_that_are_no_examples_are_left_out_aloud(tmp_path, text, message):
         (CLEAN.replace("800", "800 kg").replace("1000", "1000 lb"), {}, "other cells are in kg"),
         (CLEAN.replace("2024-01-31", "01/02/2024"), {}, "whether the day or the month"),
         (CLEAN.replace("1200.5", "1,200.5"), {}, "Row 2 .* column 6, which has no name"),
-        ("user;a;churned\n1;1,234;no\n2;5;yes\n", {}, "may mark thousands or decimals"),
+        ("user;a;churned\n1;1,234;no\n2;5;yes\n", {}, "may be for thousands or decimals"),
+        ("user;a;churned\n1;3.250;no\n2;5;yes\n", {}, "may be for thousands or decimals"),
+        (CLEAN.replace(",no", ",N", 1), {}, "labels n and no"),
         (CLEAN.replace("plan", "income"), {}, "two columns named 'income'"),
         (CLEAN.replace("plus", "plüs").encode("cp1252"), {}, "give its encoding"),
         (CLEAN.encode("utf-16-le"), {}, "give its encoding"),
@@ -141,8 +146,8 @@ def test_what_is_unclear_or_wrong_is_named(tmp_path, text, options, message):
 def visits(rows=400):
     rng = np.random.default_rng(0)
     patient = rng.integers(rows // 2, size=rows)
-    columns = {"site": patient % 4, "patient": patient, "dose": rng.normal(size=rows)}
-    return pd.DataFrame(columns | {"ward": rng.integers(3, size=rows), "ill": patient % 9 == 0})
+    first = {"site": patient % 4, "patient": patient, "dose": rng.normal(size=rows)}
+    return pd.DataFrame(first | {"ward": rng.integers(3, size=rows), "ill": patient % 9 == 0})
 
 
 SITES = {"client_column": "site", "label_column": "ill", "group_column": "patient"}
@@ -150,12 +155,51 @@ SITES = {"client_column": "site", "label_column": "ill", "group_column": "patien
 
 def test_held_out_rows_do_not_enter_the_encoding():
     table = visits().assign(note="usual")
-    wild = table.assign(dose=1e6, note="only in the test")
-    plain = federated.data.load(table, **SITES, test_data=table)
-    data = federated.data.load(table, **SITES, test_data=wild, categorical_columns=())
+    tame = table.assign(patient=-1)
+    wild = tame.assign(dose=1e6, note="only in the test")
+    plain = federated.data.load(table, **SITES, test_data=tame)
+    data = federated.data.load(table, **SITES, test_data=wild)
     assert_same(data.train, plain.train)
     x = np.concatenate([x for x, _ in data.train.values()])
     assert_close([x[:, 0].mean(), x[:, 0].std()], [0, 1])
+
+
+def test_files_named_for_a_split_keep_to_it_and_share_no_patient(tmp_path):
+    table = visits().assign(patient=lambda t: t["patient"].map("{:04}".format))
+    table[:300].to_csv(tmp_path / "visits_train.csv")
+    table[300:].astype({"patient": int}).to_csv(tmp_path / "visits-TEST.csv")
+    leaking = table["patient"][:300].isin(table["patient"][300:]).sum()
+    with pytest.warns(UserWarning, match=f"Left out {leaking} rows"):
+        data = federated.data.load(tmp_path, **SITES, validation_share=0)
+    sizes = [sum(len(y) for _, y in split.values()) for split in (data.train, data.test)]
+    assert sizes == [300 - leaking, 100]
+
+
+def test_parquet_in_folders_by_site_is_the_one_table(tmp_path):
+    table = visits().sort_values("site", kind="stable")
+    table.to_parquet(tmp_path / "parts", partition_cols=["site"], index=False)
+    whole, parts = (federated.data.load(s, **SITES) for s in (table, tmp_path / "parts"))
+    assert_same(parts.train, whole.train)
+
+
+@pytest.mark.filterwarnings("ignore:.*limits count as values")
+@pytest.mark.parametrize(
+    ("cells", "kind", "expected"),
+    [
+        (["25/03/45", "13-JUL-62", "01JAN2020", "9999-12-31"], "date", [-9048, -2729, 18262, None]),
+        (["2020-03", "1.2.1970", "\\N"], "date", [18322, 31, None]),
+        (["72kg", "80 kg", "not done", "unknown", "None"], "number", [72, 80, None, None, None]),
+        (["1", "2", "<0.5", "-"], "number", [1, 2, 0.5, None]),
+        (pd.to_timedelta(["6h", None]), "number", [0.25, None]),
+        (["17.1.10", "16.4.11"], "category", ["17.1.10", "16.4.11"]),
+        (["<50", ">50", "+", "-"], "category", ["<50", ">50", "+", "-"]),
+        ([True, None, False], "category", ["true", "", "false"]),
+        ([b"a", b"\xff"], "category", ["a", "\\xff"]),
+    ],
+)
+def test_kinds_of_cells(cells, kind, expected):
+    (column,), parsed = columns.infer(reading.read(pd.DataFrame({"a": cells}), []), ())
+    assert (column.kind, [None if pd.isna(v) else v for v in parsed["a"]]) == (kind, expected)
 
 
 def test_a_saved_encoding_gives_new_rows_their_inputs():
@@ -174,6 +218,7 @@ def test_labels_are_classes_or_quantities_or_must_be_declared():
         federated.data.load(table, client_column="site", label_column="patient")
 
 
+@pytest.mark.filterwarnings("ignore:No client has")
 @given(st.integers(1, 6), st.integers(1, 200), st.integers(0, 99))
 def test_a_group_is_in_one_split_even_across_clients(clients, groups, seed):
     rng = np.random.default_rng(seed)

@@ -108,6 +108,11 @@ def loss(model: Any, x: Any, y: Any, y_pred: Any, sample_weight: Any, training: 
     return model._compute_loss(x, y, y_pred, sample_weight, training=training)
 
 
+def loss_weights(model: Any) -> Any:
+    """As they were given to `compile`."""
+    return getattr(model._compile_loss, "_user_loss_weights", None)
+
+
 def track_loss(model: Any, loss: Any, rows: Any) -> None:
     model._loss_tracker.update_state(loss, sample_weight=rows)
 

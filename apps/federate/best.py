@@ -14,6 +14,7 @@ class KeepBest(keras.callbacks.EarlyStopping):
     def __init__(self, monitor: str, simulation: federated.Simulation) -> None:
         super().__init__(monitor, patience=2**62, restore_best_weights=True)
         self._simulation = simulation
+        self._has_local = bool(simulation.get_local_weights()[None])
         self.local: dict[Hashable, Any] = {}
 
     def get_monitor_value(self, logs: dict[str, Any]) -> float | None:
@@ -25,7 +26,7 @@ class KeepBest(keras.callbacks.EarlyStopping):
             self._keep_local(epoch)
 
     def _keep_local(self, epoch: int) -> None:
-        if epoch == self.best_epoch:
+        if epoch == self.best_epoch and self._has_local:
             self.local = self._simulation.get_local_weights()
 
     def on_train_end(self, logs: Any = None) -> None:

@@ -9,7 +9,7 @@ from tfgda.errors import some
 from .options import Options
 
 _MOST_CLASSES = 10_000
-_POSITIVE_WORDS = ("1", "true", "yes", "y", "positive", "pos")
+_POSITIVE_WORDS = ("1", "true", "yes", "y", "positive", "pos", "+")
 
 
 class Labels:
@@ -23,8 +23,10 @@ class Labels:
 
     def __init__(self, rows: Rows, options: Options) -> None:
         self.regression = rows.y.dtype.kind == "f"
+        known = rows.y[rows.split == TRAIN]
         # A site's own test rows may hold a class that training lacks. Other data is mislabelled.
-        known = rows.y if rows.clients is not None else rows.y[rows.split == TRAIN]
+        if rows.clients is not None and np.isin(rows.y[rows.split != TRAIN], known).any():
+            known = rows.y
         self.distinct, counts = np.unique(
             known[: 0 if self.regression else None], return_counts=True
         )
@@ -39,6 +41,8 @@ class Labels:
             raise InputError("--positive_label has no effect without two classes. Drop it.")
         if len(self.names) == 2:
             obvious = [name for name in self.names if name.casefold() in _POSITIVE_WORDS]
+            # Of 1 and 2, either may mean yes.
+            obvious = [] if "1" in obvious and not {"0", "-1"} & set(self.names) else obvious
             rarer = self.names[int(counts[1] <= counts[0])]
             default = obvious[0] if len(obvious) == 1 else rarer
             self.positive = self._find(options.positive_label or default, "positive_label")

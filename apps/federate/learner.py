@@ -61,6 +61,12 @@ def build(options: Options, x: np.ndarray, y: np.ndarray, task: Task) -> Learner
         first = None if task.rows.columns else _preprocessing(options, x)
         return _stock(options, x.shape[1:], first, y, task.labels)
     model, labels, names = saving.load_model(options.model), task.labels, task.labels.names
+    takes = model.inputs[0].shape[1:] if getattr(model, "inputs", None) else x.shape[1:]
+    if task.rows.columns and takes != x.shape[1:]:
+        raise InputError(
+            f"{options.model} takes inputs of shape {takes}, and the table's columns make "
+            f"{x.shape[1]}. Build it with keras.Input(({x.shape[1]},))."
+        )
     outputs = _outputs(model, x[:64], options.model)
     width = outputs.shape[1]
     if labels.regression:
@@ -70,9 +76,10 @@ def build(options: Options, x: np.ndarray, y: np.ndarray, task: Task) -> Learner
         return Learner(model, [])
     count = max(width, 2)
     numbers = [str(index) for index in range(count)]
-    known = tfgda.class_names(options.model) or (
-        names if labels.distinct.dtype.kind == "U" and len(names) == count else numbers
-    )
+    own = names if labels.distinct.dtype.kind == "U" and len(names) == count else numbers
+    if width == 1 and labels.positive and options.per_client:
+        own = sorted(names, key=lambda name: name == labels.positive)
+    known = tfgda.class_names(options.model) or own
     if unknown := [name for name in names if name not in set(known)]:
         raise InputError(
             f"The data's {len(names)} labels do not fit {options.model}, whose {count} classes are "

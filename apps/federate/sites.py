@@ -36,6 +36,12 @@ def _baseline(options: Options, task: Task, name: str) -> Trial:
     )
     if name == "pooled":
         deal = dataclasses.replace(deal, train={"pooled": all_of(deal.train)})
+    else:
+        held = (
+            {i: owned[i] for i in owned if i in deal.train}
+            for owned in (deal.validation, deal.test)
+        )
+        deal = Deal(deal.train, *held)
     return Trial(own, task, deal, alone=name == "alone")
 
 
@@ -78,7 +84,9 @@ def compare(trials: Trials, task: Task, planned: Sequence[Options]) -> tuple[Res
             inner = f"without_{folder}" / reporting.folder_name(names, name, own.seed)
             make = functools.partial(_without, own, task, site)
             run(f"{name}, left out", f"{name} without {site}", inner, own, make)
-    for name in ("alone", "pooled") if options.baselines else ():
+    deal = task.deal(options.seed)
+    baselines = ["alone", "pooled"] if deal.train.keys() & deal.test.keys() else ["pooled"]
+    for name in baselines if options.baselines else ():
         for own in planned[: options.seeds]:
             make = functools.partial(_baseline, own, task, name)
             run(name, name, Path(name, f"seed_{own.seed}"), own, make)

@@ -86,7 +86,7 @@ class Task:
         shares = options.test_share, options.validation_share
         split = holding_out.split_within(rows, clients, *shares, _SPLIT_SEED)
         if not (split == TEST).any():
-            raise InputError("The clients have too few rows to spare any for a test. Add more.")
+            raise InputError("There are no test rows. Give --test_data, or drop --client_column.")
         return Deal(*holding_out.by_client(clients, split))
 
     def _partition(self, pool: np.ndarray, total: int, seed: int) -> list[np.ndarray]:

@@ -47,6 +47,8 @@ def run(options: Options) -> None:
         flush=True,
     )
     facts = {"the number of training examples": len(splits.train.y)}
+    if any(isinstance(methods.settings(part).warmup, float) for part in options.method):
+        facts["the length, of which the warm-up is a share,"] = options.steps or options.epochs or 0
     with resuming.claimed(options, facts) as command:
         trials = Trials(command, "method", [part.text for part in options.method])
         for own in planned:

@@ -152,6 +152,8 @@ class Trial:
         options, checkpoints = self.options, CheckpointFolder(folder.path / "checkpoint", "step")
         checkpoints.path.mkdir(exist_ok=True)
         saved = checkpoints.load()
+        if saved and saved.step >= self._steps:
+            raise InputError(f"The run in {folder.path} is past step {saved.step}. Ask for more.")
         # The logger writes both again, from the checkpoint's record.
         (folder.path / "metrics.csv").unlink(missing_ok=True)
         for events in folder.path.glob("tensorboard/events.out.tfevents.*"):

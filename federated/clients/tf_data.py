@@ -26,7 +26,8 @@ def _is_batched(dataset: Any, if_unclear: bool) -> bool:
     if any(shape.rank == 0 for shape in shapes):
         return False
     leading = {shape[0] for shape in shapes if shape.rank}
-    return leading <= {None} or (len(leading) == 1 and if_unclear)
+    vectors = all(shape.rank == 1 for shape in shapes)  # such as tokens, and the next tokens
+    return leading <= {None} or (len(leading) == 1 and if_unclear and not vectors)
 
 
 def read(dataset: Any, owner: str, *, batched: bool = True) -> Tree:

@@ -1,6 +1,7 @@
 """What a folder holds, and which client and split each of its files belongs to."""
 
 import collections
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ from tfgda.data.dataset import SPLITS
 from tfgda.errors import InputError, check_choice
 
 _IMAGE_SIZE = 32
+_SPLIT_IN_NAME = re.compile(
+    "^({0})[_.-]|[_.-]({0})(?:[_-]?(?:set|data))?$".format("|".join(SPLITS)), re.I
+)
 
 
 class Entry(NamedTuple):
@@ -34,6 +38,8 @@ def entries(root: Path, paths: list[Path], *, are_images: bool = False) -> list[
         split = next((name for name in candidates if name.lower() in SPLITS), None)
         if split:
             names.remove(split)
+        elif not are_images and (match := _SPLIT_IN_NAME.search(names[-1])):
+            split, names[-1] = match[1] or match[2], _SPLIT_IN_NAME.sub("", names[-1], 1)
         found.append(Entry(path, split and SPLITS[split.lower()], tuple(names)))
     # Past the extra levels that unpacking an archive leaves.
     while min(len(e.names) for e in found) > 1 + are_images and (

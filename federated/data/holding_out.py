@@ -1,12 +1,13 @@
 """Splits each client's rows into training, validation and test rows."""
 
 import re
+import warnings
 from collections.abc import Hashable
 
 import numpy as np
 
-from federated.data.rows import TEST, TRAIN, VALIDATION, Rows
-from tfgda.errors import InputError, check_number
+from federated.data.rows import TEST, TRAIN, UNUSED, VALIDATION, Rows
+from tfgda.errors import InputError, check_number, some
 
 TEST_SHARE, VALIDATION_SHARE = 0.2, 0.15
 
@@ -39,7 +40,7 @@ def draw(rows: Rows, clients: np.ndarray, pool: np.ndarray, share: float, seed: 
     """About this share of each client's rows in the `pool`: whole groups, and some of each class.
 
     A group that several clients have is drawn at the smallest, and follows at the others.
-    A client keeps at least one group, unless no client has two.
+    A client keeps at least one group.
     """
     sites = clients[pool]
     groups = np.arange(len(pool)) if rows.groups is None else rows.groups[pool]
@@ -60,24 +61,50 @@ def draw(rows: Rows, clients: np.ndarray, pool: np.ndarray, share: float, seed: 
     position = ranks * share + rng.random(len(totals))[home[order]]
     marked = np.zeros(count, bool)
     marked[order] = np.floor(position + share) > np.floor(position)
-    if totals.max() > 1:
-        emptied = np.bincount(home, marked) == totals
-        marked[order[(ranks == 0) & emptied[home[order]]]] = False
+    emptied = np.bincount(home, marked) == totals
+    marked[order[(ranks == 0) & emptied[home[order]]]] = False
     return pool[marked[groups]]
+
+
+def _without_shared_groups(rows: Rows) -> np.ndarray:
+    """The data's own splits, in which a group counts only for the last split that has it."""
+    if rows.groups is None:
+        return rows.split.copy()
+    groups = np.unique(rows.groups, return_inverse=True)[1]
+    last = np.zeros(groups.max() + 1, int)
+    np.maximum.at(last, groups, rows.split)
+    shared = rows.split != last[groups]
+    if shared[rows.split == TRAIN].all():
+        raise InputError("Every training group is also held out. Give test data of other groups.")
+    if shared.any():
+        warnings.warn(
+            f"Left out {shared.sum():,} rows, because their groups also have held-out rows.",
+            stacklevel=2,
+        )
+    return np.where(shared, UNUSED, rows.split)
 
 
 def split_within(
     rows: Rows, ids: np.ndarray, test_share: float | None, validation_share: float | None, seed: int
 ) -> np.ndarray:
     """`rows.split`, with the splits that the data lacks drawn from each client's training rows."""
-    split, clients, left = rows.split.copy(), number_clients(ids)[1], 1.0
+    (names, clients), split, left = number_clients(ids), _without_shared_groups(rows), 1.0
     for part, name, share, default in (
         (TEST, "test_share", test_share, TEST_SHARE),
         (VALIDATION, "validation_share", validation_share, VALIDATION_SHARE),
     ):
+        kind = name.removesuffix("_share")
         if (rows.split == part).any():
             if share is not None:
-                raise InputError(f"The data has a {name.split('_')[0]} split already. Drop {name}.")
+                raise InputError(f"The data has a {kind} split already. Drop {name}.")
+            having, training = (set(clients[split == which].tolist()) for which in (part, TRAIN))
+            # Where the split is of other clients altogether, that is its purpose.
+            if having & training and (
+                lacking := [str(names[c]) for c in sorted(training - having)]
+            ):
+                warnings.warn(
+                    f"The data's {kind} split has no rows of {some(lacking)}.", stacklevel=2
+                )
             continue
         share = default if share is None else check_number(name, share, 1)
         pool = np.flatnonzero(split == TRAIN)
@@ -85,5 +112,7 @@ def split_within(
             split[draw(rows, clients, pool, share / left, seed + part)] = part
         if share >= left or not (split == TRAIN).any():
             raise InputError("No rows are left to train on. Lower test_share or validation_share.")
+        if share and not (split == part).any():
+            warnings.warn(f"No client has a row, or a group, to spare for {kind}.", stacklevel=2)
         left -= share
     return split

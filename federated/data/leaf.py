@@ -18,6 +18,8 @@ def read(path: Path, split: str, regression: bool) -> list[Piece]:
     try:
         for id_, own in json.loads(path.read_bytes())["user_data"].items():
             x, y = np.asarray(own["x"]), np.asarray(own["y"])
+            if x.dtype == object:
+                raise ValueError(f"the x of user {id_} holds null")
             if len(x) != len(y):
                 raise ValueError(f"user {id_} has {len(x)} x and {len(y)} y")
             x = x.astype("float32") if x.dtype.kind in "biuf" else x

@@ -12,7 +12,7 @@ from tfgda.data import Dataset
 from tfgda.data.checks import check_size
 from tfgda.errors import InputError
 
-TRAIN, VALIDATION, TEST = range(3)
+TRAIN, VALIDATION, TEST, UNUSED = range(4)
 SPLIT_NUMBERS = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
 
 
@@ -45,7 +45,7 @@ class Rows:
     clients: np.ndarray | None = None
     groups: np.ndarray | None = None  # the same number for rows that must stay together
     columns: Sequence[Any] = ()  # of a table
-    origin: np.ndarray | None = None  # each row's number in its table
+    origin: np.ndarray | None = None  # each row's number in its table; of several, FILE:NUMBER
 
     def inputs(self, training: np.ndarray) -> tuple[Tree, Any]:
         """All rows' inputs; for a table also their encoding, which sees the `training` rows."""
@@ -70,6 +70,7 @@ class Table(NamedTuple):
     source: Any  # a path or a DataFrame
     split: str = "train"
     client: str | None = None  # of all its rows, if no column says
+    constants: tuple[tuple[str, str], ...] = ()  # columns that are folders, as in site=A/
 
 
 def pieces_of(dataset: Dataset, client: Hashable = None) -> list[Piece]:

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import tfgda
 from federated.clients import tf_data
@@ -30,6 +31,8 @@ def read(source: Any, test_source: Any, how: Reading) -> Rows:
             raise InputError("The data and the test data are of different kinds. Store both alike.")
         given = {part.split for part in others}
         chosen = next(split for split in ("test", "train", "validation") if split in given)
+        if isinstance(parts[0], rows.Table) and chosen == "train" and _same(source, test_source):
+            raise InputError("The test data is the training data. Drop it to have a split made.")
         parts = [part for part in parts if part.split != "test"]
         parts += [part._replace(split="test") for part in others if part.split == chosen]
     if all(part.split != "train" for part in parts):
@@ -39,6 +42,11 @@ def read(source: Any, test_source: Any, how: Reading) -> Rows:
     from federated.data import table_rows  # pandas is slow to import
 
     return table_rows.read(parts, how)
+
+
+def _same(first: Any, second: Any) -> bool:
+    paths = [Path(one) for one in (first, second) if isinstance(one, str | os.PathLike)]
+    return first is second or (len(paths) == 2 and paths[0].resolve() == paths[1].resolve())
 
 
 def _parts(source: Any, how: Reading) -> list[Any]:
@@ -57,6 +65,11 @@ def _parts(source: Any, how: Reading) -> list[Any]:
     if path.is_file() and path.suffix.lower() in tff_sqlite.SUFFIXES:
         how.refuse_all_but([*named_features.OPTIONS, "subset"], "a SQLite file")
         return named_features.from_sqlite(path, how)
+    if path.is_file() and how.label_column and not is_table(path):
+        raise InputError(
+            f"{path} is not named as a table is, so label_column has no effect. Drop it, or save "
+            "the table as .csv, .tsv or .parquet."
+        )
     if path.is_file() and (path.suffix.lower() == ".json" or is_table(path)):
         return _of_files([folders.Entry(path, "train", ())], how)
     if source in keras_datasets.NAMES or source == "digits" or path.exists():
@@ -94,15 +107,18 @@ def _of_folder(root: Path, how: Reading) -> list[Any]:
 
 def _of_files(found: list[folders.Entry], how: Reading) -> list[Any]:
     parts: list[Any] = []
+    several = len({entry.names[:1] for entry in found}) > 1
     for path, split, names in found:
-        client = names[0] if names else None
+        client = names[0] if names and several else None
         if path.suffix.lower() == ".json":
-            how.refuse_all_but([], "LEAF's JSON")
+            how.refuse_all_but([], "JSON, which is read as LEAF's")
             split = split or split_named(path.stem) or "train"
             parts += leaf.read(path, split, how.task == "regression")
         elif path.suffix.lower() == ".npz":
             parts += [p._replace(split=split or p.split) for p in _arrays(path, client, how)]
         else:
             how.refuse_all_but(_OF_TABLES, "tables")
-            parts.append(rows.Table(path, split or "train", client))
+            pairs = (unquote(name).partition("=") for name in names[:-1] if "=" in name)
+            constants = tuple((column, value) for column, _, value in pairs)
+            parts.append(rows.Table(path, split or "train", client, constants))
     return parts

@@ -12,6 +12,8 @@ from tfgda.data.tables import cells, columns, reading
 from tfgda.errors import InputError, some
 
 _MOST_OBVIOUS_CLASSES = 20
+_SYNONYMS = {"1", "true", "y", "yes"}, {"0", "false", "n", "no"}
+_BINARY = set().union(*_SYNONYMS)
 
 
 def _name(table: Table) -> str:
@@ -25,6 +27,10 @@ def _joined(tables: Sequence[Table], how: Reading) -> tuple[pd.DataFrame, np.nda
     frames, known = [], dict[str, None]()
     for table in tables:
         frame = reading.read(table.source, required, ids, how.encoding)
+        frame = frame.assign(**dict(table.constants))
+        outside = table.split == "test" and isinstance(table.source, Path)
+        if outside and how.client_column and not reading.find_column(frame, how.client_column):
+            frame[how.client_column] = table.client or table.source.stem
         if how.label_column is None:
             raise InputError(
                 f"Which column of {_name(table)} is to be predicted? Give label_column, one of: "
@@ -47,19 +53,25 @@ def _labels(column: pd.Series, task: str | None) -> np.ndarray:
     numeric = column.dtype.kind != "b" and 2 * np.isnan(numbers).sum() < len(numbers)
     distinct = np.unique(numbers[np.isfinite(numbers)])
     fractional = bool((distinct % 1).any())
+    # Few fractions may be codes of diagnoses, and many whole numbers may be days in hospital.
+    if task is None and numeric and fractional == (len(distinct) <= _MOST_OBVIOUS_CLASSES):
+        raise InputError(
+            f"The column {column.name!r} holds {len(distinct):,} different numbers, which may be "
+            "classes or a quantity. Set task to classification or regression."
+        )
     if task == "regression" or (task is None and numeric and fractional):
         if (bad := ~np.isfinite(numbers)).any():
             raise InputError(f"{cells.where(column, bad)}, which is no number. Correct the cell.")
         return numbers
-    counted = len(distinct) and distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
-    if task is None and numeric and len(distinct) > _MOST_OBVIOUS_CLASSES and not counted:
-        raise InputError(
-            f"The column {column.name!r} holds {len(distinct):,} different whole numbers, which "
-            "may be classes or a quantity. Set task to classification or regression."
-        )
     if numeric and not fractional and (np.abs(numbers) < 2**53).all():
         return numbers.astype("int64")
     spellings = pd.DataFrame({"key": cells.categories(column), "text": cells.as_written(column)})
+    for words in _SYNONYMS:
+        if len(found := set(spellings["key"]) & words) > 1 and spellings["key"].isin(_BINARY).all():
+            raise InputError(
+                f"The column {column.name!r} has the labels {' and '.join(sorted(found))}, which "
+                "seem to mean the same. Write them alike."
+            )
     commonest = spellings.value_counts().reset_index().drop_duplicates("key").set_index("key")
     return spellings["key"].map(commonest["text"]).to_numpy(str)
 
@@ -87,7 +99,8 @@ def read(tables: Sequence[Table], how: Reading) -> Rows:
         raise InputError(f"{label!r} is the label_column, and can be nothing else. Name another.")
     ids = np.array([table.client for table in tables], object)[origin]
     ids = cells.as_written(frame[client]).astype(object) if client else ids
-    keep = (cells.categories(frame[label]) != "") & (ids != "")
+    keys = cells.categories(frame[label])
+    keep = ~np.isin(keys, ("",) if "+" in keys else ("", "-")) & (ids != "")
     if not keep.any():
         raise InputError(f"No row has both a client and a value in {label!r}. Name other columns.")
     if not keep.all():
@@ -102,8 +115,9 @@ def read(tables: Sequence[Table], how: Reading) -> Rows:
         _warn_of_twins(ids, client)
     if group:
         # Loosely: to join two patients by mistake does no harm, and to part one does.
-        keys = cells.categories(frame[group])
-        groups = np.where(keys == "", -1 - np.arange(len(keys)), pd.factorize(keys)[0])
+        loose = pd.Series(cells.categories(frame[group])).str.lstrip("0")
+        alone = -1 - np.arange(len(loose))
+        groups = np.where(cells.has_no_value(frame[group]), alone, pd.factorize(loose)[0])
     categorical = [name for name in map(find, how.categorical_columns) if name]
     kinds, parsed = columns.infer(frame.drop(columns=roles), categorical)
     return Rows(
@@ -113,5 +127,5 @@ def read(tables: Sequence[Table], how: Reading) -> Rows:
         None if ids[0] is None else ids,
         groups,
         kinds,
-        frame.index.get_level_values(-1).to_numpy(),
+        np.array([f"{f}:{n}" for f, n in frame.index] if len(tables) > 1 else frame.index),
     )

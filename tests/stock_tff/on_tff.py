@@ -24,6 +24,7 @@ for manifest in sorted(Path().glob("*/manifest.json")):
     np.savez(
         name,
         *run.get_weights(client="b"),
+        *run.get_weights("cloud"),
         losses=losses,
         state_norms=[tf.linalg.global_norm(tf.nest.flatten(state)) for state in states],
     )

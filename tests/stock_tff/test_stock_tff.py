@@ -54,7 +54,9 @@ def check_exports(folder, ours):
         states = [trees.leaves(simulation.client_state(id_)) or [0] for id_ in CLIENTS]
         assert_close(theirs.pop("state_norms"), [np.linalg.norm(flat(own)) for own in states])
         assert_close(theirs.pop("losses"), losses)
-        assert_close(list(theirs.values()), simulation.client_weights("b"))
+        assert_close(
+            list(theirs.values()), [simulation.client_weights("b"), simulation.get_weights("cloud")]
+        )
 
 
 def check_builders(folder):
@@ -91,6 +93,7 @@ def test_exports_builders_and_sqlite_agree_with_stock_tff(tmp_path):
         pytest.skip("an export holds TensorFlow graphs")
     python, ours = tff_environment.python(), {}
     for name, simulation in simulations():
+        simulation.set_weights([0.9 * weight for weight in simulation.get_weights()])
         simulation.export(tmp_path / name)
         ours[name] = simulation, simulation.fit(4, 2, verbose=0).history["loss"]
     with pytest.raises(InputError, match="not empty"):

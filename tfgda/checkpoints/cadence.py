@@ -1,5 +1,6 @@
 """When to save: every so often, and before Ctrl-C or SIGTERM ends the run."""
 
+import os
 import signal
 import threading
 import time
@@ -40,6 +41,9 @@ class Cadence:
         repeated, self._pending = self._pending is not None, number
         if repeated:
             self.__exit__()
+        elif number == signal.SIGINT:
+            # Not `print`, which the signal may have interrupted.
+            os.write(2, b"\nSaving first. Press Ctrl-C again to stop at once.\n")
 
     def tick(self, step: int, save: Callable[[], None], *, force: bool = False) -> None:
         """Call it wherever the state is whole."""

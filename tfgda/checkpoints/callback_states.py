@@ -25,6 +25,13 @@ def _signature(value: Any) -> tuple[str, list[int]] | None:
     return text, [zlib.crc32(array.tobytes()) for array in arrays]
 
 
+def _plain(value: Any) -> Any:
+    """A `defaultdict` or a `deque` is saved as its contents, and restored in place."""
+    if isinstance(value, dict):
+        return dict(value)
+    return list(value) if isinstance(value, collections.deque) else value
+
+
 class CallbackStates:
     """Make it after `on_train_begin`. A callback's state is the plain data that changes from then.
 
@@ -48,7 +55,7 @@ class CallbackStates:
         for key, callback in self._callbacks.items():
             for name, value in vars(callback).items():
                 if name not in _NOT_STATE and id(value) not in shared:
-                    found[key, name] = value
+                    found[key, name] = _plain(value)
                 if isinstance(value, list | dict):
                     shared.add(id(value))
         return found
@@ -72,7 +79,8 @@ class CallbackStates:
             if isinstance(current, dict) and isinstance(value, dict):
                 current.clear()
                 current.update(value)
-            elif isinstance(current, list) and isinstance(value, list):
-                current[:] = value
+            elif isinstance(current, list | collections.deque) and isinstance(value, list):
+                current.clear()
+                current.extend(value)
             else:
                 attributes[name] = value

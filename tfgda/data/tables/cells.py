@@ -9,11 +9,19 @@ import pandas as pd
 
 from tfgda.errors import InputError
 
-_MISSING = ("", "na", "n/a", "nan", "null", "?", "-", "--", "#n/a", "<na>", "nat")
+_MISSING = ("", "na", "n/a", "nan", "null", "?", "#n/a", "<na>", "nat", "\\n")
+# Categories in their own right, but not among numbers or dates. Systems write such years for none.
+_NO_VALUE = r"|--?|none|unknown|missing|not \w+|(?:0000|0001|2999|9999)-\d\d-\d\d.*"
 _BLANKS = r"[\x00-\x20" + "\xa0\u200b\u202f\ufeff]+"
-_UNIT = r"^([$€£¥])\s*|\s*([%$€£¥])$|\s+([a-zµμ°][\w/°]{0,7})$"
-_DAY_AND_MONTH = r"(\d{1,2})[/.-](\d{1,2})[/.-](?:\d\d|\d{4})(?:\s|$)"
-_OTHER_DATES = r"\d{4}[/.-]\d\d?[/.-]\d\d?|\d\d?[ -][a-z]{3,9}[ -]\d{2}|[a-z]{3,9} \d\d?,? \d{4}"
+_UNIT = r"^([$€£¥])\s*|\s*([%$€£¥]|kg|lbs?|mg|cm|mm|km|ml|mmhg|°[cf])$|\s+([a-zµμ°][\w/°]{0,7})$"
+# With full stops, 17.1.10 is a version.
+_DAY_AND_MONTH = r"(?:\d\d?[/-]\d\d?[/-](?:\d\d)?|\d\d?\.\d\d?\.\d\d|\d\d\.\d\d\.)\d\d(?:\s|$)"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_OTHER_DATES = (
+    r"\d{4}[/.-]\d\d?[/.-]\d\d?|(?:19|20)\d\d-(?:0\d|1[012])$"
+    rf"|\d\d?[ -]?{_MONTH}[ -]?\d\d|{_MONTH} \d\d?,? \d{{4}}"
+)
+_SHORT_YEAR = r"^(\d\d?[/. -](?:\d\d?|[A-Za-z]+)[/. -])(%s\d)(\s|$)"
 
 
 def where(column: pd.Series, marked: np.ndarray) -> str:
@@ -47,6 +55,11 @@ def categories(column: pd.Series) -> np.ndarray:
     return _by_value(column, _plain)
 
 
+def has_no_value(column: pd.Series) -> np.ndarray:
+    """Where a number or a date is missing."""
+    return _by_value(column, lambda text: _plain(text).str.fullmatch(_NO_VALUE))
+
+
 def as_written(column: pd.Series) -> np.ndarray:
     """For ids, where "007" is not 7 and "NA" may be a place."""
     if column.dtype.kind == "f" and not (column.dropna() % 1).any():
@@ -70,16 +83,19 @@ def numbers(column: pd.Series) -> np.ndarray:
         return _by_value(column, _numbers)
 
 
-def check_one_unit(column: pd.Series) -> None:
+def unit(column: pd.Series, expected: str | None) -> str | None:
+    """The one that the cells name, which must be any that is `expected`."""
     if column.dtype.kind in "iuf" or not column.astype("str").str.contains(r"[^\d.-]").any():
-        return
+        return expected
     units = _by_value(column, lambda t: _plain(t).str.extract(_UNIT).fillna("").sum(axis=1))
-    found = pd.unique(units[units != ""])
+    units = np.where(np.isnan(numbers(column)), "", units)
+    found = list(dict.fromkeys(filter(None, [expected, *pd.unique(units)])))
     if len(found) > 1:
         raise InputError(
             f"{where(column, units == found[1])}, but other cells are in {found[0]}. "
             "Use one unit, or make it one of the categorical_columns."
         )
+    return str(found[0]) if found else None
 
 
 def is_date(column: pd.Series) -> np.ndarray:
@@ -91,7 +107,7 @@ def is_date(column: pd.Series) -> np.ndarray:
 def day_first(column: pd.Series, otherwise: bool | None = None) -> bool | None:
     """Whether 01/02/2024 is in February here. None if no cell is written so."""
     text = pd.Series(pd.unique(categories(column)), dtype="str")
-    parts = text.str.extract(f"^{_DAY_AND_MONTH}").dropna().astype(int)
+    parts = text[text.str.match(_DAY_AND_MONTH)].str.extract(r"(\d+)\D(\d+)").astype(int)
     if parts.empty:
         return None
     first, second = (parts.max() > 12).tolist()
@@ -101,8 +117,8 @@ def day_first(column: pd.Series, otherwise: bool | None = None) -> bool | None:
         return otherwise is not False
     marked = _by_value(column, lambda t: _plain(t).str.match(_DAY_AND_MONTH))
     raise InputError(
-        f"{where(column, marked)}, and its dates do not show whether the day or the month is "
-        "first. Write them as 2024-01-31, or make it one of the drop_columns."
+        f"{where(column, marked)}, and its dates do not agree on, or do not show, whether the day "
+        "or the month is first. Write them as 2024-01-31, or make it one of the drop_columns."
     )
 
 
@@ -110,13 +126,18 @@ def days(column: pd.Series, day_is_first: bool | None) -> np.ndarray:
     """Since 1970, or NaN where a cell is no date."""
 
     def convert(text: pd.Series) -> pd.Series:
-        text = text.str.normalize("NFKC").str.strip()
+        text = (
+            text.str.normalize("NFKC").str.strip().mask(_plain(text).str.fullmatch(_NO_VALUE), "")
+        )
+        # Excel's rule, which does not change with the day on which it is applied.
+        for tens, century in (("[0-2]", "20"), ("[3-9]", "19")):
+            text = text.str.replace(_SHORT_YEAR % tens, rf"\g<1>{century}\2\3", regex=True)
         dates = pd.Series(pd.NaT, text.index, "datetime64[us, UTC]")
         for pattern, flag in ((_OTHER_DATES, False), (_DAY_AND_MONTH, bool(day_is_first))):
             own = text[text.str.match(pattern, case=False)]
             parsed = pd.to_datetime(own, format="mixed", dayfirst=flag, utc=True, errors="coerce")
             dates[own.index] = parsed.dt.as_unit("us")
-        return (dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+        return (dates - pd.Timestamp("1970-01-01", tz="UTC")).dt.total_seconds() / 86_400
 
     return _by_value(column, convert)
 

@@ -11,8 +11,9 @@ import pandas as pd
 from tfgda.data.tables import cells
 from tfgda.errors import InputError, some
 
+MOST_CATEGORIES = 100
 _FEWEST_TO_LOOK_UNIQUE = 20
-_LOOKS_LIKE_AN_ID = re.compile(r"(?:^|[\W_])(?i:id)$|[a-z]I[dD]$")
+_LOOKS_LIKE_AN_ID = re.compile(r"(?:^|[\W_])(?i:p?id|mrn|uid|index)$|[a-z]I[dD]$")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Column:
     name: str
     kind: str  # "number", "date" or "category"
     day_first: bool | None = None
+    unit: str | None = None
 
     def parse(self, column: pd.Series) -> np.ndarray:
         """Floats with NaN for a missing cell, or for a category text with ""."""
@@ -28,10 +30,10 @@ class Column:
         if self.kind == "date":
             values = cells.days(column, cells.day_first(column, self.day_first))
         else:
-            values = cells.numbers(column)
-            cells.check_one_unit(column)
+            values = _with_limits(column, cells.numbers(column))
+            cells.unit(column, self.unit)
         bad = ~(np.abs(values) <= np.finfo("float32").max)
-        bad[bad] = ~np.isin(cells.categories(column[bad]), ("", "none"))
+        bad[bad] = ~cells.has_no_value(column[bad]).astype(bool)
         if bad.any():
             raise InputError(
                 f"{cells.where(column, bad)}, which is no {'finite ' * (self.kind == 'number')}"
@@ -41,19 +43,32 @@ class Column:
         return values
 
 
+def _with_limits(column: pd.Series, values: np.ndarray) -> np.ndarray:
+    """Laboratories write <0.5 for a value below what they can measure."""
+    unread = np.flatnonzero(np.isnan(values))
+    text = column.iloc[unread].astype("str").fillna("")
+    limits = text.str.match(r"\s*[<>≤≥]").to_numpy(bool)
+    if limits.any():
+        warnings.warn(f"{cells.where(text, limits)}. Such limits count as values.", stacklevel=2)
+        values = values.copy()
+        values[unread[limits]] = cells.numbers(text[limits].str.lstrip(" <>≤≥="))
+    return values
+
+
 def _kind(column: pd.Series) -> str | None:
     """What most cells are, or None if all are missing."""
     if column.dtype.kind in "iuf":
         return "number" if column.notna().any() else None
     if column.dtype.kind == "b" or isinstance(column.dtype, pd.CategoricalDtype):
         return "category"
-    is_number = ~np.isnan(cells.numbers(column))
-    rest = column[~is_number]
-    filled = is_number.sum() + (cells.categories(rest) != "").sum()
-    if 2 * is_number.sum() > filled:
+    values = cells.numbers(column)
+    is_number, rest = ~np.isnan(values), column[np.isnan(values)]
+    filled = is_number.sum() + (~cells.has_no_value(rest).astype(bool)).sum()
+    # Or one common word stands among many different measurements.
+    if 2 * is_number.sum() > filled or len(pd.unique(values)) > max(10, 10 * rest.nunique()):
         # Zeros in front mark a code, such as a postcode.
         return "category" if column.astype("str").str.fullmatch(r"0\d{2,}").any() else "number"
-    if not filled:
+    if (cells.categories(rest) == "").all():
         return None
     return "date" if 2 * cells.is_date(rest).sum() > filled else "category"
 
@@ -71,7 +86,9 @@ def infer(table: pd.DataFrame, categorical: Collection[str]) -> tuple[list[Colum
         if kind is None:
             useless.append(f"{name} (empty)")
             continue
-        column = Column(name, kind, cells.day_first(table[name]) if kind == "date" else None)
+        day_first = cells.day_first(table[name]) if kind == "date" else None
+        unit = cells.unit(table[name], None) if kind == "number" else None
+        column = Column(name, kind, day_first, unit)
         values = column.parse(table[name])
         if kind == "category" and name not in categorical and _mostly_unique(values[values != ""]):
             useless.append(f"{name} (text that seldom repeats)")
@@ -92,4 +109,6 @@ def infer(table: pd.DataFrame, categorical: Collection[str]) -> tuple[list[Colum
 
 
 def _mostly_unique(values: np.ndarray) -> bool:
-    return len(pd.unique(values)) > max(len(values) / 2, _FEWEST_TO_LOOK_UNIQUE)
+    counts = pd.Series(values).value_counts()
+    many = len(counts) > max(len(values) / 2, _FEWEST_TO_LOOK_UNIQUE)
+    return many or 2 * counts.iloc[:MOST_CATEGORIES].sum() < len(values)

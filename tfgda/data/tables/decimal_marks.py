@@ -34,11 +34,12 @@ def unify(table: pd.DataFrame, verbatim: Collection[str], separator: str) -> Non
     for name, (point, comma) in columns.items():
         text = table[name]
         votes = {evidence[name]} if name in evidence else set(evidence.values())
-        has_comma = text.str.contains(r"\d,\d").to_numpy()
-        if len(votes) != 1 and separator != "," and has_comma.any():
+        # Semicolons suggest a decimal comma, so there even 3.250 is in doubt.
+        doubtful = text.str.contains(r"\d[.,]\d" if separator == ";" else r"\d,\d").to_numpy()
+        if len(votes) != 1 and separator != "," and doubtful.any():
             raise InputError(
-                f"{cells.where(text, has_comma)}, where the comma may mark thousands or decimals. "
-                "Save the numbers with a decimal point, and without marks for thousands."
+                f"{cells.where(text, doubtful)}, where the mark may be for thousands or decimals. "
+                "Save the file with commas between cells, and a point for decimals."
             )
         by_comma = votes == {True}
         if by_comma or text.str.contains(rf"\d[,{_SPACES}]\d").any():

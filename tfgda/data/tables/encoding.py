@@ -12,10 +12,8 @@ import pandas as pd
 
 from tfgda.data.checks import check_size
 from tfgda.data.tables import reading
-from tfgda.data.tables.columns import Column
+from tfgda.data.tables.columns import MOST_CATEGORIES, Column
 from tfgda.errors import some
-
-_MOST_CATEGORIES = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +27,7 @@ class _Fitted(Column):
     def on(cls, column: Column, values: pd.Series) -> Self:
         if column.kind == "category":
             counts = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-            common = counts[counts > 0].index[:_MOST_CATEGORIES]
+            common = counts[counts > 0].index[:MOST_CATEGORIES]
             return cls(**vars(column), categories=sorted(common))
         mean, scale = np.nan_to_num([values.mean(), values.std(ddof=0)]).tolist()
         scale = scale if scale > 1e-12 * abs(mean) else 1.0
@@ -77,7 +75,7 @@ class TableEncoding:
         for column in self._columns:
             name = reading.require_column(table.columns, column.name, source if is_file else "It")
             parsed[column.name] = values = column.parse(table[name])
-            if column.kind == "category" and len(column.categories) < _MOST_CATEGORIES:
+            if column.kind == "category" and len(column.categories) < MOST_CATEGORIES:
                 unknown += [f"{name}={c}" for c in sorted(set(values) - {"", *column.categories})]
         if unknown:
             warnings.warn(f"Not seen in training, and so ignored: {some(unknown)}.", stacklevel=2)

@@ -15,6 +15,7 @@ from tfgda.data.tables import PARQUET, WORKBOOKS, cells, decimal_marks, suffix_o
 from tfgda.errors import InputError, first_line, some
 
 _LINES_SEARCHED = 100
+_UNNAMED = r"^Unnamed: \d+$"  # the row numbers of a file that pandas wrote, read and wrote again
 _TOTALS = r"(?i)(grand )?(totals?|sum):?"
 
 
@@ -84,11 +85,22 @@ def _from_frame(frame: pd.DataFrame, source: object) -> pd.DataFrame:
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     table = (frame.reset_index(named) if named else frame).reset_index(drop=True)
     table.columns = _checked_names([str(name) for name in table.columns], source)
-    for name, column in table.items():
-        sample = column.dropna().head(1) if column.dtype == object else ()
-        if not all(map(pd.api.types.is_scalar, sample)):
+    for name, column in list(table.items()):
+        first = next(iter(column.dropna().head(1)), None)
+        if column.dtype.kind == "m":
+            table[name] = column / pd.Timedelta(days=1)
+        elif not pd.api.types.is_scalar(first):
             table.attrs.setdefault("nested", []).append(name)
+        elif isinstance(first, bytes):
+            table[name] = column.map(_decoded, na_action="ignore")
+        elif column.dtype == object:
+            table[name] = column.astype("str")
+    table = table.drop(columns=table.filter(regex=_UNNAMED).columns)
     return _not_empty(table, source)
+
+
+def _decoded(cell: bytes) -> str:
+    return cell.decode(errors="backslashreplace")
 
 
 def _checked_names(names: list[str], source: object) -> list[str]:
@@ -152,6 +164,9 @@ def _text(file: IO[str], path: Path, expected: Sequence[str], ids: Sequence[str]
     table = table.fillna("").apply(lambda column: column.str.strip()) if len(table) else table
     names = _checked_names(header.names, path) + [""] * (header.width + 1 - len(header.names))
     # A first column without a name holds row numbers, as pandas and R write them.
+    numbered = table[0].tolist() == [str(row + 1) for row in range(len(table))]
+    if numbered and header.names[0] and (table[len(header.names)] != "").mean() > 0.5:
+        names = ["", *names[:-1]]
     for position in (at for at, name in enumerate(names) if at and not name):
         if (filled := table[position] != "").any():
             raise InputError(
@@ -160,6 +175,7 @@ def _text(file: IO[str], path: Path, expected: Sequence[str], ids: Sequence[str]
                 f"{header.separator!r}."
             )
     table = table.set_axis(names, axis=1).loc[:, [bool(name) for name in names]]
+    table = table.drop(columns=table.filter(regex=_UNNAMED).columns)
     # Files that were joined end to end repeat their header.
     table = table[(table != "").any(axis=1) & (table != table.columns).any(axis=1)]
     table = _not_empty(_without_totals(_not_empty(table, path), path), path)
