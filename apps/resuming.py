@@ -104,7 +104,7 @@ class Command:
         if length < saved["reached"]:
             flag = identity["the unit of length"]
             raise InputError(
-                f"{self._path} already holds a longer run: {flag} was {saved['reached']} and is now "
+                f"{self._path} holds a longer run: {flag} was {saved['reached']} and is now "
                 f"{length}. Give at least {saved['reached']}, or choose a new --output_dir."
             )
         self._record["reached"] = saved["reached"]

@@ -245,7 +245,7 @@ class Largest(keras.metrics.Metric):
         self.value.assign(ops.maximum(self.value, ops.max(ops.abs(y_pred))))
 
     def result(self):
-        return self.value
+        return ops.copy(self.value)
 
 
 def test_what_cannot_work_is_refused_by_name():

@@ -30,6 +30,7 @@ def test_f7_a_short_batch_gives_keras_unpadded_step(optimizer):
 
 
 @pytest.mark.parametrize("reduction", ["sum_over_batch_size", "sum", "mean_with_sample_weight"])
+@pytest.mark.usefixtures("quick_lowering")
 def test_f2_sample_weights_regularizers_and_constraints(reduction):
     def make():
         dense = layers.Dense(
@@ -183,6 +184,7 @@ def test_f1_an_unbuilt_subclassed_model_with_a_binary_head():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.usefixtures("quick_lowering")
 def test_f3_moving_statistics_are_the_size_weighted_mean(name):
     clients = population(4, 12)
     clients["b"] = clients["b"][0] + 10, clients["b"][1]
@@ -197,6 +199,7 @@ def test_f3_moving_statistics_are_the_size_weighted_mean(name):
         assert_close(simulation.get_weights(which)[2:4], [mean, variance], 1e-4)
 
 
+@pytest.mark.usefixtures("quick_lowering")
 def test_f4_frozen_layers_stay_and_do_not_travel():
     frozen = [layers.Dense(4, trainable=False), layers.BatchNormalization(trainable=False)]
     model = classifier(*frozen, optimizer=optimizers.SGD(0.1, weight_decay=0.1))
@@ -208,6 +211,7 @@ def test_f4_frozen_layers_stay_and_do_not_travel():
 
 
 @pytest.mark.parametrize("optimizer", [lambda: optimizers.SGD(0.1, momentum=0.9), optimizers.Adam])
+@pytest.mark.usefixtures("quick_lowering")
 def test_f5_optimizer_state_is_fresh_for_each_client_and_round(optimizer):
     clients, model = population(6, 10), classifier(optimizer=optimizer())
     simulation = federated.Simulation(model, federated.FedAvg(), clients, local_epochs=2)
@@ -241,6 +245,7 @@ def test_f15_a_schedule_follows_the_whole_run():
     assert_close(simulation.get_weights(), theirs.get_weights())
 
 
+@pytest.mark.usefixtures("quick_lowering")
 def test_f15_the_decay_multiplies_a_schedule_that_moves_by_the_mean_steps():
     schedule = optimizers.schedules.CosineDecay(0.5, 12)
     simulation = federated.Simulation(
@@ -271,6 +276,7 @@ def test_dropout_follows_the_round_and_the_client(lowering):
     assert all(16 < sum(mask) < 48 for mask in masks)
 
 
+@pytest.mark.usefixtures("quick_lowering")
 def test_freezing_or_compiling_afterwards_is_not_ignored():
     model = classifier()
     simulation = federated.Simulation(model, federated.FedAvg(), population(4))
