@@ -1,6 +1,8 @@
 """Saves a fit as it goes, and takes it up again."""
 
 import contextlib
+import dataclasses
+import functools
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -20,44 +22,51 @@ from tfgda.errors import InputError
 _LOGGERS = keras.callbacks.History | keras.callbacks.CSVLogger
 
 
+@dataclasses.dataclass
+class Author:
+    """What a simulation remembers of its checkpoints from one fit to the next."""
+
+    name: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
+    # The folder and round that have all clients' states but those that have changed since.
+    latest: tuple[Path, int | None] | None = None
+
+
 class Checkpointer:
-    """A simulation's checkpoints."""
+    """The checkpoints of one fit, which is to end at round `total`."""
 
-    def __init__(self, federation: Federation) -> None:
-        self._federation = federation
-        self._author = uuid.uuid4().hex
-        # The checkpoint that has all clients' states but those that have changed since.
-        self._current: tuple[Path, int | None] | None = None
-        self._described: tuple[int, dict[str, str]] = 0, {}
-
-    def _description(self) -> dict[str, str]:
-        population = self._federation.population
-        if self._described[0] != len(population.ids):
-            self._described = len(population.ids), description.of(self._federation)
-        return self._described[1] | self._of_fit
-
-    @contextlib.contextmanager
-    def opened(
+    def __init__(
         self,
+        federation: Federation,
+        author: Author,
         path: Path,
         every: int | None,
         total: int,
         clients_per_round: int | None,
-        callbacks: Sequence[Any],
-    ) -> Iterator[range]:
+    ) -> None:
+        self._federation, self._author, self._total = federation, author, total
+        self._folder, self._cadence = CheckpointFolder(path, "round"), Cadence(every)
+        of_fit = {"clients_per_round": str(clients_per_round or "all")}
+        # It reads all the data, so it is taken again only when clients have joined.
+        self._describe = functools.lru_cache(1)(lambda _: description.of(federation) | of_fit)
+        self._logs: dict[int, dict[str, Any]] = {}
+
+    def _description(self) -> dict[str, str]:
+        return self._describe(len(self._federation.population.ids))
+
+    @contextlib.contextmanager
+    def opened(self, callbacks: Sequence[keras.callbacks.Callback]) -> Iterator[range]:
         """Claims the folder and checks what it holds. Gives the rounds that are left to run."""
-        self._of_fit, self._total = {"clients_per_round": str(clients_per_round or "all")}, total
         self._kinds = [type(callback).__name__ for callback in callbacks]
-        self._folder = CheckpointFolder(path, "round")
+        path, total = self._folder.path, self._total
         done, stopped = self._federation.ledger.counts.rounds, False
-        with files.claimed(path), Cadence(every) as self._cadence:
+        with files.claimed(path), self._cadence:
             self._saved = saved = self._folder.load()
             # This simulation wrote it, and may have gone on or been changed since.
-            self._is_own = saved is not None and saved.content["author"] == self._author
+            self._is_own = saved is not None and saved.content["author"] == self._author.name
             if saved is not None:
                 if not self._is_own:
                     self._check(saved.content, saved.step, done)
-                # As an unbroken run would have. A simulation that is asked for more goes on.
+                # A stopped run stays so, as an unbroken one would, unless its author asks for more.
                 asked_again = self._is_own and total > saved.content["total"]
                 stopped = saved.content["stopped_with"] == self._kinds and not asked_again
                 done = max(done, saved.step)
@@ -83,7 +92,6 @@ class Checkpointer:
         """Call it after `on_train_begin`, which resets the callbacks."""
         saved, self._saved = self._saved, None
         self._states = CallbackStates(c for c in callbacks if not isinstance(c, _LOGGERS))
-        self._logs: dict[int, dict[str, Any]] = {}
         if saved is None:
             return
         if not self._is_own:
@@ -107,7 +115,7 @@ class Checkpointer:
         def save() -> None:
             before_saving()
             content = {
-                "author": self._author,
+                "author": self._author.name,
                 "run": self._description(),
                 "total": self._total,
                 "stopped_with": self._kinds if stopped else None,
@@ -115,14 +123,14 @@ class Checkpointer:
                 "callbacks": self._states.read(),
                 "logs": self._logs,
             }
-            continues = self._current == (self._folder.path.resolve(), self._folder.step)
+            continues = self._author.latest == (self._folder.path.resolve(), self._folder.step)
             self._folder.save(rounds, content, snapshot.of_clients(federation, continues))
             self._note_saved()
 
         self._cadence.tick(rounds, save, force=force)
 
     def _note_saved(self) -> None:
-        self._current = self._folder.path.resolve(), self._folder.step
+        self._author.latest = self._folder.path.resolve(), self._folder.step
         self._federation.store.changed.clear()
 
     @property

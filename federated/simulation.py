@@ -15,7 +15,7 @@ import numpy as np
 
 from federated import export, runtime, trees
 from federated.algorithms.base import Algorithm
-from federated.checkpointing import Checkpointer
+from federated.checkpointing import Author, Checkpointer
 from federated.clients import class_weights, examples
 from federated.clients.population import Population, check_clients
 from federated.evaluation import Evaluator, HeldOut
@@ -136,7 +136,7 @@ class Simulation:
             seed=seed,
             keep_models=keep_client_models,
         )
-        self._tuner, self._checkpointer = Tuner(self._federation), Checkpointer(self._federation)
+        self._tuner, self._author = Tuner(self._federation), Author()
 
     @property
     def process(self) -> Process:
@@ -308,12 +308,11 @@ class Simulation:
         with contextlib.ExitStack() as stack:
             epochs, checkpointer = range(self.rounds, self.rounds + rounds), None
             if checkpoint_dir is not None:
-                checkpointer, path = self._checkpointer, Path(checkpoint_dir).expanduser()
-                epochs = stack.enter_context(
-                    checkpointer.opened(
-                        path, checkpoint_freq, rounds, clients_per_round, callbacks or ()
-                    )
+                path = Path(checkpoint_dir).expanduser()
+                checkpointer = Checkpointer(
+                    self._federation, self._author, path, checkpoint_freq, rounds, clients_per_round
                 )
+                epochs = stack.enter_context(checkpointer.opened(callbacks or ()))
             fit = Fit(self._federation, self._run_round, epochs, callbacks or (), verbose)
             self.diverged = False
             history = fit.run(clients_per_round, scorers, validation_freq, checkpointer)

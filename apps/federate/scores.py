@@ -24,6 +24,7 @@ def _predict(learner: Learner, x: np.ndarray) -> np.ndarray:
 
 def _row(y: np.ndarray, predicted: np.ndarray, positive: int | None, ranked: bool) -> Row:
     """AUROC and AUPRC need both classes. Of many classes, they are the mean over those present."""
+    predicted = predicted.astype("float64")
     if predicted.ndim == 1:
         return {"mae": np.abs(y - predicted).mean(), "rmse": np.square(y - predicted).mean() ** 0.5}
     row = {"accuracy": np.mean(predicted.argmax(axis=1) == y)}

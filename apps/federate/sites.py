@@ -24,6 +24,11 @@ Results = dict[str, dict[int, dict[str, dict[str, Any]]]]
 _HEADLINES: list[tuple[str, ...]] = [("auroc", "auprc"), ("accuracy",), ("mae", "rmse")]
 
 
+def _trial(options: Options, task: Task, deal: Deal, *, alone: bool = False) -> Trial:
+    monitor = options.monitor if deal.validation else None
+    return Trial(dataclasses.replace(options, monitor=monitor), task, deal, alone=alone)
+
+
 def _baseline(options: Options, task: Task, name: str) -> Trial:
     """The same model, optimizer, passes over the data and choice of the best round."""
     deal, fedavg = task.deal(options.seed), parts.parse("algorithm", "fedavg", ALGORITHMS)
@@ -42,7 +47,7 @@ def _baseline(options: Options, task: Task, name: str) -> Trial:
             for owned in (deal.validation, deal.test)
         )
         deal = Deal(deal.train, *held)
-    return Trial(own, task, deal, alone=name == "alone")
+    return _trial(own, task, deal, alone=name == "alone")
 
 
 def _without(options: Options, task: Task, site: Hashable) -> Trial:
@@ -54,7 +59,7 @@ def _without(options: Options, task: Task, site: Hashable) -> Trial:
     )
     drawn = options.clients_per_round and min(options.clients_per_round, len(train))
     own = dataclasses.replace(options, clients_per_round=drawn, tuning_epochs=None)
-    return Trial(own, task, Deal(train, validation, {site: deal.test[site]}))
+    return _trial(own, task, Deal(train, validation, {site: deal.test[site]}))
 
 
 def compare(trials: Trials, task: Task, planned: Sequence[Options]) -> tuple[Results, list[Any]]:

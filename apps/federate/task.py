@@ -56,11 +56,14 @@ class Task:
         if not rows.columns:
             check_numbers(rows.x, options.data)
         self.labels = Labels(rows, options)
+        monitor_is_given = options.monitor is not None
         self.options = options = settling.settle(options, rows)
         self._natural: Deal | None = None
         if rows.clients is not None:
             self._natural = self._split_within(rows.split, rows.clients)
             settling.check_clients(options, self._natural.train, self._natural.test)
+            if not self._natural.validation and not monitor_is_given:
+                self.options = dataclasses.replace(options, monitor=None)
         elif not options.personal:
             self._hold_out_test()
 

@@ -1,6 +1,5 @@
 """One algorithm with one seed: from the options to a filled run folder."""
 
-import functools
 import sys
 import warnings
 from collections.abc import Hashable
@@ -8,19 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 
 import federated
 from federated import runtime
 from federated.clients import class_weights
 from federated.clients.population import check_clients
-from tfgda import InputError, plots, runs, saving
+from tfgda import InputError, plots, saving
 from tfgda.runs import RunFolder
 
-from .. import reporting
-from . import learner, scores
+from . import learner
 from .best import KeepBest, KeepEachBest
-from .options import FEW_CLIENTS, Options
+from .client_report import ClientReport
+from .options import Options
 from .recorder import COUNTS, Recorder
 from .task import Deal, Owned, Task, all_of
 
@@ -114,7 +112,8 @@ class Trial:
             if not (folder.path / "summary.json").exists():
                 self._save_model(folder.path / "model.keras")
             raise
-        self._save_model(folder.path / "model.keras")
+        if not self._alone:
+            self._save_model(folder.path / "model.keras")
         summary = {
             "algorithm": options.algorithm[0].text,
             "settings": repr(simulation.algorithm),
@@ -123,7 +122,7 @@ class Trial:
             "scored_round": best.best_epoch + 1 if best else simulation.rounds,
             "diverged": simulation.diverged,
             **self._scores(),
-            **(self._score_clients(folder) if options.per_client else {}),
+            **(self._report_clients(folder) if options.per_client else {}),
             **{name: sum(row[name] for row in recorder.rows) for name in (*COUNTS[1:], "seconds")},
             "class_names": names,
             "backend": runtime.backend.name,
@@ -163,45 +162,11 @@ class Trial:
         own = self._learner
         saving.save_model(own.model, path, own.class_names, self._x, self._encoding)
 
-    def _weights_of(self, client: Hashable, tuning_epochs: int = 0) -> list[np.ndarray]:
-        """A client that only has test rows gets the shared model."""
-        if client not in self._deal.train:
-            return self.simulation.get_weights()
-        return self.simulation.client_weights(client, tuning_epochs)
-
-    def _score_clients(self, folder: RunFolder) -> dict[str, Any]:
-        """Writes `clients.csv`, and returns what belongs in the summary."""
+    def _report_clients(self, folder: RunFolder) -> dict[str, Any]:
         options, own, y = self.options, self._learner, self._task.rows.y
         test = {id_: (self._x[at], own.indices(y[at])) for id_, at in self._deal.test.items()}
-        positive = self._task.labels.positive
-        score = functools.partial(scores.of_clients, own, test, positive=positive)
-        personal = self._alone or options.local_layers
-        rows, pooled = score(self._weights_of if personal else None)
-        if options.tuning_epochs:
-            tuned, together = score(lambda id_: self._weights_of(id_, options.tuning_epochs or 0))
-            for row, after in [
-                *zip(rows.values(), tuned.values(), strict=True),
-                (pooled, together),
-            ]:
-                row |= {f"tuned_{name}": value for name, value in after.items()}
-        table = [
-            {"client": reporting.cell(id_), "test_rows": len(test[id_][1]), **row}
-            for id_, row in rows.items()
-        ]
-        runs.write_table(folder.path / "clients.csv", table)
-        summary: dict[str, Any] = {f"test_{name}": float(value) for name, value in pooled.items()}
-        if len(rows) <= FEW_CLIENTS:
-            summary["sites"] = {
-                str(i): {n: float(v) for n, v in r.items()} for i, r in rows.items()
-            }
-            if personal:
-                self._save_personal_models(folder)
-        return summary | ({"positive_label": positive} if positive else {})
-
-    def _save_personal_models(self, folder: RunFolder) -> None:
-        names, model = list(map(str, self._deal.test)), self._learner.model
-        (folder.path / "clients").mkdir(exist_ok=True)
-        for id_, name in zip(self._deal.test, reporting.file_names(names), strict=True):
-            model.set_weights(self._weights_of(id_))
-            self._save_model(folder.path / "clients" / f"{name}.keras")
-        model.set_weights(self.simulation.get_weights())
+        personal = self._alone or bool(options.local_layers)
+        report = ClientReport(self.simulation, own, self._deal.train, test, personal)
+        report.save_models(folder.path / "clients", self._save_model)
+        positive, epochs = self._task.labels.positive, options.tuning_epochs or 0
+        return report.write_scores(folder.path / "clients.csv", positive, epochs)

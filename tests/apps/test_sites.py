@@ -107,6 +107,15 @@ def test_dealt_clients_with_local_layers_are_scored_before_and_after_tuning(tmp_
     assert not np.allclose(first.get_weights()[-1], second.get_weights()[-1])
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:No client has")
+def test_f13_a_tiny_table_with_a_user_of_one_row_trains(tmp_path):
+    rows = [f"{user},{n},{n % 2}" for n, user in enumerate(["007"] * 5 + ["7"] * 3 + ["=1"])]
+    (tmp_path / "visits.csv").write_text("\n".join(["site,x,outcome", *rows]))
+    run = succeed(tmp_path, *COLUMNS, "--rounds=1", "--nobaselines")
+    assert set(np.load(run / "split.npz")["train_clients"]) == {"007", "7", "=1"}
+
+
 @pytest.mark.filterwarnings("ignore:The column")
 @pytest.mark.parametrize(
     ("flags", "message"),

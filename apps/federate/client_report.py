@@ -1,0 +1,63 @@
+"""Each client's own results in a trial's folder: its scores, and any model of its own."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Hashable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import federated
+from tfgda import runs
+
+from .. import reporting
+from . import scores
+from .learner import Learner
+from .options import FEW_CLIENTS
+
+
+@dataclasses.dataclass(frozen=True)
+class ClientReport:
+    simulation: federated.Simulation
+    learner: Learner
+    trained: Collection[Hashable]
+    test: Mapping[Hashable, tuple[np.ndarray, np.ndarray]]
+    personal: bool  # whether clients have layers of their own
+
+    def _weights_of(self, client: Hashable, tuning_epochs: int = 0) -> list[np.ndarray]:
+        """A client that only has test rows gets the shared model."""
+        if client not in self.trained:
+            return self.simulation.get_weights()
+        return self.simulation.client_weights(client, tuning_epochs)
+
+    def write_scores(self, path: Path, positive: str | None, tuning_epochs: int) -> dict[str, Any]:
+        """Returns what belongs in the summary."""
+        score = functools.partial(scores.of_clients, self.learner, self.test, positive=positive)
+        rows, pooled = score(self._weights_of if self.personal else None)
+        if tuning_epochs:
+            tuned, together = score(lambda id_: self._weights_of(id_, tuning_epochs))
+            for row, after in zip(
+                [*rows.values(), pooled], [*tuned.values(), together], strict=True
+            ):
+                row |= {f"tuned_{name}": value for name, value in after.items()}
+        table = [
+            {"client": reporting.cell(id_), "test_rows": len(self.test[id_][1]), **row}
+            for id_, row in rows.items()
+        ]
+        runs.write_table(path, table)
+        summary: dict[str, Any] = {f"test_{name}": value for name, value in pooled.items()}
+        if len(rows) <= FEW_CLIENTS:
+            summary["sites"] = {str(id_): row for id_, row in rows.items()}
+        return summary | ({"positive_label": positive} if positive else {})
+
+    def save_models(self, folder: Path, save: Callable[[Path], None]) -> None:
+        """`save` writes the Keras model as it is then."""
+        if not self.personal or len(self.test) > FEW_CLIENTS:
+            return
+        folder.mkdir(exist_ok=True)
+        names, model = reporting.file_names(list(map(str, self.test))), self.learner.model
+        for id_, name in zip(self.test, names, strict=True):
+            model.set_weights(self._weights_of(id_))
+            save(folder / f"{name}.keras")
+        model.set_weights(self.simulation.get_weights())
