@@ -33,7 +33,8 @@ $(BIN)/python:
 	touch $@
 
 .venv/dev: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[jax,hub,dev]"
+	$(BIN)/python -m pip install -q uv
+	$(UV) pip install --python .venv --compile-bytecode -e ".[jax,hub,dev]"
 	touch $@ .venv/base
 
 # Stock TFF, for the tests of exports, which ask for it themselves. It needs x86-64 Linux.

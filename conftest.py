@@ -3,10 +3,10 @@ import os
 from importlib import metadata
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# Compiling takes most of a test's time, and these halve it. XLA aborts on a flag that it lacks.
-if os.environ.get("KERAS_BACKEND") == "jax" and metadata.version("jaxlib").startswith("0.10."):
-    quick = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
-    os.environ.setdefault("XLA_FLAGS", quick)
+# Compiling takes most of a JAX test's time, and these halve it. XLA aborts on a flag that it lacks.
+if metadata.version("jaxlib").startswith("0.10."):
+    QUICK = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
+    os.environ["XLA_FLAGS" if os.environ.get("KERAS_BACKEND") == "jax" else "JAX_XLA_FLAGS"] = QUICK
 
 import keras
 import pytest

@@ -83,10 +83,11 @@ def _arrays(source: Any, client: str | None, how: Reading) -> list[Piece]:
 
 
 def _of_folder(root: Path, how: Reading) -> list[Any]:
+    # Images and labels, whereas one such name may be a class_to_idx.json.
+    if sum(map(readers.is_idx_file, root.iterdir())) > 1 and not how.label_column:
+        return _arrays(root, None, how)
     others: list[Path] = []
     pictures = images.find(root, others)
-    if not pictures and any(map(readers.is_idx_file, root.iterdir())):
-        return _arrays(root, None, how)
     tables = [path for path in others if is_table(path) and path.suffix.lower() != ".txt"]
     kinds = [tables, *([p for p in others if p.suffix.lower() == s] for s in (".npz", ".json"))]
     # A folder of images often has a table or two beside them, and one of tables a plot.

@@ -52,8 +52,9 @@ def find(folder: Path, skipped: list[Path]) -> list[Path]:
         if is_hidden(path) or path.name.lower() in ("thumbs.db", "desktop.ini"):
             continue
         if path.is_dir():
-            # A link to a folder above would never end.
-            images += [] if folder.resolve().is_relative_to(path.resolve()) else find(path, skipped)
+            # A link to a folder above would never end, and a run's results are no data.
+            loops = folder.resolve().is_relative_to(path.resolve())
+            images += [] if loops or (path / "flags.txt").exists() else find(path, skipped)
         else:
             (images if path.suffix.lower() in SUFFIXES else skipped).append(path)
     return images

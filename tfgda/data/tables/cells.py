@@ -85,7 +85,10 @@ def numbers(column: pd.Series) -> np.ndarray:
 
 def unit(column: pd.Series, expected: str | None) -> str | None:
     """The one that the cells name, which must be any that is `expected`."""
-    if column.dtype.kind in "iuf" or not column.astype("str").str.contains(r"[^\d.-]").any():
+    if (
+        column.dtype.kind in "iuf"
+        or not column.astype("str").str.contains("[0-9] *[^0-9. ]|[$€£¥]").any()
+    ):
         return expected
     units = _by_value(column, lambda t: _plain(t).str.extract(_UNIT).fillna("").sum(axis=1))
     units = np.where(np.isnan(numbers(column)), "", units)

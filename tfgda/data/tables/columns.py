@@ -67,7 +67,7 @@ def _kind(column: pd.Series) -> str | None:
     # Or one common word stands among many different measurements.
     if 2 * is_number.sum() > filled or len(pd.unique(values)) > max(10, 10 * rest.nunique()):
         # Zeros in front mark a code, such as a postcode.
-        return "category" if column.astype("str").str.fullmatch(r"0\d{2,}").any() else "number"
+        return "category" if column.astype("str").str.fullmatch("0[0-9]{2,}").any() else "number"
     if (cells.categories(rest) == "").all():
         return None
     return "date" if 2 * cells.is_date(rest).sum() > filled else "category"

@@ -7,6 +7,7 @@ import pandas as pd
 from tfgda.data.tables import cells
 from tfgda.errors import InputError
 
+# Patterns for whole columns have [0-9]: for \d, pandas leaves Arrow for Python's slower engine.
 _SPACES = " \u00a0\u202f'"
 _EDGE = r"[\s()+−$€£¥%-]*"
 
@@ -22,11 +23,16 @@ _WITH_POINT, _WITH_COMMA = _pattern(".", ","), _pattern(",", ".")
 def unify(table: pd.DataFrame, verbatim: Collection[str], separator: str) -> None:
     """A cell that can be read in only one way decides for its column, or else for the file."""
     columns, evidence = {}, {}
-    for name in table.columns.difference(list(verbatim)):
+    names = table.columns.difference(list(verbatim))
+    marked = (table[name].str.contains(f"[0-9][,{_SPACES}][0-9]|^,[0-9]").any() for name in names)
+    if separator != ";" and not any(marked):
+        return
+    for name in names:
         text = table[name]
-        if not text.str.contains(rf"\d[.,{_SPACES}]\d|^,\d").any():
+        if not text.str.contains(f"[0-9][.,{_SPACES}][0-9]|^,[0-9]").any():
             continue
-        point, comma = text.str.fullmatch(_WITH_POINT), text.str.fullmatch(_WITH_COMMA)
+        codes, distinct = text.factorize()
+        point, comma = (distinct.str.fullmatch(form)[codes] for form in (_WITH_POINT, _WITH_COMMA))
         if (point | comma).mean() > 0.5:
             columns[name] = point, comma
             if (point != comma).any():
@@ -35,14 +41,17 @@ def unify(table: pd.DataFrame, verbatim: Collection[str], separator: str) -> Non
         text = table[name]
         votes = {evidence[name]} if name in evidence else set(evidence.values())
         # Semicolons suggest a decimal comma, so there even 3.250 is in doubt.
-        doubtful = text.str.contains(r"\d[.,]\d" if separator == ";" else r"\d,\d").to_numpy()
+        doubtful = text.str.contains(
+            "[0-9][.,][0-9]" if separator == ";" else "[0-9],[0-9]"
+        ).to_numpy()
         if len(votes) != 1 and separator != "," and doubtful.any():
             raise InputError(
                 f"{cells.where(text, doubtful)}, where the mark may be for thousands or decimals. "
                 "Save the file with commas between cells, and a point for decimals."
             )
         by_comma = votes == {True}
-        if by_comma or text.str.contains(rf"\d[,{_SPACES}]\d").any():
+        if by_comma or text.str.contains(f"[0-9][,{_SPACES}][0-9]").any():
+            codes, distinct = text.factorize()
             thousands = rf"[{'.' if by_comma else ','}{_SPACES}](\d\d\d)"
-            plain = text.str.replace(thousands, r"\1", regex=True).str.replace(",", ".")
-            table[name] = text.mask(comma if by_comma else point, plain)
+            plain = distinct.str.replace(thousands, r"\1", regex=True).str.replace(",", ".")
+            table[name] = text.mask(comma if by_comma else point, plain.take(codes).array)

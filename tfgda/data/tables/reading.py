@@ -54,9 +54,10 @@ def read(
     try:
         if suffix_of(source) in PARQUET:
             return _from_frame(_parquet(source), source)
-        # As text and as numbers, a table takes a few times its size on disk.
-        check_size(2 * source.stat().st_size, source)
-        opener = gzip.open if source.suffix.lower() == ".gz" else open
+        # While it is read, a table takes about ten times its size as text, and gzip hides more.
+        packed = source.suffix.lower() == ".gz"
+        check_size((12 if packed else 4) * source.stat().st_size, source)
+        opener = gzip.open if packed else open
         with opener(source, "rt", encoding=encoding or "utf-8-sig", newline="") as file:
             return _text(file, source, expected, ids)
     except InputError:
