@@ -63,7 +63,7 @@ def main() -> None:
         starting, running = training - began, time.monotonic() - training
         for kill in range(args.kills):
             process, _ = start(args.program, broken)
-            if kill % 5 == 4:
+            if early := kill % 5 == 4:
                 time.sleep(rng.uniform(0, starting))
             else:
                 wait_for_a_step(process, broken)
@@ -71,7 +71,7 @@ def main() -> None:
             process.kill()
             if process.wait() >= 0:
                 sys.exit(f"The run ended by itself before kill {kill + 1}.")
-            writing = ", within a write" if any(broken.rglob(".partial.*")) else ""
+            writing = ", within a write" if not early and any(broken.rglob(".partial.*")) else ""
             step = CheckpointFolder(broken / "checkpoint", "step").load().step
             print(f"kill {kill + 1}: last checkpoint {step}{writing}", flush=True)
         start(args.program, broken)[0].wait()
