@@ -1,9 +1,8 @@
 """Clients from folders, LEAF's JSON, tf.data, TFF's ClientData and keras.datasets."""
 
 import collections
-import gzip
 import json
-import struct
+from unittest import mock
 
 import keras
 import numpy as np
@@ -121,19 +120,21 @@ def test_a_damaged_sqlite_file_is_named(tmp_path):
         federated.data.load(tmp_path / "a.sqlite")
 
 
-def test_keras_datasets_come_from_keras_own_cache(tmp_path, monkeypatch):
+def test_every_name_of_keras_datasets_is_read_from_a_stand_in_for_its_download():
     assert set(keras_datasets.NAMES) == {n for n in vars(keras.datasets) if not n.startswith("_")}
-    assert (flag_values.KERAS_DATASETS, flag_values.KERAS_IMAGES) == (
-        keras_datasets.NAMES,
-        keras_datasets.IMAGES,
-    )
-    cache = tmp_path / "datasets/fashion-mnist"
-    cache.mkdir(parents=True)
-    for split, rows in (("train", 3), ("t10k", 2)):
-        labels = struct.pack(">II", 2049, rows) + bytes(range(rows))
-        pixels = struct.pack(">IIII", 2051, rows, 28, 28) + bytes(rows * 784)
-        (cache / f"{split}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(labels))
-        (cache / f"{split}-images-idx3-ubyte.gz").write_bytes(gzip.compress(pixels))
-    monkeypatch.setattr("keras.src.backend.config._KERAS_DIR", str(tmp_path))
-    data = tfgda.data.load("fashion_mnist")
-    assert (data.train.x.shape, data.test.y.tolist()) == ((3, 28, 28), [0, 1])
+    assert flag_values.KERAS_DATASETS == keras_datasets.NAMES
+    assert flag_values.KERAS_IMAGES == keras_datasets.IMAGES
+
+    def load(name, **behaviour):
+        with mock.patch(f"keras.datasets.{name}.load_data", autospec=True, **behaviour):
+            return tfgda.data.load(name)
+
+    images = np.zeros((2, 32, 32, 3), "uint8"), np.array([[3], [5]], "uint8")
+    assert load("cifar10", return_value=[images] * 2).test.y.tolist() == [3, 5]
+    texts = np.array([[7], list(range(300))], object), np.array([0, 1])
+    words = load("imdb", return_value=[texts] * 2).train.x
+    assert words.tolist() == [[0] * 199 + [7], list(range(100, 300))]
+    houses = np.ones((2, 13)), np.array([2.5, 3])
+    assert load("boston_housing", return_value=[houses] * 2).train.y.tolist() == [2.5, 3]
+    with pytest.raises(InputError, match="cannot fetch mnist: offline"):
+        load("mnist", side_effect=Exception("offline"))

@@ -29,6 +29,7 @@ def sites(
         for row in range(0, len(names), 2):
             axes.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
         axes.set_title(f"test {metric if metric == 'accuracy' else metric.upper()}")
+        axes.locator_params("x", nbins=6)
         axes.grid(axis="x", alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].set_yticks(range(len(names)), [name[:24] for name in names], parse_math=False)
