@@ -1,6 +1,7 @@
 """Describes all that decides a run's results, so that a checkpoint resumes no other run."""
 
 import collections
+import contextlib
 import hashlib
 import re
 from collections.abc import Iterable
@@ -60,12 +61,19 @@ def _of_setup(federation: Federation) -> dict[str, str]:
     return {name: re.sub(r" at 0x\w+", "", str(value)) for name, value in facts.items()}
 
 
+def _config(part: Any) -> dict[str, Any]:
+    if type(part).__module__.startswith("keras.") and not isinstance(part, keras.Model):
+        # It may hold a user's regularizer or cell that has no config.
+        with contextlib.suppress(NotImplementedError, TypeError, ValueError):
+            return part.get_config()
+    return {}
+
+
 def _settings(owner: str, parts: Iterable[Any]) -> dict[str, str]:
     """For each setting of Keras's own classes, its values at all the parts that have it."""
     found = collections.defaultdict(list)
     for part in parts:
-        stock = type(part).__module__.startswith("keras.") and not isinstance(part, keras.Model)
-        for name, value in part.get_config().items() if stock else ():
+        for name, value in _config(part).items():
             if name == "dtype":
                 found[name].append(getattr(part, "compute_dtype", value))
             # Other nested settings hold names and seeds, which differ from one process to the next.

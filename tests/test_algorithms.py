@@ -97,6 +97,7 @@ def test_adabest_stops_where_the_gradient_balances_a_pull_to_the_start():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.once
 def test_f7_converges_with_clients_of_1_7_and_5000(name):
     clients, x, y = quadratics(1, 7, 5000)
     assert_close(solve(ALGORITHMS[name](), clients, 300), np.linalg.lstsq(x, y)[0], 0.02)

@@ -59,6 +59,7 @@ class WithoutConfig(schedules.LearningRateSchedule):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("quick_lowering")
 def test_every_stock_schedule_and_ones_own():
     def make():
         each = [

@@ -175,6 +175,19 @@ def test_another_run_is_refused_with_the_difference(tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.glob("*.zip")} == before
 
 
+class WithoutConfig(keras.regularizers.Regularizer):
+    def __call__(self, weight):
+        return keras.ops.sum(weight**2)
+
+
+@pytest.mark.once
+def test_a_model_that_keras_could_not_save_resumes(tmp_path):
+    for total in (1, 2):
+        model = classifier(keras.layers.Dense(2, kernel_regularizer=WithoutConfig()))
+        history = small(model=model).fit(total, verbose=0, checkpoint_dir=tmp_path)
+    assert history.epoch == [0, 1]
+
+
 @pytest.mark.once
 def test_a_checkpoint_holds_only_the_clients_that_changed(tmp_path):
     simulation = small()

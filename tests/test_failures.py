@@ -53,6 +53,7 @@ def test_bad_and_empty_clients_count_as_not_drawn(name, lowering):
 
 
 @pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.usefixtures("quick_lowering")
 def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(tmp_path):
     model = linear(keras.optimizers.SGD(50.0))
     simulation = federated.Simulation(model, federated.FedDyn(), population(5, 8))
@@ -66,6 +67,7 @@ def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(tmp_path):
     assert_same(saved, model.get_weights())
 
 
+@pytest.mark.usefixtures("quick_lowering")
 def test_a_server_step_that_is_not_finite_is_undone():
     class Exploding(federated.AdaBest):
         def update_server(self, server, cohort):
@@ -78,6 +80,7 @@ def test_a_server_step_that_is_not_finite_is_undone():
     assert_same(everything(simulation, "ab"), before)
 
 
+@pytest.mark.usefixtures("quick_lowering")
 def test_an_interrupted_round_changes_nothing(monkeypatch):
     broken, whole = (
         federated.Simulation(linear(), federated.AdaBest(), population(5, 8)) for _ in "12"
@@ -97,6 +100,7 @@ def test_an_interrupted_round_changes_nothing(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.usefixtures("quick_lowering")
 def test_a_run_of_bad_draws_is_no_divergence():
     clients = {**population(5, 8), **{index: overflowing() for index in range(3)}}
     simulation = federated.Simulation(linear(), federated.FedAvg(), clients)

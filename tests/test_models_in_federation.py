@@ -132,6 +132,7 @@ def test_padded_and_unpadded_epochs_agree(lowering):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("quick_lowering")
 def test_f1_two_named_outputs():
     def make():
         inputs = keras.Input((4,))
@@ -160,6 +161,7 @@ def test_stock_models_need_one_program_for_all_client_sizes():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("quick_lowering")
 def test_f1_an_unbuilt_subclassed_model_with_a_binary_head():
     class Net(keras.Model):
         def __init__(self):
@@ -232,6 +234,7 @@ def test_f5_optimizer_state_is_fresh_for_each_client_and_round(optimizer):
         )
 
 
+@pytest.mark.usefixtures("quick_lowering")
 def test_f15_a_schedule_follows_the_whole_run():
     def make():
         return classifier(optimizer=optimizers.SGD(optimizers.schedules.CosineDecay(0.5, 12)))

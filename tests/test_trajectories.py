@@ -55,6 +55,7 @@ def test_matches_other_programs(path, lowering):
 
 @pytest.mark.parametrize("unequal", ["weight", pytest.param("rescale", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.usefixtures("quick_lowering")
 def test_matches_the_rules_with_decays_and_clipping(name, unequal):
     clients = population(5, 9, 14, 7, 11)
     schedule = ["cab", "ed", "ace", "b", "dba", "abcde"]

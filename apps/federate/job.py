@@ -81,6 +81,9 @@ def run(options: Options) -> None:
         by_site, comparisons = sites.compare(trials, task, planned)
         if by_site:
             sites.report(by_site, task, root)
+    for name in sites.BASELINES:
+        if baseline := [summary for summary in comparisons if summary["algorithm"] == name]:
+            results[name] = _result(baseline, metric) | {"bytes": 0}
     _print(results, metric)
     _conclude(summaries + comparisons, root.path)
 
@@ -99,6 +102,8 @@ def _result(summaries: Sequence[dict[str, Any]], metric: str) -> dict[str, Any]:
 
 
 def _score(result: dict[str, Any], name: str) -> str:
+    if name not in result:
+        return "-"
     mean, spread = result[name], result[f"{name}_sd"]
     if name.endswith("mae"):
         return f"{mean:.4g}" + ("" if spread is None else f" ± {spread:.2g}")

@@ -23,30 +23,20 @@ def settle(options: Options, rows: Rows) -> Options:
         for name in ("group_column", "leave_out"):
             flag_values.drop(values, name, needs)
         _settle_dealt(values, options, rows)
-    count = (
-        len(set(rows.clients[rows.split == TRAIN])) if rows.clients is not None else options.clients
-    )
-    few = natural and (count or 0) <= FEW_CLIENTS
+    own = () if rows.clients is None else set(rows.clients[rows.split == TRAIN])
+    count = len(own) or options.clients or 0
+    few = natural and count <= FEW_CLIENTS
     if values["baselines"] is None:
         values["baselines"] = few and bool(rows.columns)
-    if values["baselines"] and (count or 0) > _MOST_CLIENTS_COMPARED:
+    if values["baselines"] and count > _MOST_CLIENTS_COMPARED:
         raise FlagError(f"--baselines takes up to {_MOST_CLIENTS_COMPARED:,} clients. Drop it.")
     if not natural:
         check_cohort(values)
-    values["clients_per_round"] = values["clients_per_round"] or (
-        None if few else min(10, count or 0)
-    )
+    values["clients_per_round"] = values["clients_per_round"] or (None if few else min(10, count))
     # A few hundred passes overfit a table, and those of a site alone most of all.
     overfits = rows.columns or values["baselines"]
-    if (
-        values["monitor"] is None
-        and overfits
-        and 0
-        not in (
-            options.validation_share,
-            options.validation_clients,
-        )
-    ):
+    validates = 0 not in (options.validation_share, options.validation_clients)
+    if values["monitor"] is None and overfits and validates:
         values["monitor"] = "val_loss"
     return Options(**values)
 

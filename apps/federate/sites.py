@@ -21,6 +21,7 @@ from .trial import Trial
 #: For each way to train, each seed's scores by site.
 Results = dict[str, dict[int, dict[str, dict[str, Any]]]]
 
+BASELINES = ["alone", "pooled"]
 _HEADLINES: list[tuple[str, ...]] = [("auroc", "auprc"), ("accuracy",), ("mae", "rmse")]
 
 
@@ -90,7 +91,7 @@ def compare(trials: Trials, task: Task, planned: Sequence[Options]) -> tuple[Res
             make = functools.partial(_without, own, task, site)
             run(f"{name}, left out", f"{name} without {site}", inner, own, make)
     deal = task.deal(options.seed)
-    baselines = ["alone", "pooled"] if deal.train.keys() & deal.test.keys() else ["pooled"]
+    baselines = BASELINES if deal.train.keys() & deal.test.keys() else ["pooled"]
     for name in baselines if options.baselines else ():
         for own in planned[: options.seeds]:
             make = functools.partial(_baseline, own, task, name)
