@@ -65,7 +65,10 @@ def _without(options: Options, task: Task, site: Hashable) -> Trial:
 
 def compare(trials: Trials, task: Task, planned: Sequence[Options]) -> tuple[Results, list[Any]]:
     """Runs the comparisons that the flags ask for. Returns all scores, and their summaries."""
-    options, results, summaries = task.options, Results(), []
+    options, results, summaries = task.options, Results(), list[Any]()
+    if not options.per_client:
+        return results, summaries
+    deal = task.deal(options.seed)
 
     def note(name: str, seed: int, summary: Mapping[str, Any], prefix: str = "") -> None:
         for site, row in summary.get("sites", {}).items():
@@ -83,14 +86,13 @@ def compare(trials: Trials, task: Task, planned: Sequence[Options]) -> tuple[Res
         if options.tuning_epochs:
             note(f"{summary['algorithm']}, tuned", summary["seed"], summary, "tuned_")
     names = [part.text for part in options.algorithm]
-    sites = settling.sites_left_out(options, task.deal(options.seed).train)
+    sites = settling.sites_left_out(options, deal.train)
     for site, folder in zip(sites, reporting.file_names(list(map(str, sites))), strict=True):
         for own in planned:
             name = own.algorithm[0].text
             inner = f"without_{folder}" / reporting.folder_name(names, name, own.seed)
             make = functools.partial(_without, own, task, site)
             run(f"{name}, left out", f"{name} without {site}", inner, own, make)
-    deal = task.deal(options.seed)
     baselines = BASELINES if deal.train.keys() & deal.test.keys() else ["pooled"]
     for name in baselines if options.baselines else ():
         for own in planned[: options.seeds]:
