@@ -1,8 +1,10 @@
 import gc
 import os
 from importlib import metadata
+from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")  # tests leave the home folder alone
 # Compiling takes most of a JAX test's time, and these halve it. XLA aborts on a flag that it lacks.
 if metadata.version("jaxlib").startswith("0.10."):
     QUICK = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
@@ -19,8 +21,8 @@ settings.load_profile("seeded")
 def pytest_ignore_collect(collection_path: os.PathLike[str]) -> bool | None:
     """Collecting doctests must not import TFF, nor the backend that is not in use."""
     on_tensorflow = keras.config.backend() == "tensorflow"
-    other = ["jax_backend.py"] if on_tensorflow else ["tensorflow_backend.py", "graph_defs.py"]
-    return os.fspath(collection_path).endswith((*other, "tff_loader.py", "on_tff.py")) or None
+    other = ("jax_",) if on_tensorflow else ("tensorflow_", "graph_")
+    return Path(collection_path).name.startswith((*other, "tff_loader.py", "on_tff.py")) or None
 
 
 def pytest_collection_finish() -> None:

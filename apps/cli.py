@@ -9,7 +9,7 @@ import signal
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import NoReturn
 
@@ -32,27 +32,32 @@ def _notes(error: BaseException) -> str:
     return " ".join(getattr(error, "__notes__", ()))
 
 
+#: Ends the program with a status. A process of a cluster needs another way out.
+on_failure: Callable[[int], NoReturn] = sys.exit
+
+
 def fail(message: object, status: int = 1) -> NoReturn:
     print(f"error: {' '.join(str(message).split())}", file=sys.stderr)
-    sys.exit(status)
+    on_failure(status)
 
 
 @contextlib.contextmanager
-def quiet_import() -> Iterator[None]:
-    """Drops the notices that TensorFlow's libraries write as they load, which no setting stops."""
+def quiet_libraries(descriptor: int = 2) -> Iterator[None]:
+    """Drops the notices that native libraries write as they start, which no setting stops."""
+    sys.stdout.flush()
     sys.stderr.flush()
-    with tempfile.TemporaryFile() as sink, os.fdopen(os.dup(2)) as stderr:
-        os.dup2(sink.fileno(), 2)
+    with tempfile.TemporaryFile() as sink, os.fdopen(os.dup(descriptor)) as original:
+        os.dup2(sink.fileno(), descriptor)
         try:
             yield
         finally:
-            os.dup2(stderr.fileno(), 2)
+            os.dup2(original.fileno(), descriptor)
 
 
 def _main(package: str, options: ModuleType) -> None:
     chosen = options.read()
     # Only now, because Keras takes seconds to import.
-    with quiet_import():
+    with quiet_libraries():
         job = importlib.import_module(f"{package}.job")
     from tfgda import InputError
 

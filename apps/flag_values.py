@@ -22,6 +22,8 @@ OPTIMIZERS = {
 #: Of `keras.datasets`. A file or folder of the same name comes first.
 KERAS_IMAGES = ("mnist", "fashion_mnist", "cifar10", "cifar100")
 KERAS_DATASETS = (*KERAS_IMAGES, "imdb", "reuters", "boston_housing", "california_housing")
+#: These say where a run goes, and not what it is.
+OF_THE_LAUNCH = ("output_dir", "coordinator", "processes", "process_id")
 
 
 def read(options: Any) -> dict[str, Any]:
@@ -45,7 +47,7 @@ def lines(options: Any) -> list[str]:
         f"--{name}={text}"
         for name, value in vars(options).items()
         for text in texts(value)
-        if name != "output_dir"
+        if name not in OF_THE_LAUNCH
     ]
 
 

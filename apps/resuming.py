@@ -19,7 +19,11 @@ _RECORD = "run.json"
 _FORMAT_VERSION = 1
 _LENGTHS = ("rounds", "steps", "epochs")
 _PATHS = ("data", "test_data", "source_data", "model", "backbone")
-_FREE_TO_CHANGE = ("output_dir", "checkpoint_freq", "chunk_size")
+_FREE_TO_CHANGE = (
+    *flag_values.OF_THE_LAUNCH,
+    *("checkpoint_freq", "chunk_size"),
+    *("state_device_gb", "state_memory_gb", "state_disk_gb", "state_dir"),
+)
 
 
 def check_usable(path: Path) -> None:
@@ -80,11 +84,41 @@ def _unfinished(parent: Path, identity: Mapping[str, str], length: int) -> Path 
     return None
 
 
-class Command:
+class Folders:
+    """Where a command's trials write, and which of them need not run.
+
+    Args:
+        options: the command's.
+        path: the folder to write.
+        kept: the folder with the checkpoints and with earlier results. It is `path`, except
+            for the processes of a cluster that do not keep their results.
+        done: the trials that were finished before, by their folders.
+    """
+
+    def __init__(self, options: Any, path: Path, kept: Path, done: Sequence[str]) -> None:
+        self.options, self.done, self._kept = options, list(done), kept
+        self.root = runs.RunFolder(path, flag_values.lines(options), resume=True)
+
+    def is_done(self, trial: Path) -> bool:
+        return trial.as_posix() in self.done
+
+    def open(self, trial: Path, flags: Sequence[str] | None) -> runs.RunFolder:
+        folder = runs.RunFolder(self.root.path / trial, flags, resume=True)
+        folder.checkpoints = self._kept / trial / folder.checkpoints.name
+        return folder
+
+    def results(self, trial: Path) -> Path:
+        return (self._kept if self.is_done(trial) else self.root.path) / trial
+
+    def mark_done(self, trial: Path) -> None:
+        """Notes it for a later command."""
+
+
+class Command(Folders):
     """What `run.json` records: the command, its length, and which of its trials are done."""
 
     def __init__(self, options: Any, path: Path, identity: dict[str, str], length: int) -> None:
-        self.options, self._path = options, path
+        self._path = path
         self._record: dict[str, Any] = {
             "format_version": _FORMAT_VERSION,
             "identity": identity,
@@ -96,7 +130,9 @@ class Command:
         if (path / _RECORD).exists():
             self._continue(_read(path))
         self._write()
-        self.root = runs.RunFolder(path, flag_values.lines(options), resume=True)
+        results = ("summary.json", "metrics.csv")
+        done = [t for t in self._record["done"] if all((path / t / n).exists() for n in results)]
+        super().__init__(options, path, path, done)
 
     def _continue(self, saved: dict[str, Any]) -> None:
         identity, length = self._record["identity"], self._record["length"]
@@ -113,10 +149,6 @@ class Command:
 
     def _write(self) -> None:
         files.write_text(self._path / _RECORD, json.dumps(self._record, indent=2))
-
-    def is_done(self, trial: Path) -> bool:
-        results = (self._path / trial / name for name in ("summary.json", "metrics.csv"))
-        return trial.as_posix() in self._record["done"] and all(map(Path.exists, results))
 
     def mark_done(self, trial: Path) -> None:
         self._record["done"].append(trial.as_posix())

@@ -3,16 +3,32 @@
 import gc
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tfgda import plots, runs
 
 from . import flag_values, reporting
-from .resuming import Command
+from .resuming import Folders
 
 
 class Trial(Protocol):
-    def run(self, folder: runs.RunFolder) -> dict[str, Any]: ...
+    def run(self, folder: runs.RunFolder) -> object: ...
+
+
+#: Runs trials, each into its folder.
+Fill = Callable[[Sequence[tuple[Any, runs.RunFolder]]], None]
+
+
+def _one_by_one(pairs: Sequence[tuple[Trial, runs.RunFolder]]) -> None:
+    for trial, folder in pairs:
+        trial.run(folder)
+
+
+class _Job(NamedTuple):
+    inner: Path
+    title: str
+    flags: Sequence[str] | None
+    make: Callable[[], Trial]
 
 
 class Trials:
@@ -24,7 +40,7 @@ class Trials:
         names: of what is compared.
     """
 
-    def __init__(self, command: Command, kind: str, names: Sequence[str]) -> None:
+    def __init__(self, command: Folders, kind: str, names: Sequence[str]) -> None:
         self.root = command.root
         self.several = len(names) * command.options.seeds > 1
         self.summaries: list[dict[str, Any]] = []
@@ -33,28 +49,48 @@ class Trials:
         self._rows: list[dict[str, Any]] = []
 
     def run(self, name: str, options: Any, make: Callable[[], Trial]) -> None:
-        seed = options.seed
-        inner = reporting.folder_name(list(self.curves), name, seed) if self.several else Path()
-        summary = self.run_at(inner, f"{name}, seed {seed}", flag_values.lines(options), make)
-        self.summaries.append({"folder": inner.as_posix(), **summary})
-        self.curves[name].append(rows := runs.read_metrics(self.root.path / inner))
+        self.run_together([(name, options, make)], _one_by_one)
+
+    def run_together(self, trials: Sequence[tuple[str, Any, Any]], fill: Fill) -> None:
+        """Takes the arguments of `run` for each."""
+        jobs = [
+            _Job(
+                self._inner(name, own.seed),
+                f"{name}, seed {own.seed}",
+                flag_values.lines(own),
+                make,
+            )
+            for name, own, make in trials
+        ]
+        self._run(jobs, fill)
+        for (name, options, _), job in zip(trials, jobs, strict=True):
+            path = self._command.results(job.inner)
+            self.summaries.append({"folder": job.inner.as_posix(), **runs.read_summary(path)})
+            self.curves[name].append(rows := runs.read_metrics(path))
+            self._rows += [{self._kind: name, "seed": options.seed, **row} for row in rows]
         if self.several:
-            self._rows += [{self._kind: name, "seed": seed, **row} for row in rows]
             self.root.write_metrics(self._rows)
 
     def run_at(
         self, inner: Path, title: str, flags: Sequence[str] | None, make: Callable[[], Trial]
     ) -> dict[str, Any]:
-        """Returns the trial's summary. One that is done is neither made nor run again."""
-        path = self.root.path / inner
-        if self._command.is_done(inner):
-            print(f"{title}: done already", flush=True)
-        else:
-            print(title, flush=True)
-            gc.collect()  # frees the last trial's data and programs; Keras models hold cycles
-            make().run(runs.RunFolder(path, flags, resume=True))
-            self._command.mark_done(inner)
-        return runs.read_summary(path)
+        """Returns the trial's summary."""
+        self._run([_Job(inner, title, flags, make)], _one_by_one)
+        return runs.read_summary(self._command.results(inner))
+
+    def _inner(self, name: str, seed: int) -> Path:
+        return reporting.folder_name(list(self.curves), name, seed) if self.several else Path()
+
+    def _run(self, jobs: Sequence[_Job], fill: Fill) -> None:
+        """A trial that is done is neither made nor run again."""
+        command = self._command
+        for job in jobs:
+            print(job.title + (": done already" if command.is_done(job.inner) else ""), flush=True)
+        if jobs := [job for job in jobs if not command.is_done(job.inner)]:
+            gc.collect()  # frees the last trial's data; Keras models hold cycles
+            fill([(job.make(), command.open(job.inner, job.flags)) for job in jobs])
+        for job in jobs:
+            command.mark_done(job.inner)
 
     def by_name(self) -> dict[str, list[dict[str, Any]]]:
         """Each name's summaries."""

@@ -4,14 +4,15 @@ import contextlib
 import dataclasses
 import functools
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 
-from federated import description, snapshot
+from federated import agreement, description, snapshot
 from federated.federation import Federation
+from federated.runtime import backend
 from tfgda import files
 from tfgda.checkpoints import differences
 from tfgda.checkpoints.cadence import Cadence
@@ -26,13 +27,13 @@ _LOGGERS = keras.callbacks.History | keras.callbacks.CSVLogger
 class Author:
     """What a simulation remembers of its checkpoints from one fit to the next."""
 
-    name: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
+    name: str = dataclasses.field(default_factory=lambda: backend.cluster.of_lead(uuid.uuid4().hex))
     # The folder and round that have all clients' states but those that have changed since.
     latest: tuple[Path, int | None] | None = None
 
 
 class Checkpointer:
-    """The checkpoints of one fit, which is to end at round `total`."""
+    """The checkpoints of one fit, which is to end at round `total`. A cluster's lead writes."""
 
     def __init__(
         self,
@@ -44,6 +45,7 @@ class Checkpointer:
         clients_per_round: int | None,
     ) -> None:
         self._federation, self._author, self._total = federation, author, total
+        self.every = every
         self._folder, self._cadence = CheckpointFolder(path, "round"), Cadence(every)
         of_fit = {"clients_per_round": str(clients_per_round or "all")}
         # It reads all the data, so it is taken again only when clients have joined.
@@ -59,8 +61,13 @@ class Checkpointer:
         self._kinds = [type(callback).__name__ for callback in callbacks]
         path, total = self._folder.path, self._total
         done, stopped = self._federation.ledger.counts.rounds, False
-        with files.claimed(path), self._cadence:
+        with files.claimed(path) if backend.cluster.is_lead else contextlib.nullcontext():
+            backend.cluster.wait()  # the lead may still be saving an earlier fit
             self._saved = saved = self._folder.load()
+            agreement.check_same(
+                {"the checkpoint's round": str(self._folder.step)},
+                f"Put {path} on a file system that they share.",
+            )
             # This simulation wrote it, and may have gone on or been changed since.
             self._is_own = saved is not None and saved.content["author"] == self._author.name
             if saved is not None:
@@ -108,12 +115,11 @@ class Checkpointer:
     def record(self, epoch: int, logs: Mapping[str, Any]) -> None:
         self._logs[epoch] = dict(logs)
 
-    def tick(self, before_saving: Callable[[], None], *, stopped: bool, force: bool) -> None:
-        """Saves if that is due or forced, or if a signal waits, which then takes its course."""
+    def tick(self, *, stopped: bool, force: bool) -> bool:
+        """Saves if that is due or forced, and says whether it did."""
         federation, rounds = self._federation, self._federation.ledger.counts.rounds
 
         def save() -> None:
-            before_saving()
             content = {
                 "author": self._author.name,
                 "run": self._description(),
@@ -127,7 +133,7 @@ class Checkpointer:
             self._folder.save(rounds, content, snapshot.of_clients(federation, continues))
             self._note_saved()
 
-        self._cadence.tick(rounds, save, force=force)
+        return backend.cluster.is_lead and self._cadence.tick(rounds, save, force=force)
 
     def _note_saved(self) -> None:
         self._author.latest = self._folder.path.resolve(), self._folder.step

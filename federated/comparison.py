@@ -11,8 +11,7 @@ import keras
 
 from federated import compatibility
 from federated.algorithms.base import Algorithm
-from federated.clients import examples
-from federated.clients.population import check_clients
+from federated.clients.checks import check_clients, sizes_of
 from federated.simulation import Simulation, check_algorithm
 from federated.training import setup_of
 from tfgda.errors import InputError, check_count
@@ -67,7 +66,7 @@ def compare(
     clients = check_clients(clients)  # reads any datasets once
     setup = setup_of(
         model.optimizer,
-        [examples.count(client) for client in clients.values()],
+        set(sizes_of(clients).values()),
         check_count("batch_size", settings.arguments["batch_size"]),
     )
     for algorithm in named.values():

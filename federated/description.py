@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import hashlib
+import itertools
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -11,6 +12,7 @@ import keras
 from keras import ops
 
 from federated import compatibility, trees
+from federated.clients import lazy
 from federated.clients.population import Population
 from federated.federation import Federation
 from tfgda import keras_internals
@@ -45,6 +47,7 @@ def _of_setup(federation: Federation) -> dict[str, str]:
         "the positions of local weights": federation.local_layers.positions,
         "the optimizer": [type(one).__name__ for one in trainer.optimizer.optimizers],
     }
+    facts["precision"] = trainer.model.precision or "the model's"
     facts |= _settings("the model's", keras_internals.all_layers(model))
     facts |= _settings("the loss's", compatibility.losses_of(model))
     facts |= _settings(
@@ -93,8 +96,12 @@ def _rounded(rate: Any) -> str:
 
 
 def _of_population(population: Population) -> dict[str, str]:
-    contents = (
-        part for id_, own in population.host.items() for part in (f"{id_}/", *trees.leaves(own))
+    """Of lazy clients it sees the sizes, and the data of the first few."""
+    sources = [prefetcher.clients for prefetcher in population.prefetchers]
+    seen = (pair for own in (population.in_memory, *sources) for pair in lazy.at_hand(own).items())
+    contents = itertools.chain(
+        (part for id_, own in seen for part in (f"{id_}/", *trees.leaves(own))),
+        (f"{id_}/{size}/" for own in sources for id_, size in own.sizes.items()),
     )
     return {
         "the number of clients": f"{len(population.ids):,}",

@@ -8,7 +8,8 @@ import numpy as np
 
 from federated import batches, runtime
 from federated.clients import examples, tf_data
-from federated.clients.population import ClientData, Population, check_clients, common_form
+from federated.clients.checks import check_clients, common_form
+from federated.clients.population import ClientData, Population
 from federated.model import ModelWeights, StatelessModel
 from federated.runtime import values
 from federated.weights import Tensor
@@ -40,7 +41,7 @@ class Evaluator:
     def prepare(self, data: Any, name: str, like: examples.Examples, *, pool: bool) -> HeldOut:
         """`data` is one client's data, or several clients, which stay apart unless `pool`."""
         several = isinstance(data, Mapping) or tf_data.is_client_data(data)
-        sets = check_clients(data) if several else {None: examples.to_examples(data, name)}
+        sets = dict(check_clients(data)) if several else {None: examples.to_examples(data, name)}
         named = {f"client {id_!r} of {name}" if several else name: e for id_, e in sets.items()}
         for owner, held in named.items():
             if examples.count(held) and examples.row_shapes(held) != examples.row_shapes(like):
@@ -61,7 +62,9 @@ class Evaluator:
             for start in range(0, examples.count(held), rows):
                 pieces[id_, start] = examples.take(held, slice(start, start + rows))
                 owners.setdefault(id_, []).append((id_, start))
-        return HeldOut(Population(pieces, runtime.backend.memory() // 8), owners)
+        population = Population(pieces, runtime.backend.memory() // 8)
+        population.place(self._runtime.to_device)
+        return HeldOut(population, owners)
 
     def score(self, data: HeldOut, weights: Mapping[Hashable, ModelWeights]) -> dict[str, Any]:
         """The metrics of the owners that have `weights`, taken together."""

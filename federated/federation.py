@@ -1,5 +1,7 @@
 """The state of a run, and the step from one round to the next."""
 
+import functools
+import itertools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -7,8 +9,9 @@ import numpy as np
 
 from federated import runtime, trees
 from federated.algorithms.base import Algorithm
+from federated.budget import Budget
 from federated.clients.examples import Examples
-from federated.clients.lazy import LazyList
+from federated.clients.lazy_list import LazyList
 from federated.clients.ledger import Ledger, Rules
 from federated.clients.population import Population
 from federated.clients.store import StateStore
@@ -17,10 +20,13 @@ from federated.local_layers import LocalLayers, Moving
 from federated.model import ModelWeights
 from federated.process import Process
 from federated.round_steps import ClientState, RoundSteps, ServerState
+from federated.runtime.layout import Layout
 from federated.training import Trainer
 from federated.trees import Tree
 from federated.weights import Tensor
 from tfgda.errors import InputError
+
+Logs = dict[str, Any]
 
 
 def _mean(weighted: Iterable[tuple[int, Tree]]) -> Tree:
@@ -40,6 +46,7 @@ class Federation:
     Attributes:
         local_mean: of the last cohort's local layers. It stands in for them where no client is
             named. No client receives it, so it is no part of the federated computation.
+        left_out: the clients that did not report, since whoever warns of them last cleared it.
     """
 
     def __init__(
@@ -53,33 +60,45 @@ class Federation:
         learning_rate_decay: float,
         seed: int,
         keep_models: bool,
+        budget: Budget,
     ) -> None:
         self.algorithm, self.population, self.runtime = algorithm, population, executor
-        self.local_layers, self.keep_models = local_layers, keep_models
+        self.local_layers, self.keep_models, self.budget = local_layers, keep_models, budget
+        population.place(executor.to_device)
         self.start = trainer.model.read()
-        self.frozen, self.local_mean = self.start.frozen, local_layers.local(self.start)
+        self.frozen = self.start.frozen.map(executor.to_device)
+        self.local_mean = local_layers.local(self.start)
         rules = Rules(
             seed, learning_rate_decay, trainer.epochs, trainer.nominal_batch_size, algorithm.by_size
         )
         self.ledger = Ledger(rules, population.sizes)
-        self.left_out: list[Hashable] = []
+        self.left_out: dict[Hashable, None] = {}
         self.distinct_sizes = set(population.sizes.values())
+        self.layout = functools.cache(self._layout)
         self.build(trainer)
-        self.state: ServerState = executor.invoke(self.process.initialize, None)
-        initial = executor.invoke(self.process.initial_client_state, None)
-        self.store = StateStore(initial, runtime.backend.memory() // 4)
+        # Uncompiled, because the starting weights are constants in these.
+        eager = runtime.Runtime("eager")
+        self.state: ServerState = eager.invoke(self.process.initialize, None)
+        initial = eager.invoke(self.process.initial_client_state, None)
+        self.store = StateStore(initial, budget.memory_bytes, budget.path)
+        # A round gathers its cohort's states beside the table, and makes new ones.
+        rows = budget.device_bytes // max(3 * self.store.dtype.itemsize, 1)
+        self.table_capacity = min(rows, len(population.ids)) if executor.vectorized else 0
+        self.table_bytes = self.table_capacity * self.store.dtype.itemsize
         self.start_rates = trainer.optimizer.base_rates()
 
     def build(self, trainer: Trainer) -> None:
         self.trainer = trainer
         steps = RoundSteps(self.algorithm, trainer, self.local_layers, self.keep_models)
         self.process = Process(steps, self.population.data_type, self.start)
+        self.block_programs: dict[tuple[Layout, int], Any] = {}
 
     def add_clients(self, clients: Mapping[Hashable, Examples]) -> None:
         self.population.add(clients)
         sizes = {id_: self.population.sizes[id_] for id_ in clients}
         self.ledger.add(sizes)
         self.distinct_sizes.update(sizes.values())
+        self.layout.cache_clear()
 
     def check_cohort(self, cohort: Sequence[Hashable]) -> None:
         for id_ in cohort:
@@ -90,13 +109,39 @@ class Federation:
         if not cohort or len(set(cohort)) < len(cohort):
             raise InputError(f"A cohort must name one or more clients, each once; got {cohort!r}.")
 
+    def check_model_unchanged(self) -> None:
+        model, optimizer = self.trainer.model, self.trainer.optimizer.keras_optimizer
+        if model.keras_model.optimizer is not optimizer or model.trainable_changed():
+            raise InputError(
+                "The model was compiled again, or its layers frozen or unfrozen, after this "
+                "Simulation was made. Make a new Simulation from it."
+            )
+
+    def in_work_order(self, cohort: Iterable[Hashable]) -> list[Hashable]:
+        """The largest first, so that no core is left with one long client at the end."""
+        sizes, positions = self.population.sizes, self.ledger.positions
+        return sorted(cohort, key=lambda id_: (-sizes[id_], positions[id_]))
+
+    def _layout(self, clients: int) -> Layout:
+        sizes = np.fromiter(self.population.sizes.values(), int)
+        typical = np.quantile(sizes, 1 - (np.arange(clients) + 0.5) / clients)
+        return self.runtime.layout(np.ceil(typical / self.trainer.batch_size))
+
+    def suits_blocks(self, cohort: Sequence[Hashable]) -> bool:
+        """Whether the whole round can be on the device at once, with one shape for all clients."""
+        trainer = self.trainer
+        return (
+            self.runtime.vectorized
+            and (len(cohort) <= self.table_capacity or not self.store.dtype.itemsize)
+            and self.population.fits_at_once(cohort)
+            and (trainer.pads or len(set(map(trainer.short_rows, self.distinct_sizes))) == 1)
+        )
+
     def arguments(self, cohort: Sequence[Hashable]) -> tuple[list[Hashable], tuple[Any, ...]]:
         """The cohort in the order of its work, and the arguments of `process.next` for it."""
         self.check_cohort(cohort)
         sizes, visits = self.population.sizes, self.ledger.visits(cohort)
-        # The largest first, so that no core is left with one long client at the end.
-        order = sorted(visits, key=lambda id_: -sizes[id_])
-        short_batch = self.trainer.short_batch
+        order, short_batch = self.in_work_order(cohort), self.trainer.short_batch
         return order, (
             self.state,
             self.ledger.settings(self.trainer.optimizer.base_rates()),
@@ -106,7 +151,8 @@ class Federation:
             [visits[id_]._replace(short_batch=short_batch(sizes[id_])) for id_ in order],
         )
 
-    def run_round(self, cohort: Sequence[Hashable]) -> dict[str, Any]:
+    def run_round(self, cohort: Sequence[Hashable]) -> Logs:
+        """Chunk by chunk, so that it suits any cohort."""
         order, arguments = self.arguments(cohort)
         reported: dict[Hashable, None] = {}
 
@@ -117,27 +163,39 @@ class Federation:
 
         self.store.discard()
         result = self.runtime.invoke(self.process.next, arguments, receive)
-        logs = to_logs(result.metrics)
-        if applied := logs.pop("applied"):
+        metrics = to_logs(result.metrics)
+        if metrics["applied"]:
             self.store.commit()
+            self.average_local_layers(list(reported))
         self.state = result.state
-        self.ledger.record(order, reported if applied else ())
-        if applied and self.local_layers.positions:
-            sizes = self.population.sizes
-            self.local_mean = _mean((sizes[id_], self.store[id_].local) for id_ in reported)
-        self.left_out = [id_ for id_ in cohort if id_ not in reported]
+        return self.conclude(cohort, list(reported), metrics)
+
+    def conclude(
+        self, cohort: Sequence[Hashable], reported: Sequence[Hashable], metrics: Logs
+    ) -> Logs:
+        """Books a round, and returns its logs."""
+        self.ledger.record(self.in_work_order(cohort), reported if metrics.pop("applied") else ())
+        if len(reported) < len(cohort):
+            self.left_out |= dict.fromkeys(
+                itertools.filterfalse(set(reported).__contains__, cohort)
+            )
         return {
-            **logs,
+            **metrics,
             "clients": len(reported),
-            "clients_left_out": len(self.left_out),
-            "bytes_down": len(order) * self.process.bytes_down,
+            "clients_left_out": len(cohort) - len(reported),
+            "bytes_down": len(cohort) * self.process.bytes_down,
             "bytes_up": len(reported) * self.process.bytes_up,
         }
 
+    def average_local_layers(self, reported: Sequence[Hashable]) -> None:
+        if reported and self.local_layers.positions:
+            sizes = self.population.sizes
+            self.local_mean = _mean((sizes[id_], self.store[id_].local) for id_ in reported)
+
     def weights(self, which: str, client: Hashable = None) -> ModelWeights:
         """With the local layers of the `client`, if it has trained."""
-        own = self.store.states.get(client)
-        local = self.local_mean if own is None else own.local
+        has_own = self.local_layers.positions and client in self.store
+        local = self.store[client].local if has_own else self.local_mean
         if which != "all_clients":
             shared = Moving(getattr(self.state, which), self.state.statistics)
         elif self.keep_models:
@@ -154,7 +212,8 @@ class Federation:
         if not self.ledger.counts.rounds:
             self.start = weights
             self.build(self.trainer)
-        self.frozen, self.local_mean = weights.frozen, self.local_layers.local(weights)
+        self.frozen = weights.frozen.map(self.runtime.to_device)
+        self.local_mean = self.local_layers.local(weights)
         self.store.initial = self.store.initial._replace(local=self.local_mean)
         trainable, statistics = self.local_layers.shared(weights)
         self.state = self.state._replace(

@@ -1,16 +1,23 @@
-"""One call of `Simulation.fit`: rounds, with Keras callbacks, scores and checkpoints between."""
+"""Calls of `Simulation.fit`: rounds, with Keras callbacks, scores and checkpoints between."""
 
+import contextlib
+import signal
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
+from federated import blocks, rounds
 from federated.checkpointing import Checkpointer
 from federated.clients import sampling
-from federated.federation import Federation
-from federated.progress import Progress
+from federated.federation import Federation, Logs
+from federated.progress import LogReader, Progress
+from federated.runtime import backend
+from tfgda.checkpoints.signals import DeferredSignals
 
-Logs = dict[str, Any]
+# Rounds that are run in one go last about so long, so that progress shows and Ctrl-C is heard.
+_BLOCK_SECONDS = 0.5
+_STOCK_READERS = (keras.callbacks.History, keras.callbacks.CSVLogger)
 
 
 class _History(keras.callbacks.History):
@@ -20,85 +27,163 @@ class _History(keras.callbacks.History):
         self.latest = logs
 
 
+class Request(NamedTuple):
+    """The checked arguments of a fit."""
+
+    rounds: int
+    clients_per_round: int | None
+    scorers: Mapping[str, Callable[[], Logs]]  # by the prefix of their logs
+    validation_freq: int
+    callbacks: Sequence[keras.callbacks.Callback]
+    verbose: int | str
+    checkpointer: Checkpointer | None
+
+
 class Fit:
+    """`stack` holds the claim on the checkpoints' folder."""
+
     def __init__(
-        self,
-        federation: Federation,
-        run_round: Callable[[Sequence[Hashable]], Logs],
-        epochs: range,
-        callbacks: Sequence[keras.callbacks.Callback],
-        verbose: int | str,
+        self, federation: Federation, request: Request, stack: contextlib.ExitStack
     ) -> None:
-        self._federation, self._run_round, self._epochs = federation, run_round, epochs
-        self._model = federation.trainer.model.keras_model
-        self._callbacks, self._history = callbacks, _History()
-        progress = [Progress(epochs, 2 if verbose == 2 else 1)] if verbose else []
+        self.federation, self._request, self.history = federation, request, _History()
+        self._model, self._checkpointer = federation.trainer.model.keras_model, request.checkpointer
+        callbacks, done = request.callbacks, federation.ledger.counts.rounds
+        self._epochs = range(done, done + request.rounds)
+        if self._checkpointer:
+            self._epochs = stack.enter_context(self._checkpointer.opened(callbacks))
+        self._watched = not all(
+            isinstance(one, LogReader) or type(one) in _STOCK_READERS for one in callbacks
+        )
+        verbose = request.verbose if backend.cluster.is_lead else 0
+        progress = [Progress(self._epochs, 2 if verbose == 2 else 1)] if verbose else []
         self._listeners = keras.callbacks.CallbackList(
-            [*callbacks, self._history, *progress],
+            [*callbacks, self.history, *progress],
             model=self._model,
             verbose=verbose,
-            epochs=epochs.stop,
+            epochs=self._epochs.stop,
             steps=1,
         )
+        self._logs: Logs = {}
+        self._stopped = self._saved = False
 
-    def run(
-        self,
-        clients_per_round: int | None,
-        scorers: Mapping[str, Callable[[], Logs]],
-        validation_freq: int,
-        checkpointer: Checkpointer | None,
-    ) -> keras.callbacks.History:
-        federation, listeners = self._federation, self._listeners
-        logs: Logs = {}
+    @property
+    def is_done(self) -> bool:
+        return self._stopped or not self._epochs
+
+    def begin(self) -> None:
         self._model.stop_training = False
-        federation.publish()
-        try:
-            listeners.on_train_begin()
-            if checkpointer:
-                self._resume(checkpointer)
-            for epoch in self._epochs:
-                logs = self._train(epoch, clients_per_round)
-                diverged, last = federation.ledger.diverged, epoch == self._epochs[-1]
-                if (epoch + 1) % validation_freq == 0 or last or diverged:
-                    for prefix, score in scorers.items():
-                        logs |= {f"{prefix}_{name}": value for name, value in score().items()}
-                listeners.on_epoch_end(epoch, logs)
-                stopped = bool(self._model.stop_training or diverged)
-                if checkpointer:
-                    checkpointer.record(epoch, self._history.latest)
-                    checkpointer.tick(self._adopt_changes, stopped=stopped, force=last or stopped)
-                if stopped:
-                    break
+        self.federation.publish()
+        self._listeners.on_train_begin()
+        if self._checkpointer:
             self._adopt_changes()
-        finally:
-            federation.publish()
-        listeners.on_train_end(logs)
-        self._adopt_changes()
-        return self._history
+            self._checkpointer.begin([*self._request.callbacks, self.history])
+            self.federation.publish()
+            # So that there is always an earlier checkpoint to fall back on.
+            if self._checkpointer.is_new:
+                self.save()
 
-    def _resume(self, checkpointer: Checkpointer) -> None:
-        self._adopt_changes()
-        checkpointer.begin([*self._callbacks, self._history])
-        self._federation.publish()
-        # So that there is always an earlier checkpoint to fall back on.
-        if checkpointer.is_new:
-            checkpointer.tick(self._adopt_changes, stopped=False, force=True)
+    def unattended_rounds(self) -> int:
+        """How many can pass before something needs the model or the state."""
+        request, checkpointer = self._request, self._checkpointer
+        periods = [
+            1 if self._watched or not self.federation.runtime.vectorized else None,
+            request.validation_freq if request.scorers else None,
+            checkpointer.every if checkpointer else None,
+        ]
+        until = (period - self._epochs.start % period for period in periods if period)
+        return min([len(self._epochs), *until])
 
-    def _train(self, epoch: int, clients_per_round: int | None) -> Logs:
-        federation, listeners = self._federation, self._listeners
-        listeners.on_epoch_begin(epoch)
-        listeners.on_train_batch_begin(0)
+    def next_cohorts(self, count: int) -> list[list[Hashable]]:
+        self._announce()
         self._adopt_changes()
-        ids, seed = federation.population.ids, federation.ledger.rules.seed
-        cohort = sampling.draw_cohort(ids, clients_per_round or len(ids), seed, epoch + 1)
-        logs = self._run_round(cohort)
-        if self._callbacks:
+        population, seed = self.federation.population, self.federation.ledger.rules.seed
+        size = self._request.clients_per_round or len(population.ids)
+        # Data that is uploaded goes round by round, and the next is loaded meanwhile.
+        epochs = self._epochs[: count if population.is_resident else 2]
+        cohorts = [sampling.draw_cohort(population.ids, size, seed, epoch + 1) for epoch in epochs]
+        if population.prefetchers:
+            population.expect(
+                [id_ for own in cohorts for id_ in self.federation.in_work_order(own)]
+            )
+        return cohorts[:count]
+
+    def end_rounds(self, all_logs: Sequence[Logs]) -> None:
+        federation, checkpointer, request = self.federation, self._checkpointer, self._request
+        if self._watched:
             federation.publish()
-        listeners.on_train_batch_end(0, logs)
-        return logs
+        for index, logs in enumerate(all_logs):
+            if index:
+                self._announce()
+            epoch, self._epochs, self._logs = self._epochs.start, self._epochs[1:], logs
+            self._listeners.on_train_batch_end(0, logs)
+            diverged = logs is all_logs[-1] and federation.ledger.diverged
+            if (epoch + 1) % request.validation_freq == 0 or not self._epochs or diverged:
+                for prefix, score in request.scorers.items():
+                    logs |= {f"{prefix}_{name}": value for name, value in score().items()}
+            self._listeners.on_epoch_end(epoch, logs)
+            if checkpointer:
+                checkpointer.record(epoch, self.history.latest)
+        self._stopped, self._saved = bool(self._model.stop_training or diverged), False
+        if checkpointer:
+            self._adopt_changes()
+            self.save(force=self.is_done)
+
+    def save(self, *, force: bool = True) -> None:
+        if self._checkpointer and not self._saved:
+            self._saved = self._checkpointer.tick(stopped=self._stopped, force=force)
+
+    def end(self) -> None:
+        self._adopt_changes()
+        self.federation.publish()
+        self._listeners.on_train_end(self._logs)
+        self._adopt_changes()
+
+    def _announce(self) -> None:
+        self._listeners.on_epoch_begin(self._epochs.start)
+        self._listeners.on_train_batch_begin(0)
 
     def _adopt_changes(self) -> None:
-        federation = self._federation
-        if self._callbacks and federation.model_was_changed():
+        federation = self.federation
+        if self._watched and federation.model_was_changed():
             federation.set_weights(federation.trainer.model.read())
             federation.publish()
+
+
+def run(requests: Mapping[Federation, Request]) -> list[keras.callbacks.History]:
+    """Takes the fits through their rounds side by side."""
+    signals = DeferredSignals(saving=True)
+    with contextlib.ExitStack() as stack:
+        if any(request.checkpointer for request in requests.values()):
+            stack.enter_context(signals)
+        fits = [Fit(federation, request, stack) for federation, request in requests.items()]
+        try:
+            for fit in fits:
+                fit.begin()
+            _run_rounds(fits, signals)
+        except BaseException:
+            for fit in fits:
+                fit.federation.publish()
+            raise
+        for fit in fits:
+            fit.end()
+    return [fit.history for fit in fits]
+
+
+def _run_rounds(fits: Sequence[Fit], signals: DeferredSignals) -> None:
+    count = 1
+    while live := [fit for fit in fits if not fit.is_done]:
+        count = min(count, *(fit.unattended_rounds() for fit in live))
+        logs = rounds.advance({fit.federation: fit.next_cohorts(count) for fit in live})
+        seconds = sum(own[0]["seconds"] for own in logs.values())
+        for fit in live:
+            fit.end_rounds(logs[fit.federation])
+        # The processes of a cluster must agree on what comes next.
+        seconds, number = backend.cluster.largest(seconds, signals.pending)
+        count = max(1, min(int(_BLOCK_SECONDS / seconds), blocks.MOST_ROUNDS))
+        if number:
+            for fit in live:
+                fit.save()
+            backend.cluster.wait()  # no process may leave before the lead has saved
+            if not signals.pending:
+                signal.raise_signal(int(number))
+            signals.release()

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from federated import batches, compatibility, padding, runtime, trees
+from federated import batches, compatibility, padding, precision, runtime, trees
 from federated.batches import Batch
 from federated.clients import examples
 from federated.clients.examples import Examples
@@ -33,6 +33,7 @@ class StatelessModel:
         form: examples with the shapes and dtypes of the data.
         batch_size: for the estimate of memory.
         augmentation: a layer that training batches pass through first.
+        lower: "bfloat16" trains in that, with float32 weights.
 
     Attributes:
         variables: the model's own, by kind.
@@ -40,9 +41,12 @@ class StatelessModel:
         bytes_per_client: an estimate of the memory that a client at work needs.
     """
 
-    def __init__(self, model: Any, form: Examples, batch_size: int, augmentation: Any) -> None:
+    def __init__(
+        self, model: Any, form: Examples, batch_size: int, augmentation: Any, lower: str | None
+    ) -> None:
         compatibility.check_model(model)
-        self.keras_model, self.augmentation = model, augmentation
+        self.keras_model, self.augmentation, self.precision = model, augmentation, lower
+        self._lowered: list[Any] = []
         zeros = examples.concatenate([], form, batch_size)
         try:
             x = zeros.x if augmentation is None else augmentation(zeros.x, training=False)
@@ -57,6 +61,7 @@ class StatelessModel:
             raise InputError("The model has no trainable weights. Unfreeze a layer.")
         if augmentation is not None and augmentation.weights:
             raise InputError("The augmentation has weights. Make it a part of the model instead.")
+        self._lowered = precision.lowered_layers(model, lower)
 
     def _survey(self, zeros: Examples) -> None:
         """Traces a training step, to see which weights it updates and what memory it needs."""
@@ -126,7 +131,7 @@ class StatelessModel:
     def write(self, weights: ModelWeights) -> None:
         for variable, value in zip(*map(trees.leaves, (self.variables, weights)), strict=True):
             # A copy: on JAX, Keras's `fit` and `evaluate` destroy the arrays that a model holds.
-            variable.assign(ops.copy(value))
+            variable.assign(ops.copy(runtime.backend.to_device(value)))
 
     def to_list(self, weights: ModelWeights) -> list[np.ndarray]:
         """In the order of `model.get_weights()`."""
@@ -177,5 +182,6 @@ class StatelessModel:
             if training and self.augmentation is not None:
                 batch = batch._replace(x=self.augmentation(batch.x, training=True))
             forward = runtime.backend.with_control_flow(keras_internals.forward)
-            y_pred = forward(model, batch.x, training)
+            with precision.in_bfloat16(self._lowered if training else ()):
+                y_pred = forward(model, batch.x, training)
             return padding.loss_and_metrics(model, batch, y_pred, training), y_pred, scope

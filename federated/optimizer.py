@@ -51,9 +51,9 @@ class _Part:
         if self.schedule is None and not isinstance(optimizer.learning_rate, keras.Variable):
             raise InputError("The learning rate must be a number or a LearningRateSchedule.")
         self._weights = [weights[position] for position in positions]
-        self._copy = self._built_on_marked_weights()
-        self._rate = self._copy.learning_rate
-        self._slots = [variable for variable in self._copy.variables if variable is not self._rate]
+        self.copy = self._built_on_marked_weights()
+        self._rate = self.copy.learning_rate
+        self._slots = [variable for variable in self.copy.variables if variable is not self._rate]
         self._start = [variable.numpy() for variable in self._slots]
 
     def _built_on_marked_weights(self) -> Any:
@@ -84,7 +84,7 @@ class _Part:
     ) -> tuple[tuple[Tensor, ...], list[Tensor]]:
         values = zip((*self._slots, *self._weights), (*state, *weights), strict=True)
         with keras.StatelessScope([*values, (self._rate, rate)]) as scope:
-            self._copy.apply(gradient, self._weights)
+            self.copy.apply(gradient, self._weights)
         current = scope.get_current_value
         return tuple(map(current, self._slots)), list(map(current, self._weights))
 
@@ -111,6 +111,11 @@ class ClientOptimizer:
     @property
     def optimizers(self) -> list[Any]:
         return [part.optimizer for part in self._parts]
+
+    @property
+    def copies(self) -> list[Any]:
+        """Those of the `optimizers` that take the clients' steps."""
+        return [part.copy for part in self._parts]
 
     def base_rates(self) -> np.ndarray:
         """Each part's rate as callbacks have left it, or 1 as the factor of a schedule."""

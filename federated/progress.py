@@ -10,6 +10,10 @@ _UNSHOWN = {
 }
 
 
+class LogReader(keras.callbacks.Callback):
+    """A callback that needs nothing but the logs. It may hear of several rounds at once."""
+
+
 class Progress(keras.callbacks.Callback):
     """One bar for the whole fit if `verbose` is 1, and a line for each round if it is 2."""
 

@@ -1,10 +1,9 @@
 """The Keras-like loop over rounds."""
 
-import contextlib
 import dataclasses
 import functools
+import inspect
 import os
-import time
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,21 +12,24 @@ from typing import Any
 import keras
 import numpy as np
 
-from federated import export, runtime, trees
+from federated import agreement, capacity, export, fitting, runtime, settings, trees
 from federated.algorithms.base import Algorithm
+from federated.budget import Budget
 from federated.checkpointing import Author, Checkpointer
-from federated.clients import class_weights, examples
-from federated.clients.population import Population, check_clients
-from federated.evaluation import Evaluator, HeldOut
+from federated.clients import class_weights, examples, lazy
+from federated.clients.checks import check_clients, common_form, sizes_of
+from federated.clients.examples import Examples
+from federated.clients.population import Population
 from federated.federation import Federation
-from federated.fitting import Fit
+from federated.fitting import Request
 from federated.local_layers import LocalLayers
 from federated.model import StatelessModel
 from federated.optimizer import ClientOptimizer
 from federated.process import Process
+from federated.rounds import advance
+from federated.scoring import Scorer
 from federated.training import Trainer, setup_of
 from federated.trees import Tree
-from federated.tuning import Tuner
 from tfgda.errors import InputError, check_choice, check_count, check_number
 
 _MODELS = ("aggregate", "cloud", "all_clients")
@@ -54,7 +56,7 @@ class Simulation:
         model: its weights are the start, and its optimizer, loss and metrics are the clients'.
         algorithm: such as `federated.AdaBest()`.
         clients: maps each client's id to `(x, y)`, `(x, y, sample_weight)` or a `tf.data.Dataset`
-            of those. TFF's `ClientData` serves too.
+            of those. TFF's `ClientData` and `federated.LazyClients` serve too.
         local_epochs: a client's passes over its data in a round.
         batch_size: the examples in a local step.
         learning_rate_decay: the factor on the learning rate from one round to the next.
@@ -68,6 +70,8 @@ class Simulation:
         keep_client_models: keeps each client's latest model, for `get_weights("all_clients")`.
         lowering: "auto", "xla", "graph" (TensorFlow), "vmap" (JAX), or "eager" for debugging.
         chunk_size: how many clients train at once. By default, what suits the device.
+        precision: "bfloat16" trains the hidden layers in that. Weights and scores stay float32.
+        budget: a `federated.Budget` for the clients' state.
 
     Attributes:
         diverged: whether the last `fit` stopped because its updates were not finite.
@@ -90,6 +94,8 @@ class Simulation:
         keep_client_models: bool = False,
         lowering: str = "auto",
         chunk_size: int | None = None,
+        precision: str | None = None,
+        budget: Budget | None = None,
     ) -> None:
         check_algorithm(algorithm)
         local_epochs = check_count("local_epochs", local_epochs)
@@ -97,18 +103,24 @@ class Simulation:
         decay = check_number("learning_rate_decay", learning_rate_decay, 1, positive=True)
         seed = check_count("seed", seed, 0)
         check_choice("lowering", lowering, ("auto", *runtime.backend.lowerings))
+        if not isinstance(budget, Budget | None):
+            raise InputError(f"budget must be a federated.Budget, got {budget!r}.")
+        in_cluster = runtime.backend.cluster.size > 1
+        if in_cluster and lowering not in ("auto", "vmap"):
+            raise InputError(f"Several processes share a run only under 'vmap', not {lowering!r}.")
         self.model, self.algorithm, self.diverged = model, algorithm, False
 
         checked = check_clients(clients)
         self._class_weights = class_weights.resolve(class_weight, checked)
         checked = class_weights.apply(self._class_weights, checked)
-        population = Population(checked, runtime.backend.memory() // 4)
-        rows = batch_size if fill_last_batch else min(batch_size, max(population.sizes.values()))
-        self._model = StatelessModel(model, population.form, rows, augmentation)
-        self._model.check_labels({f"client {id_!r}": data for id_, data in checked.items()})
-        largest = max(checked.values(), key=examples.count)
-        self._model.check_metrics(examples.take(largest, slice(8)))
-        setup = setup_of(model.optimizer, population.sizes.values(), batch_size)
+        sample, largest = lazy.at_hand(checked), max(sizes_of(checked).values())
+        rows = batch_size if fill_last_batch else min(batch_size, largest)
+        self._model = StatelessModel(
+            model, common_form(sample, None), rows, augmentation, precision
+        )
+        population = Population(self._with_checked_labels(checked), runtime.backend.memory() // 4)
+        self._model.check_metrics(examples.take(max(sample.values(), key=examples.count), slice(8)))
+        setup = setup_of(model.optimizer, set(population.sizes.values()), batch_size)
         algorithm.check(setup)
         trainer = Trainer(
             self._model,
@@ -124,8 +136,10 @@ class Simulation:
             chunk_size,
             bytes_per_client=self._model.bytes_per_client,
             fallback=lowering == "auto",
+            dials=settings.dials(algorithm, trainer),
         )
-        self._evaluator = Evaluator(self._model, max(rows, 32), self.runtime)
+        if in_cluster:
+            agreement.take_weights_of_lead(model)
         self._federation = Federation(
             algorithm,
             trainer,
@@ -135,8 +149,11 @@ class Simulation:
             learning_rate_decay=decay,
             seed=seed,
             keep_models=keep_client_models,
+            budget=budget or Budget(),
         )
-        self._tuner, self._author = Tuner(self._federation), Author()
+        if in_cluster:
+            agreement.check_run(self._federation)
+        self._scorer, self._author = Scorer(self._federation), Author()
 
     @property
     def process(self) -> Process:
@@ -179,7 +196,7 @@ class Simulation:
         self._federation.check_cohort([client])
         weights = self._federation.weights("aggregate", client)
         epochs = check_count("tuning_epochs", tuning_epochs, 0)
-        return self._model.to_list(self._tuner.tune(weights, client, epochs))
+        return self._model.to_list(self._scorer.tuner.tune(weights, client, epochs))
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         """Continues from these weights. The algorithm's state and local layers stay as they are."""
@@ -192,13 +209,13 @@ class Simulation:
         Under None are those with which a client that has not trained is scored.
         """
         federation = self._federation
-        layers = {id_: own.local for id_, own in federation.store.states.items()}
+        layers = {id_: federation.store[id_].local for id_ in federation.store}
         layers[None] = federation.local_mean
         return {id_: list(map(np.array, trees.leaves(own))) for id_, own in layers.items()}
 
     def set_local_weights(self, weights: Mapping[Hashable, Sequence[np.ndarray]]) -> None:
         """Takes what `get_local_weights` returned. Any under None go to the clients not named."""
-        others = dict.fromkeys(self._federation.store.states if None in weights else ())
+        others = dict.fromkeys(self._federation.store if None in weights else ())
         for id_ in (id_ for id_ in others | dict(weights) if id_ is not None):
             self._federation.set_local(id_, weights[id_ if id_ in weights else None])
 
@@ -212,8 +229,8 @@ class Simulation:
                 "FedAvg or FedProx."
             )
         checked = class_weights.apply(self._class_weights, check_clients(clients))
-        self._model.check_labels({f"client {id_!r}": data for id_, data in checked.items()})
-        sizes = {*federation.distinct_sizes, *map(examples.count, checked.values())}
+        checked = self._with_checked_labels(checked)
+        sizes = {*federation.distinct_sizes, *sizes_of(checked).values()}
         self.algorithm.check(setup_of(self.model.optimizer, sizes, trainer.nominal_batch_size))
         data_type = federation.population.data_type
         federation.add_clients(checked)
@@ -226,13 +243,16 @@ class Simulation:
     def run_round(self, cohort: Iterable[Hashable]) -> dict[str, Any]:
         """Runs one round with these clients, and returns its logs."""
         self._warn_of_changed_weights()
-        logs = self._run_round(list(cohort))
-        self._federation.publish()
+        federation, cohort = self._federation, list(cohort)
+        federation.check_cohort(cohort)
+        (logs,) = advance({federation: [cohort]})[federation]
+        federation.publish()
         return logs
 
     def evaluate(self, data: Any, which: str = "aggregate") -> dict[str, Any]:
         """The loss and metrics on `(x, y)`, or on a dict of clients taken together."""
-        return self._score(self._hold_out(data, "data"), check_choice("which", which, _MODELS))
+        check_choice("which", which, _MODELS)
+        return self._scorer.score(self._scorer.hold_out(data, "data"), which)
 
     def evaluate_clients(
         self, data: Mapping[Any, Any], tuning_epochs: int = 0
@@ -242,22 +262,7 @@ class Simulation:
         With `tuning_epochs`, also `tuned_loss` and so on, for the weights that `client_weights`
         gives. Clients tune on their training data, so add any that are new.
         """
-        epochs = check_count("tuning_epochs", tuning_epochs, 0)
-        federation = self._federation
-        held = self._evaluator.prepare(
-            check_clients(data), "data", federation.population.form, pool=False
-        )
-        if epochs:
-            federation.check_cohort(list(held.owners))
-        rows = {}
-        for id_, pieces in held.owners.items():
-            weights = federation.weights("aggregate", id_)
-            rows[id_] = {"examples": sum(held.pieces.sizes[piece] for piece in pieces)}
-            rows[id_] |= self._evaluator.score(held, {id_: weights})
-            if epochs:
-                tuned = self._evaluator.score(held, {id_: self._tuner.tune(weights, id_, epochs)})
-                rows[id_] |= {f"tuned_{name}": value for name, value in tuned.items()}
-        return rows
+        return self._scorer.score_each(data, check_count("tuning_epochs", tuning_epochs, 0))
 
     def export(self, folder: str | os.PathLike[str]) -> None:
         """Writes the process, from its start, as a Python package for stock TFF 0.87."""
@@ -291,79 +296,60 @@ class Simulation:
                 With it, `rounds` is the run's total, so that the same call finishes the run.
             checkpoint_freq: the rounds between checkpoints. By default it goes by their cost.
         """
-        rounds = check_count("rounds", rounds, 0)
-        check_count("validation_freq", validation_freq)
-        if checkpoint_freq is not None:
-            check_count("checkpoint_freq", checkpoint_freq)
-            if checkpoint_dir is None:
-                raise InputError("checkpoint_freq has no effect. Give a checkpoint_dir too.")
-        self._check_room(rounds, clients_per_round)
-        given = {"val": ("validation_data", validation_data), "test": ("test_data", test_data)}
-        scorers = {
-            prefix: functools.partial(self._score, self._hold_out(data, name), "aggregate")
-            for prefix, (name, data) in given.items()
-            if data is not None
+        options = {
+            "validation_data": validation_data,
+            "test_data": test_data,
+            "validation_freq": validation_freq,
+            "callbacks": callbacks,
+            "verbose": verbose,
+            "checkpoint_dir": checkpoint_dir,
+            "checkpoint_freq": checkpoint_freq,
         }
-        self._warn_of_changed_weights()
-        with contextlib.ExitStack() as stack:
-            epochs, checkpointer = range(self.rounds, self.rounds + rounds), None
-            if checkpoint_dir is not None:
-                path = Path(checkpoint_dir).expanduser()
-                checkpointer = Checkpointer(
-                    self._federation, self._author, path, checkpoint_freq, rounds, clients_per_round
-                )
-                epochs = stack.enter_context(checkpointer.opened(callbacks or ()))
-            fit = Fit(self._federation, self._run_round, epochs, callbacks or (), verbose)
-            self.diverged = False
-            history = fit.run(clients_per_round, scorers, validation_freq, checkpointer)
-        self.diverged = self._federation.ledger.diverged
-        if self.diverged:
-            warnings.warn(
-                f"The run diverged, and stopped at round {self.rounds}: no update was finite after "
-                f"round {self._federation.ledger.counts.last_good_round}, whose weights the model "
-                "holds. Lower the learning rate, or clip the gradients.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
-        return history
+        return fit_together([self], rounds, clients_per_round, **options)[0]
 
-    def _check_room(self, rounds: int, clients_per_round: int | None) -> None:
-        store, clients = self._federation.store, len(self._federation.population.ids)
+    def _request(self, rounds: int, clients_per_round: int | None, **options: Any) -> Request:
+        """Takes all the arguments of `fit`."""
+        federation, checkpointer = self._federation, None
+        rounds, clients = check_count("rounds", rounds, 0), len(federation.population.ids)
         drawn = clients if clients_per_round is None else clients_per_round
         if check_count("clients_per_round", drawn) > clients:
             raise InputError(
                 f"clients_per_round is {drawn}, but there are only {clients} clients. Draw fewer."
             )
-        store.check_room(min(len(store.states) + drawn * rounds, clients), drawn)
-
-    def _hold_out(self, data: Any, name: str) -> HeldOut:
-        federation = self._federation
-        alike = not federation.local_layers.positions
-        return self._evaluator.prepare(data, name, federation.population.form, pool=alike)
-
-    def _score(self, data: HeldOut, which: str) -> dict[str, Any]:
-        weights = {id_: self._federation.weights(which, id_) for id_ in data.owners}
-        return self._evaluator.score(data, weights)
-
-    def _run_round(self, cohort: Sequence[Hashable]) -> dict[str, Any]:
-        federation = self._federation
-        if self.model.optimizer is not federation.trainer.optimizer.keras_optimizer or (
-            self._model.trainable_changed()
-        ):
-            raise InputError(
-                "The model was compiled again, or its layers frozen or unfrozen, after this "
-                "Simulation was made. Make a new Simulation from it."
+        path, every = options["checkpoint_dir"], options["checkpoint_freq"]
+        if every is not None:
+            check_count("checkpoint_freq", every)
+            if path is None:
+                raise InputError("checkpoint_freq has no effect. Give a checkpoint_dir too.")
+        if path is not None:
+            path = Path(path).expanduser()
+            checkpointer = Checkpointer(
+                federation, self._author, path, every, rounds, clients_per_round
             )
-        started = time.perf_counter()
-        logs = federation.run_round(cohort)
-        if federation.left_out:
-            warnings.warn(
-                f"Left out for having no data or no finite update: {federation.left_out[:10]}"
-                + (" and more." if len(federation.left_out) > 10 else "."),
-                RuntimeWarning,
-                stacklevel=3,
+        capacity.check(federation, max(0, rounds - self.rounds) if path else rounds, drawn, path)
+        scorer = self._scorer
+        scorers = {
+            prefix: functools.partial(
+                scorer.score, scorer.hold_out(options[name], name), "aggregate"
             )
-        return {**logs, "seconds": time.perf_counter() - started}
+            for prefix, name in (("val", "validation_data"), ("test", "test_data"))
+            if options[name] is not None
+        }
+        self._warn_of_changed_weights()
+        frequency = check_count("validation_freq", options["validation_freq"])
+        callbacks, verbose = options["callbacks"] or (), options["verbose"]
+        return Request(
+            rounds, clients_per_round, scorers, frequency, callbacks, verbose, checkpointer
+        )
+
+    def _with_checked_labels(self, clients: Mapping[Any, Examples]) -> Mapping[Any, Examples]:
+        model = self._model
+
+        def check(id_: Hashable, data: Examples) -> Examples:
+            model.check_labels({f"client {id_!r}": data})
+            return data
+
+        return lazy.map_clients(check, clients)
 
     def _warn_of_changed_weights(self) -> None:
         # Not adopted, because several simulations may share a model.
@@ -373,3 +359,56 @@ class Simulation:
                 "own. To train from others, call simulation.set_weights(weights) first.",
                 stacklevel=3,
             )
+
+
+def fit_together(
+    simulations: Sequence[Simulation],
+    rounds: int,
+    clients_per_round: int | None = None,
+    *,
+    each: Sequence[Mapping[str, Any]] | None = None,
+    **options: Any,
+) -> list[keras.callbacks.History]:
+    """Fits several simulations side by side, and returns their histories.
+
+    Under the "vmap" lowering, those that differ only in their seeds, numeric settings and rows
+    train in one program, as far as the device has room. Others take turns.
+
+    Args:
+        simulations: each with a model of its own.
+        rounds: as for `Simulation.fit`.
+        clients_per_round: as for `Simulation.fit`.
+        each: for each simulation, keywords of `fit` that are its own, such as `callbacks`.
+        **options: keywords of `fit` for all.
+    """
+    each = [{}] * len(simulations) if each is None else each
+    if len({id(one.model) for one in simulations}) < len(simulations) or not simulations:
+        raise InputError("Give one or more simulations, each with a model of its own.")
+    if len(each) != len(simulations):
+        raise InputError(f"each has {len(each)} entries. Give one for every simulation.")
+    if len(simulations) > 1 and (options.get("callbacks") or options.get("checkpoint_dir")):
+        raise InputError(
+            "Simulations cannot share callbacks or a checkpoint_dir. Put them in each."
+        )
+    requests: dict[Federation, Request] = {}
+    for simulation, own in zip(simulations, each, strict=True):
+        # One progress bar stands for all.
+        given = {**options, **({"verbose": 0} if requests else {}), **own}
+        call = inspect.signature(Simulation.fit).bind(
+            simulation, rounds, clients_per_round, **given
+        )
+        call.apply_defaults()
+        requests[simulation._federation] = Simulation._request(**call.arguments)
+        simulation.diverged = False
+    histories = fitting.run(requests)
+    for simulation, federation in zip(simulations, requests, strict=True):
+        simulation.diverged = federation.ledger.diverged
+        if simulation.diverged:
+            warnings.warn(
+                f"The run diverged, and stopped at round {simulation.rounds}: no update was finite "
+                f"after round {federation.ledger.counts.last_good_round}, whose weights the model "
+                "holds. Lower the learning rate, or clip the gradients.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+    return histories

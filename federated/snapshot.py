@@ -1,12 +1,12 @@
 """A federation's state as plain data, and back."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from federated import runtime, trees
+from federated import trees
 from federated.clients.ledger import Counts
 from federated.federation import Federation
 from federated.trees import Tree
@@ -28,17 +28,12 @@ def of_server(federation: Federation) -> dict[str, Any]:
 
 def of_clients(federation: Federation, only_changed: bool) -> Records:
     """A record is a client's tensors end to end, under its position in the population."""
-    states, positions = federation.store.states, federation.ledger.positions
-
-    def read(position: int) -> bytes:
-        state = states[federation.population.ids[position]]
-        return b"".join(np.asarray(leaf).tobytes() for leaf in trees.leaves(state))
-
+    store, positions = federation.store, federation.ledger.positions
     return Records(
-        [positions[id_] for id_ in federation.store.changed] if only_changed else None,
-        len(states),
-        lambda: map(positions.__getitem__, states),
-        read,
+        [positions[id_] for id_ in store.changed] if only_changed else None,
+        len(store),
+        lambda: map(positions.__getitem__, store),
+        lambda position: store.record(federation.population.ids[position]),
     )
 
 
@@ -54,21 +49,17 @@ def check_fits(federation: Federation, server: Mapping[str, Any]) -> None:
         )
 
 
-def restore(federation: Federation, server: Mapping[str, Any], records: dict[int, bytes]) -> None:
-    """Empties `records`, so that no state is held twice."""
-    tensors = map(runtime.backend.to_device, server["tensors"])
+def restore(
+    federation: Federation, server: Mapping[str, Any], records: Iterable[tuple[int, bytes]]
+) -> None:
+    tensors = map(federation.runtime.to_device, server["tensors"])
     structure, store = trees.flatten(_server_side(federation))[1], federation.store
     federation.state, federation.frozen, federation.local_mean, store.initial = structure.unflatten(
         tensors
     )
     federation.ledger.counts = Counts(**server["counts"])
     federation.trainer.optimizer.set_base_rates(server["rates"])
-    like, structure = trees.flatten(trees.map_leaves(np.asarray, store.initial))
-    offsets = np.cumsum([0, *(array.nbytes for array in like)])
-    store.states.clear()
-    while records:
-        position, record = records.popitem()
-        store.states[federation.population.ids[position]] = structure.unflatten(
-            np.frombuffer(record, array.dtype, array.size, offset).reshape(array.shape).copy()
-            for array, offset in zip(like, offsets, strict=False)
-        )
+    store.clear()
+    for position, record in records:
+        store.stage_record(federation.population.ids[position], record)
+    store.commit()

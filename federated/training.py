@@ -50,10 +50,17 @@ class Trainer:
     fill_last_batch: bool
     track_gradient: bool
 
+    @property
+    def pads(self) -> bool:
+        """Whether all batches have the full size."""
+        return self.model.pads or self.fill_last_batch
+
+    def short_rows(self, size: int) -> int:
+        return 0 if self.pads else size % self.batch_size
+
     def short_batch(self, size: int) -> Tensor:
         """For a client of `size` examples: the `short_batch` of its visit."""
-        unpadded = not (self.model.pads or self.fill_last_batch)
-        return batches.short_batch(size % self.batch_size if unpadded else 0)
+        return batches.short_batch(self.short_rows(size))
 
     def train(
         self,

@@ -172,7 +172,7 @@ def test_balanced_class_weights_are_scikit_learns():
     )
     labels = np.concatenate([y for _, y in clients.values()])
     stored = simulation.next_arguments("a")[4][0].sample_weight
-    assert_close(stored, compute_sample_weight("balanced", labels))
+    assert_close(stored[: len(labels)], compute_sample_weight("balanced", labels))
 
 
 def in_precision(policy, optimizer):

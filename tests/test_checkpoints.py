@@ -214,7 +214,7 @@ def test_records_read_back_and_their_cost_and_room_follow_the_changes(tmp_path):
         assert stored <= 3 * len(live)
         if step % 7 == 0:
             folder = CheckpointFolder(tmp_path, "round")
-            assert folder.load().records == live
+            assert dict(folder.load().records) == live
     assert len(written) <= 2 * 3 * 100
     assert len(list(tmp_path.glob("state_*"))) == 2
 

@@ -17,7 +17,7 @@ import federated
 import tfgda
 from federated import runtime
 from federated.runtime import backend
-from federated.runtime.cohort import padded_size
+from federated.runtime.layout import padded_size
 from helpers import COMPILED_LOWERINGS, assert_close, assert_same, classifier, linear, population
 from tfgda import InputError
 
@@ -115,25 +115,6 @@ def test_the_result_depends_on_the_seed_but_not_on_lowering_or_chunks():
     assert not np.allclose(train(1, 1).get_weights()[0], other_seed[0], atol=1e-3)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("lowering", COMPILED_LOWERINGS)
-def test_a_device_too_small_for_the_data_gives_the_same_result(lowering, monkeypatch):
-    expected = train(lowering=lowering).get_weights()
-    monkeypatch.setattr(backend, "memory", lambda: 2000)
-    cramped = train(lowering=lowering)
-    assert cramped.runtime.chunk_size == 1
-    assert sum(isinstance(cramped.client_state(i).last_round, np.ndarray) for i in "abcde") >= 3
-    assert_close(cramped.get_weights(), expected)
-
-
-def test_state_that_cannot_fit_is_refused(monkeypatch):
-    simulation = federated.Simulation(linear(), federated.AdaBest(), population(5, 8))
-    tiny = psutil.virtual_memory()._replace(total=10)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: tiny)
-    with pytest.raises(InputError, match="state of 2 clients needs"):
-        simulation.fit(1)
-
-
 def test_f7_small_clients_take_only_their_own_steps():
     rows = []
 
@@ -171,7 +152,7 @@ def test_f11_changing_cohorts_keep_memory_and_compilations_bounded(lowering):
 
 
 def test_padded_cohorts_waste_little():
-    assert all(n <= padded_size(n) <= max(8, 1.25 * n) for n in range(1, 500))
+    assert all(n <= padded_size(n) <= 4 * n / 3 for n in range(1, 5000))
 
 
 SCRIPT = """

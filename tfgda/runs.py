@@ -86,7 +86,7 @@ class RunFolder:
     """
 
     def __init__(self, path: Path, flags: Sequence[str] | None, *, resume: bool = False) -> None:
-        self.path = path
+        self.path, self.checkpoints = path, path / "checkpoint"
         self._columns: Sequence[str] = ()
         self._written = 0
         if not resume:

@@ -12,16 +12,19 @@ from typing import Any
 import numpy as np
 
 import federated
+from federated.runtime import backend, host
 from federated.training import setup_of
 from tfgda import plots
 from tfgda.errors import some
 
 from .. import cli, reporting, resuming
 from ..trials import Trials
-from . import sites
+from . import cluster, sites
 from .options import Options
 from .task import Task, all_of
-from .trial import PANELS, Trial
+from .trial import PANELS, Trial, run_together
+
+_MOST_AT_ONCE = 10
 
 
 def _check_later_trials(task: Task, optimizer: Any) -> None:
@@ -48,8 +51,28 @@ def _describe(task: Task) -> None:
             print(f"{title}: {some(names, 12)}")
 
 
+def _at_once(first: Trial, task: Task) -> int:
+    """How many trials to train side by side. A CPU is busy with one."""
+    executor, options = first.simulation.runtime, first.options
+    if not executor.vectorized or not (backend.accelerator() or options.lowering == "vmap"):
+        return 1
+    cohort = options.clients_per_round or len(task.deal(options.seed).train)
+    # Each holds its rows twice on the host and twice on the device.
+    memory = min(host.memory(), backend.memory()) // 4
+    room = min(executor.chunk_size // cohort, memory // (2 * first.data_bytes), _MOST_AT_ONCE)
+    return backend.cluster.of_lead(max(1, room))
+
+
 def run(options: Options) -> None:
-    resuming.check_usable(options.output_dir)
+    with cluster.joined(options):
+        summaries, path = _run(options)
+    if backend.cluster.is_lead:
+        _conclude(summaries, path)
+
+
+def _run(options: Options) -> tuple[list[dict[str, Any]], Path]:
+    if backend.cluster.is_lead:
+        resuming.check_usable(options.output_dir)
     task = Task(options)
     options, seeds = task.options, range(options.seed, options.seed + options.seeds)
     planned = [
@@ -60,16 +83,20 @@ def run(options: Options) -> None:
     ready = {0: Trial(planned[0], task, task.deal(options.seed))}
     _check_later_trials(task, ready[0].simulation.model.optimizer)
 
+    at_once = _at_once(ready[0], task)
+
     def make(index: int) -> Trial:
         own, trial = planned[index], ready.pop(0, None)
         return trial if trial and not index else Trial(own, task, task.deal(own.seed))
 
-    with resuming.claimed(options, task.facts()) as command:
+    with cluster.claimed(options, task.facts()) as command:
         if options.clients is None or task.rows.columns:
             _describe(task)
         trials = Trials(command, "algorithm", [part.text for part in options.algorithm])
-        for index, own in enumerate(planned):
-            trials.run(own.algorithm[0].text, own, functools.partial(make, index))
+        jobs = [(o.algorithm[0].text, o, functools.partial(make, i)) for i, o in enumerate(planned)]
+        for _, of_class in itertools.groupby(jobs, lambda job: job[1].algorithm[0].class_name):
+            while group := list(itertools.islice(of_class, at_once)):
+                trials.run_together(group, run_together)
         root, summaries = trials.root, trials.summaries
         metric = "test_mae" if task.labels.regression else "test_accuracy"
         results = {name: _result(own, metric) for name, own in trials.by_name().items()}
@@ -79,13 +106,13 @@ def run(options: Options) -> None:
                 shutil.copy(picture, root.path)
             root.write_summary({"algorithms": results, "runs": summaries})
         by_site, comparisons = sites.compare(trials, task, planned)
-        if by_site:
+        if by_site and backend.cluster.is_lead:
             sites.report(by_site, task, root)
     for name in sites.BASELINES:
         if baseline := [summary for summary in comparisons if summary["algorithm"] == name]:
             results[name] = _result(baseline, metric) | {"bytes": 0}
     _print(results, metric)
-    _conclude(summaries + comparisons, root.path)
+    return summaries + comparisons, root.path
 
 
 def _result(summaries: Sequence[dict[str, Any]], metric: str) -> dict[str, Any]:

@@ -23,7 +23,7 @@ ALGORITHMS = {
 STOCK_MODELS = ("mlp", "cnn")
 #: Up to so many, a data set's own clients all take part, and each is reported by name.
 FEW_CLIENTS = 32
-EACH = "each"
+EACH, AUTO = "each", "auto"
 _DATA = (
     "a table, an NPZ, LEAF or TFF SQLite file, a folder of those or of images or IDX files, "
     "digits, or a name from keras.datasets"
@@ -80,6 +80,14 @@ class Options:
     monitor: str | None
     lowering: str
     chunk_size: int | None
+    precision: str | None
+    state_device_gb: float | None
+    state_memory_gb: float | None
+    state_disk_gb: float | None
+    state_dir: str | None
+    coordinator: str | None
+    processes: int | None
+    process_id: int | None
     seed: int
     seeds: int
     output_dir: Path
@@ -136,6 +144,22 @@ def _define_by_client() -> None:
     flags.DEFINE_integer("tuning_epochs", None, "Score each client again after so much tuning.")
 
 
+def _define_execution() -> None:
+    text, count, number = flags.DEFINE_string, flags.DEFINE_integer, flags.DEFINE_float
+    flags.DEFINE_enum(
+        "lowering", "auto", ["auto", "xla", "graph", "vmap", "eager"], "How rounds are compiled."
+    )
+    count("chunk_size", None, "How many clients train at once. Unset: what suits the device.")
+    flags.DEFINE_enum("precision", None, ["bfloat16"], "Of training. Unset: the model's own.")
+    number("state_device_gb", None, "For clients' state on a GPU. Unset: a quarter of its memory.")
+    number("state_memory_gb", None, "For that in the host's memory. Unset: a tenth of it.")
+    number("state_disk_gb", None, "For the rest, in --state_dir. Unset: all that is free.")
+    text("state_dir", None, "A folder on a local disk. Unset: that for temporary files.")
+    text("coordinator", None, f"HOST:PORT of process 0 of several, or {AUTO} under Slurm or MPI.")
+    count("processes", None, "How many processes share the run.", lower_bound=1)
+    count("process_id", None, "This one's number, from 0.", lower_bound=0)
+
+
 def define() -> None:
     text, count, number = flags.DEFINE_string, flags.DEFINE_integer, flags.DEFINE_float
     _define_data()
@@ -184,10 +208,7 @@ def define() -> None:
         "Keep the best round by this, such as val_accuracy. Unset: val_loss for a table or "
         "with --baselines, and otherwise the last round.",
     )
-    flags.DEFINE_enum(
-        "lowering", "auto", ["auto", "xla", "graph", "vmap", "eager"], "How rounds are compiled."
-    )
-    count("chunk_size", None, "How many clients train at once. Unset: what suits the device.")
+    _define_execution()
     flag_values.define_run("the weights, the partition, the cohorts and the batches", "rounds")
 
 
@@ -196,7 +217,10 @@ _POSITIVE = (
     *("batch_size", "learning_rate", "learning_rate_decay", "validation_freq", "chunk_size"),
     *("image_size", "test_share", "tuning_epochs"),
 )
-_NOT_NEGATIVE = ("validation_clients", "size_sigma", "weight_decay", "clipnorm", "validation_share")
+_NOT_NEGATIVE = (
+    *("validation_clients", "size_sigma", "weight_decay", "clipnorm", "validation_share"),
+    *("state_device_gb", "state_memory_gb", "state_disk_gb"),
+)
 ONLY_FOR = {
     "alpha": ("dirichlet",),
     "shards_per_client": ("shards",),
@@ -212,10 +236,25 @@ def check_cohort(values: dict[str, Any]) -> None:
         )
 
 
+def _check_cluster(values: dict[str, Any]) -> None:
+    coordinator, count, own = values["coordinator"], values["processes"], values["process_id"]
+    if coordinator in (None, AUTO):
+        for name in ("processes", "process_id"):
+            flag_values.drop(
+                values, name, "without --coordinator=HOST:PORT. Give that, or drop it."
+            )
+    elif not (match := re.fullmatch(r"\S+:(\d+)", coordinator)) or not 0 < int(match[1]) < 2**16:
+        raise FlagError(f"--coordinator={coordinator} is neither {AUTO} nor like node1:7777.")
+    elif count is None or own is None or own >= count:
+        raise FlagError("--coordinator needs --processes, and a --process_id that is below that.")
+
+
 def read() -> Options:
     values = flag_values.read(Options)
     flag_values.check_run(values)
     flag_values.check_signs(values, _POSITIVE, _NOT_NEGATIVE)
+    _check_cluster(values)
+    flag_values.resolve(values, "state_dir", "a folder on a local disk")
     for name, partitions in ONLY_FOR.items():
         if values["partition"] not in partitions:
             remedy = f"Drop it, or use --partition={partitions[-1]}."

@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 
+from federated.progress import LogReader
 from tfgda.runs import RunFolder
 
 #: Keras hands these to callbacks as floats.
@@ -14,17 +15,18 @@ COUNTS = ("clients", "clients_left_out", "bytes_down", "bytes_up")
 _LINES_WITHOUT_A_TERMINAL = 5
 
 
-class Recorder(keras.callbacks.History):
+class Recorder(LogReader, keras.callbacks.History):
     """As a `History`, it is told of the earlier rounds again when a run resumes.
 
     Args:
         folder: the trial's.
         scored: the names of validation and test metrics, which the first round may lack.
+        reports: whether to print its progress.
     """
 
-    def __init__(self, folder: RunFolder, scored: Sequence[str]) -> None:
+    def __init__(self, folder: RunFolder, scored: Sequence[str], reports: bool) -> None:
         super().__init__()
-        self._folder, self._scored = folder, scored
+        self._folder, self._scored, self._reports = folder, scored, reports
         self.rows: list[dict[str, Any]] = []
         self._live = False
 
@@ -43,7 +45,8 @@ class Recorder(keras.callbacks.History):
         self._folder.extend_metrics(self.rows, self._columns())
         total = self.params["epochs"]
         if (
-            not sys.stdout.isatty()
+            self._reports
+            and not sys.stdout.isatty()
             and (epoch + 1) % math.ceil(total / _LINES_WITHOUT_A_TERMINAL) == 0
         ):
             names = ("loss", "val_accuracy", "test_accuracy", "val_mae", "test_mae")

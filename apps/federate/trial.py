@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import keras
 import federated
 from federated import runtime
 from federated.clients import class_weights
-from federated.clients.population import check_clients
+from federated.clients.checks import check_clients
 from tfgda import InputError, plots, saving
 from tfgda.runs import RunFolder
 
@@ -48,7 +48,7 @@ class Trial:
         self.options, self._task, self._deal, self._alone = options, task, deal, alone
         training = all_of(deal.train)
         self._x, self._encoding = task.rows.inputs(training)
-        x = self._x[training]
+        x, self.data_bytes = self._x[training], self._x.nbytes
         keras.utils.set_random_seed(options.seed)
         self._learner = own = learner.build(options, x, task.rows.y[training], task)
         augmentation = learner.augmentation(x) if options.augment else None
@@ -68,9 +68,18 @@ class Trial:
             local_layers=[own.model] if alone else own.layers_named(options.local_layers),
             lowering=options.lowering,
             chunk_size=options.chunk_size,
+            precision=options.precision,
+            budget=federated.Budget(
+                options.state_device_gb,
+                options.state_memory_gb,
+                options.state_disk_gb,
+                options.state_dir,
+            ),
         )
         held = {"val": deal.validation, "test": deal.test}
-        self._held_out = {prefix: self._clients(owned) for prefix, owned in held.items() if owned}
+        self._held_out: dict[str, Mapping[Hashable, Any]] = {
+            prefix: self._clients(owned) for prefix, owned in held.items() if owned
+        }
         if weights and deal.validation:
             # So that `val_loss`, which picks the best round, is the loss that training lowers.
             validation = check_clients(self._held_out["val"])
@@ -95,23 +104,38 @@ class Trial:
             for name, value in self.simulation.evaluate(data).items()
         }
 
-    def run(self, folder: RunFolder) -> dict[str, Any]:
-        """Trains, fills the folder and returns the summary."""
-        options, simulation, names = self.options, self.simulation, self._learner.class_names
+    def run(self, folder: RunFolder) -> None:
+        """Trains, and fills the folder."""
+        run_together([(self, folder)])
+
+    def begin(self, folder: RunFolder, *, reports: bool) -> dict[str, Any]:
+        """Returns its own arguments of `fit`. Only one of several trials `reports` its progress."""
+        options, names = self.options, self._learner.class_names
         self._task.save(self._deal, folder.path / "split.npz")
         if names:
             labels = self._learner.indices(self._task.rows.y)
             held = [labels[rows] for rows in self._deal.train.values()]
             ids = list(map(str, self._deal.train)) if options.clients is None else None
             plots.partition(held, names, folder.path / "partition.png", ids)
-        recorder, best = Recorder(folder, self._scored), self._keep_best()
-        try:
-            self._fit(folder, [recorder, *filter(None, [best])])
-        except KeyboardInterrupt:
-            # A run that is being extended keeps its finished model until it has a new one.
-            if not (folder.path / "summary.json").exists():
-                self._save_model(folder.path / "model.keras")
-            raise
+        self._recorder, self._best = Recorder(folder, self._scored, reports), self._keep_best()
+        return {
+            "validation_data": self._held_out.get("val"),
+            "test_data": self._held_out["test"],
+            "validation_freq": options.validation_freq,
+            "callbacks": [self._recorder, *filter(None, [self._best])],
+            "verbose": int(reports and sys.stdout.isatty()),
+            "checkpoint_dir": folder.checkpoints,
+            "checkpoint_freq": options.checkpoint_freq,
+        }
+
+    def abandon(self, folder: RunFolder) -> None:
+        # A run that is being extended keeps its finished model until it has a new one.
+        if not (folder.path / "summary.json").exists():
+            self._save_model(folder.path / "model.keras")
+
+    def finish(self, folder: RunFolder) -> None:
+        options, simulation, names = self.options, self.simulation, self._learner.class_names
+        recorder, best = self._recorder, self._best
         if not self._alone:
             self._save_model(folder.path / "model.keras")
         summary = {
@@ -128,11 +152,11 @@ class Trial:
             "backend": runtime.backend.name,
             "lowering": simulation.runtime.lowering,
             "device": runtime.backend.accelerator() or "CPU",
+            "devices": simulation.runtime.devices,
         }
         curves = {options.algorithm[0].text: [recorder.rows]}
         plots.learning_curves(curves, PANELS, folder.path / "curves.png")
         folder.write_summary(summary)
-        return summary
 
     def _keep_best(self) -> KeepBest | None:
         if self.options.monitor is None:
@@ -140,23 +164,6 @@ class Trial:
         if self._alone:
             return KeepEachBest(self.options.monitor, self.simulation, self._held_out["val"])
         return KeepBest(self.options.monitor, self.simulation)
-
-    def _fit(self, folder: RunFolder, callbacks: list[keras.callbacks.Callback]) -> None:
-        options = self.options
-        with warnings.catch_warnings():
-            # The job reports these from the summary, in a line.
-            warnings.filterwarnings("ignore", "Left out|The run diverged", RuntimeWarning)
-            self.simulation.fit(
-                options.rounds,
-                options.clients_per_round,
-                validation_data=self._held_out.get("val"),
-                test_data=self._held_out["test"],
-                validation_freq=options.validation_freq,
-                callbacks=callbacks,
-                verbose=int(sys.stdout.isatty()),
-                checkpoint_dir=folder.path / "checkpoint",
-                checkpoint_freq=options.checkpoint_freq,
-            )
 
     def _save_model(self, path: Path) -> None:
         own = self._learner
@@ -170,3 +177,22 @@ class Trial:
         report.save_models(folder.path / "clients", self._save_model)
         positive, epochs = self._task.labels.positive, options.tuning_epochs or 0
         return report.write_scores(folder.path / "clients.csv", positive, epochs)
+
+
+def run_together(pairs: Sequence[tuple[Trial, RunFolder]]) -> None:
+    """Trains trials of one command side by side, and fills their folders."""
+    options, simulations = pairs[0][0].options, [trial.simulation for trial, _ in pairs]
+    each = [trial.begin(folder, reports=not at) for at, (trial, folder) in enumerate(pairs)]
+    try:
+        with warnings.catch_warnings():
+            # The job reports these from the summary, in a line.
+            warnings.filterwarnings("ignore", "Left out|The run diverged", RuntimeWarning)
+            federated.fit_together(
+                simulations, options.rounds, options.clients_per_round, each=each
+            )
+    except KeyboardInterrupt:
+        for trial, folder in pairs:
+            trial.abandon(folder)
+        raise
+    for trial, folder in pairs:
+        trial.finish(folder)

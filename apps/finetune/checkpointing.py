@@ -10,6 +10,7 @@ from tfgda import callbacks
 from tfgda.checkpoints.cadence import Cadence
 from tfgda.checkpoints.callback_states import CallbackStates
 from tfgda.checkpoints.folder import Checkpoint, CheckpointFolder
+from tfgda.checkpoints.signals import DeferredSignals
 from tfgda.data import StratifiedBatches
 
 
@@ -39,11 +40,12 @@ class Checkpointer(keras.callbacks.Callback):
         folder: CheckpointFolder,
         saved: Checkpoint | None,
         cadence: Cadence,
+        signals: DeferredSignals,
         others: Sequence[keras.callbacks.Callback],
     ) -> None:
         super().__init__()
         self._folder, self._saved, self._cadence, self._others = folder, saved, cadence, others
-        self._first = saved.step if saved else 0
+        self._first, self._signals = saved.step if saved else 0, signals
 
     def on_train_begin(self, logs: Any = None) -> None:
         model, saved, self._saved = self.model, self._saved, None
@@ -71,4 +73,6 @@ class Checkpointer(keras.callbacks.Callback):
                 variables = [variable.numpy() for variable in self._variables()]
                 self._folder.save(step, {"variables": variables, "callbacks": self._states.read()})
 
-        self._cadence.tick(step, save, force=batch == self.params["steps"] - 1)
+        last = batch == self.params["steps"] - 1
+        if self._cadence.tick(step, save, force=last or bool(self._signals.pending)):
+            self._signals.release()

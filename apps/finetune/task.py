@@ -43,7 +43,7 @@ def _digits_demonstration() -> tuple[keras.Model, Dataset, Split]:
 
 def _pretrained(backbone: str, image_size: int | None) -> keras.Model:
     if preset := not hub.is_file(backbone):
-        with cli.quiet_import():
+        with cli.quiet_libraries():
             saving.import_keras_hub(f"The preset {backbone}")
     model = tfgda.load_pretrained(backbone, image_size if preset else None)
     if not getattr(model, "inputs", None):

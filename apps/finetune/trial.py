@@ -11,6 +11,7 @@ import tfgda
 from tfgda import InputError, callbacks, keras_internals, plots, saving
 from tfgda.checkpoints.cadence import Cadence
 from tfgda.checkpoints.folder import CheckpointFolder
+from tfgda.checkpoints.signals import DeferredSignals
 from tfgda.data import Batches, Split, StratifiedBatches
 from tfgda.errors import check_number
 from tfgda.runs import RunFolder
@@ -149,7 +150,7 @@ class Trial:
 
     def _fit(self, folder: RunFolder, measuring: list[Any]) -> Any:
         """Runs the steps that the checkpoint lacks, and returns all that was measured."""
-        options, checkpoints = self.options, CheckpointFolder(folder.path / "checkpoint", "step")
+        options, checkpoints = self.options, CheckpointFolder(folder.checkpoints, "step")
         checkpoints.path.mkdir(exist_ok=True)
         saved = checkpoints.load()
         if saved and saved.step >= self._steps:
@@ -166,8 +167,9 @@ class Trial:
             balanced=options.balanced,
             seed=options.seed,
         )
-        with Cadence(options.checkpoint_freq) as cadence:
-            checkpointer = Checkpointer(checkpoints, saved, cadence, measuring)
+        with DeferredSignals(saving=True) as signals:
+            cadence = Cadence(options.checkpoint_freq)
+            checkpointer = Checkpointer(checkpoints, saved, cadence, signals, measuring)
             return self.model.fit(
                 batches,
                 shuffle=False,

@@ -27,6 +27,8 @@ class AdaBest(Algorithm):
         unequal: "weight" or "rescale"; see `Algorithm`.
     """
 
+    numeric_settings = ("mu", "beta")
+
     def __init__(self, mu: float = 0.02, beta: float = 0.96, unequal: str = "weight") -> None:
         self.mu = check_number("mu", mu)
         self.beta = check_number("beta", beta, maximum=1)

@@ -70,6 +70,9 @@ class Algorithm:
     #: Whether the rules use N, m or `Cohort.share`. If so, no client may join during a run.
     needs_fixed_population: ClassVar[bool] = False
 
+    #: Attributes that the rules only compute with. Runs that differ in these share their programs.
+    numeric_settings: ClassVar[tuple[str, ...]] = ()
+
     unequal = "weight"
 
     def __init__(self, unequal: str = "weight") -> None:

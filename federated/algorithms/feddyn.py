@@ -17,6 +17,7 @@ class FedDyn(Algorithm):
     """
 
     needs_fixed_population = True
+    numeric_settings = ("mu",)
 
     def __init__(self, mu: float = 0.02, unequal: str = "weight") -> None:
         self.mu = check_number("mu", mu)

@@ -14,6 +14,8 @@ class FedProx(FedAvg):
         unequal: as for `FedAvg`.
     """
 
+    numeric_settings = ("mu",)
+
     def __init__(self, mu: float = 0.02, unequal: str = "weight") -> None:
         self.mu = check_number("mu", mu)
         super().__init__(unequal)

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from federated.clients import lazy
 from federated.clients.examples import Examples
 from tfgda.errors import InputError, check_number
 
@@ -44,14 +45,14 @@ def balanced(labels: np.ndarray) -> dict[int, float]:
 
 
 def apply(
-    weights: Mapping[int, float], clients: dict[Hashable, Examples]
-) -> dict[Hashable, Examples]:
+    weights: Mapping[int, float], clients: Mapping[Hashable, Examples]
+) -> Mapping[Hashable, Examples]:
     """A class that is not listed has weight 1. Weights that rows have already are multiplied."""
 
-    def weighted(examples: Examples) -> Examples:
+    def weighted(_: Hashable, examples: Examples) -> Examples:
         classes, inverse = np.unique(_classes(examples), return_inverse=True)
         rows = np.array([weights.get(c, 1) for c in classes], keras.config.floatx())[inverse]
         own = examples.sample_weight
         return examples._replace(sample_weight=rows if own is None else (own.T * rows).T)
 
-    return {id_: weighted(client) for id_, client in clients.items()} if weights else clients
+    return lazy.map_clients(weighted, clients) if weights else clients

@@ -1,6 +1,6 @@
 """A set of examples on the host, checked and in the dtypes that training uses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import keras
@@ -84,7 +84,7 @@ def row_shapes(examples: Examples) -> str:
     return f"x {shapes(examples.x)} and y {shapes(examples.y)}"
 
 
-def concatenate(parts: Sequence[Examples], like: Examples, rows: int) -> Examples:
+def concatenate(parts: Iterable[Examples], like: Examples, rows: int) -> Examples:
     """The parts in the dtypes of `like`, then zeros up to `rows`. A missing weight is 1."""
     block = trees.map_leaves(lambda a: np.zeros((rows, *a.shape[1:]), a.dtype), like)
     start = 0

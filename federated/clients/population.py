@@ -1,24 +1,27 @@
 """The clients' examples, kept on the device where they fit."""
 
+import bisect
 import functools
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import federated_language as fl
 import numpy as np
 
 from federated import trees
-from federated.clients import examples, tf_data
+from federated.clients import checks, examples, lazy
 from federated.clients.examples import Examples
-from federated.clients.lazy import LazyList
-from federated.runtime import backend
+from federated.clients.lazy_list import LazyList
+from federated.runtime import layout
 from federated.trees import Tree
 from federated.weights import Tensor
 from tfgda.errors import InputError
 
 # Rows are counted in 32 bits, with room for the shuffle's arithmetic.
 MAX_EXAMPLES = 2**30
+_PREFETCHED_BYTES = 2**28
 
 
 class ClientData(NamedTuple):
@@ -34,47 +37,9 @@ class ClientData(NamedTuple):
     n: Tensor
 
 
-def check_clients(clients: Any) -> dict[Hashable, Examples]:
-    if tf_data.is_client_data(clients):
-        clients = {id_: tf_data.as_pair(own) for id_, own in tf_data.read_clients(clients).items()}
-    if not isinstance(clients, Mapping) or not clients:
-        raise InputError(
-            "clients must be a dict from each client's id to its (x, y), and not empty. "
-            "The functions of federated.partition and federated.data make one."
-        )
-    return {id_: examples.to_examples(data, f"client {id_!r}") for id_, data in clients.items()}
-
-
-def common_form(clients: Mapping[Any, Examples], form: Examples | None) -> Examples:
-    """Arrays of no rows, with shapes and dtypes that suit `form` and all the `clients`."""
-    for id_, client in clients.items():
-        if not examples.count(client):
-            continue
-        own = trees.map_leaves(lambda a: np.empty((0, *a.shape[1:]), a.dtype), client)
-        form = own if form is None else form
-        if examples.row_shapes(own) != examples.row_shapes(form):
-            raise InputError(
-                f"The rows of client {id_!r} have shapes {examples.row_shapes(own)}, but others "
-                f"have {examples.row_shapes(form)}. Give all clients the same features."
-            )
-        weights = [examples.shapes(e.sample_weight) for e in (own, form)]
-        if None not in weights and weights[0] != weights[1]:
-            raise InputError(
-                f"A row's sample_weight has shape {weights[0]} at client {id_!r}, but {weights[1]} "
-                "at others. Weight all clients alike."
-            )
-        x, y = trees.map_leaves(_wider, form[:2], own[:2])
-        form = Examples(
-            x, y, own.sample_weight if form.sample_weight is None else form.sample_weight
-        )
-    if form is None:
-        raise InputError("No client has any example. Give at least one some data.")
-    return form
-
-
-def _wider(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    floats = [array for array in (first, second) if array.dtype.kind == "f"]
-    return floats[0] if floats else first.astype(np.result_type(first, second))
+def _power_of_two(rows: int) -> int:
+    """Arrays are padded to such sizes, so that few shapes are ever compiled."""
+    return 1 << (max(rows, 1024) - 1).bit_length()
 
 
 class Population:
@@ -83,34 +48,50 @@ class Population:
     Args:
         clients: checked examples, by id.
         device_bytes: if the clients need more than this, each round uploads only its own.
+
+    Attributes:
+        in_memory: the examples of the clients that are not lazy.
     """
 
     def __init__(self, clients: Mapping[Hashable, Examples], device_bytes: int) -> None:
-        self.form = common_form(clients, None)
+        self.form = checks.common_form(lazy.at_hand(clients), None)
         self.ids: list[Hashable] = []
         self.sizes: dict[Hashable, int] = {}
         self.total_size = 0
-        self.host: dict[Hashable, Examples] = {}
+        self.in_memory: dict[Hashable, Examples] = {}
+        self.prefetchers: list[lazy.Prefetcher] = []
         self._resident: dict[Hashable, ClientData] = {}
+        self._device_rows, self._block_rows = device_bytes // self.row_bytes, 0
         self.add(clients)
-        row_bytes = sum(a.itemsize * np.prod(a.shape[1:]) for a in trees.leaves(self.form))
-        if self.total_size * row_bytes <= device_bytes:
-            self._resident = self._upload(self.ids, self.total_size)
+
+    def place(self, to_device: Callable[[Any], Tensor]) -> None:
+        """Call it before any data is asked for."""
+        self._to_device = to_device
+        if not self.prefetchers and self.total_size <= self._device_rows:
+            # Padded, so that the same rows dealt by another seed are likely to have this shape.
+            self._resident = self._upload(self.ids, layout.padded_size(self.total_size))
 
     def add(self, clients: Mapping[Hashable, Examples]) -> None:
         """New clients stay on the host, so that joining costs no copy of the others."""
-        for id_ in clients.keys() & self.sizes.keys():
+        for id_ in filter(self.sizes.__contains__, clients):
             raise InputError(f"There already is a client {id_!r}. Give the new one another id.")
-        sizes = {id_: examples.count(client) for id_, client in clients.items()}
-        if self.total_size + sum(sizes.values()) > MAX_EXAMPLES:
-            raise InputError(f"A population may hold {MAX_EXAMPLES:,} examples. Use fewer.")
-        old_type, self.form = self.data_type, common_form(clients, self.form)
+        sizes, is_lazy = checks.sizes_of(clients), isinstance(clients, lazy.LazyClients)
+        total = self.total_size + sum(sizes.values())
+        if (max(sizes.values()) if is_lazy else total) > MAX_EXAMPLES:
+            raise InputError(
+                f"A population may hold {MAX_EXAMPLES:,} examples, or as many for each client if "
+                "they are LazyClients. Use fewer."
+            )
+        old_type, self.form = self.data_type, checks.common_form(lazy.at_hand(clients), self.form)
         if self.data_type != old_type:
             self._resident = {}
         self.ids += clients
         self.sizes.update(sizes)
-        self.total_size += sum(sizes.values())
-        self.host.update(clients)
+        self.total_size = total
+        if isinstance(clients, lazy.LazyClients):
+            self.prefetchers.append(lazy.Prefetcher(clients, _PREFETCHED_BYTES // self.row_bytes))
+        else:
+            self.in_memory.update(clients)
 
     @property
     def data_type(self) -> ClientData:
@@ -119,26 +100,64 @@ class Population:
         )
         return ClientData(x, y, weight, fl.TensorType(np.int32), fl.TensorType(np.int32))
 
-    def data(self, cohort: Sequence[Hashable], group_size: int) -> Sequence[ClientData]:
-        """Clients that are not on the device are uploaded when read, `group_size` at a time."""
+    @property
+    def row_bytes(self) -> int:
+        return max(1, sum(a.itemsize * math.prod(a.shape[1:]) for a in trees.leaves(self.form)))
+
+    @property
+    def is_resident(self) -> bool:
+        return len(self._resident) == len(self.ids)
+
+    def expect(self, ids: Sequence[Hashable]) -> None:
+        for prefetcher in self.prefetchers:
+            prefetcher.expect(filter(self.sizes.__getitem__, ids))
+
+    def fits_at_once(self, cohort: Sequence[Hashable]) -> bool:
+        return self.is_resident or 2 * sum(map(self.sizes.__getitem__, cohort)) <= self._device_rows
+
+    def at_once(self, cohort: Collection[Hashable]) -> Mapping[Hashable, ClientData]:
+        """The clients' data in one set of arrays."""
+        if self.is_resident:
+            return self._resident
+        rows = _power_of_two(sum(map(self.sizes.__getitem__, cohort)))
+        self._block_rows = max(self._block_rows, rows)
+        return self._upload(cohort, self._block_rows)
+
+    def data(self, cohort: Sequence[Hashable], at_work: int) -> Sequence[ClientData]:
+        """Clients that are not on the device are uploaded when read, about `at_work` at a time."""
+        sizes = [0 if id_ in self._resident else self.sizes[id_] for id_ in cohort]
+        usual_rows = _power_of_two(at_work * self.total_size // len(self.ids))
+        starts, rows = [0], 0
+        for position, size in enumerate(sizes):
+            if rows and rows + size > usual_rows:
+                starts.append(position)
+                rows = 0
+            rows += size
+        starts.append(len(cohort))
 
         @functools.lru_cache(maxsize=2)
         def group(index: int) -> dict[Hashable, ClientData]:
-            members = cohort[index * group_size : (index + 1) * group_size]
-            members = [id_ for id_ in members if id_ not in self._resident]
-            # A power of two, so that few shapes are ever compiled.
-            rows = max(sum(self.sizes[id_] for id_ in members), 1024)
-            return self._upload(members, 1 << (rows - 1).bit_length())
+            members, rows = slice(starts[index], starts[index + 1]), usual_rows
+            while rows < sum(sizes[members]):
+                rows *= 8
+            absent = [id_ for id_ in cohort[members] if id_ not in self._resident]
+            return self._upload(absent, min(rows, MAX_EXAMPLES))
 
         def fetch(position: int) -> ClientData:
             id_ = cohort[position]
-            return self._resident.get(id_) or group(position // group_size)[id_]
+            return self._resident.get(id_) or group(bisect.bisect(starts, position) - 1)[id_]
 
         return LazyList(len(cohort), fetch)
 
-    def _upload(self, ids: Sequence[Hashable], rows: int) -> dict[Hashable, ClientData]:
-        block = examples.concatenate([self.host[id_] for id_ in ids], self.form, rows)
-        x, y, weight = trees.map_leaves(backend.to_device, block)
+    def _read(self, id_: Hashable) -> Examples:
+        if id_ in self.in_memory:
+            return self.in_memory[id_]
+        source = next(one for one in self.prefetchers if id_ in one.clients)
+        return checks.check_loaded(id_, source.take(id_), self.sizes[id_], self.form)
+
+    def _upload(self, ids: Collection[Hashable], rows: int) -> dict[Hashable, ClientData]:
+        block = examples.concatenate((self._read(i) for i in ids if self.sizes[i]), self.form, rows)
+        x, y, weight = trees.map_leaves(self._to_device, block)
         starts = itertools.accumulate((self.sizes[id_] for id_ in ids), initial=0)
         return {
             id_: ClientData(x, y, weight, start, self.sizes[id_])

@@ -1,13 +1,17 @@
 """Executes federated computations. This is the only code that knows a backend or a device."""
 
-from federated.runtime.autodiff import loop, value_and_grad
+from federated.runtime.autodiff import loop, value_and_grad, vectorize
 from federated.runtime.backends import backend
 from federated.runtime.context import Runtime, install_default
+from federated.runtime.dials import Dial
 from federated.runtime.layer_forms import fast_layers
 from federated.runtime.local import local_computation
 from federated.runtime.lowering import choose_lowering
+from federated.runtime.programs import Program
 
 __all__ = [
+    "Dial",
+    "Program",
     "Runtime",
     "backend",
     "choose_lowering",
@@ -16,4 +20,5 @@ __all__ = [
     "local_computation",
     "loop",
     "value_and_grad",
+    "vectorize",
 ]

@@ -1,4 +1,4 @@
-"""Loops and gradients over trees, for local computations on either backend."""
+"""Loops, gradients and maps over trees, for local computations on either backend."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -39,3 +39,21 @@ def value_and_grad(
 
     results, gradients = backend.gradient(flat, weights.tensors)
     return structures[-1].unflatten(results), Weights(gradients)
+
+
+def vectorize(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """Maps `function` over the first axis of all its arguments' tensors."""
+
+    def run(*arguments: Tree) -> Tree:
+        leaves, structure = trees.flatten(arguments)
+        structures = []
+
+        def flat(*tensors: Tensor) -> list[Tensor]:
+            results, own = trees.flatten(function(*structure.unflatten(tensors)))
+            structures.append(own)
+            return results
+
+        results = backend.vectorize(flat)(*leaves)
+        return structures[-1].unflatten(results)
+
+    return run

@@ -1,36 +1,64 @@
 """What the runtime needs from a backend."""
 
 import abc
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import federated_language as fl
-import psutil
 
+from federated.runtime import host
+from federated.runtime.cluster import Cluster
 from federated.weights import Tensor
 
 #: Takes tensors and returns tensors, with no nesting.
 FlatFunction = Callable[..., Sequence[Tensor]]
+
+# Few cards have less than this.
+_ASSUMED_GPU_BYTES = 8 * 2**30
 
 
 class UnsupportedOperationError(Exception):
     """XLA cannot compile an operation that the backend's own kernels can run."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Traced:
+    """A function before compilation. Two with the same digest can share their program."""
+
+    digest: str | None  # None if it keeps state or calls Python, and so must not be shared
+    compile: Callable[[], FlatFunction] = dataclasses.field(compare=False)
+    captured: Sequence[Tensor] = dataclasses.field(default=(), compare=False)  # the last arguments
+
+
 class Backend(abc.ABC):
     name: str
     lowerings: tuple[str, ...]
+    cluster = Cluster()
 
     @abc.abstractmethod
     def accelerator(self) -> str | None:
         """The name of the GPU in use, or None on a CPU."""
 
+    def devices(self) -> int:
+        """Over how many the "vmap" lowering spreads a cohort, in all processes together."""
+        return 1
+
+    def known_memory(self) -> int | None:
+        """The bytes that one device has in all, if it tells."""
+        return None if self.accelerator() else host.memory()
+
     def memory(self) -> int:
-        """The bytes that the device has in all, so that what is derived from them is repeatable."""
-        return psutil.virtual_memory().total
+        """In all and not what is free, so that what is derived from it is repeatable."""
+        return self.known_memory() or _ASSUMED_GPU_BYTES
 
     @abc.abstractmethod
-    def to_device(self, array: Any) -> Tensor: ...
+    def to_device(self, array: Any) -> Tensor:
+        """On this process's first device."""
+
+    def to_all_devices(self, array: Any) -> Tensor:
+        """Every process must give the same values."""
+        return self.to_device(array)
 
     @abc.abstractmethod
     def result_types(
@@ -43,11 +71,26 @@ class Backend(abc.ABC):
         """The size of all tensors that `function` computes, found without running it."""
 
     @abc.abstractmethod
-    def lower(self, function: FlatFunction, example: Sequence[Any], lowering: str) -> FlatFunction:
-        """A program for arguments shaped like `example`, which several threads may call."""
+    def trace(
+        self, function: FlatFunction, example: Sequence[Any], lowering: str, donated: Sequence[int]
+    ) -> Traced:
+        """For arguments shaped like `example`. Several threads may call the program.
 
-    def vectorize(self, function: FlatFunction, mapped: Sequence[bool]) -> FlatFunction:
-        """Maps `function` over the first axis of the arguments marked in `mapped`."""
+        It may destroy the `donated` arguments, to reuse their memory.
+        """
+
+    def vectorize(self, function: FlatFunction) -> FlatFunction:
+        """Maps `function` over the first axis of all arguments."""
+        raise NotImplementedError(f"The {self.name} backend has no vmap lowering.")
+
+    def over_clients(
+        self, function: FlatFunction, mapped: Sequence[bool], terms: int, lanes: int
+    ) -> FlatFunction:
+        """Runs a client's `function` for many, `lanes` at a time on each device.
+
+        The result takes a mask of real clients, and then the arguments, with the `mapped` ones
+        stacked. It returns the sums of the first `terms` outputs, and the others stacked.
+        """
         raise NotImplementedError(f"The {self.name} backend has no vmap lowering.")
 
     @abc.abstractmethod

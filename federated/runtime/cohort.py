@@ -7,20 +7,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from keras import ops
 
+from federated.runtime import layout
 from federated.runtime.backend_interface import FlatFunction
 from federated.runtime.backends import backend
-from federated.runtime.plan import Slot
-from federated.runtime.programs import Program
+from federated.runtime.stages import Stage, dynamic_positions, is_stacked
 from federated.weights import Tensor
 
 #: Of a chunk: its clients, the sums of their terms, and each one's other outputs.
 Chunk = tuple[Sequence[int], Sequence[Tensor], Sequence[Sequence[Tensor]]]
-
-
-def dynamic_positions(slots: Sequence[Slot]) -> list[int]:
-    return [index for index, slot in enumerate(slots) if None in slot.type.shape]
+#: Lowers a function, given the positions of its arguments of varying shape.
+MakeProgram = Callable[[FlatFunction, Sequence[int]], FlatFunction]
 
 
 @functools.cache
@@ -28,25 +25,12 @@ def _pool(threads: int) -> concurrent.futures.ThreadPoolExecutor:
     return concurrent.futures.ThreadPoolExecutor(threads, thread_name_prefix="client")
 
 
-class ThreadedStage:
-    """One program for a client, run for several clients at once. Best on a CPU.
+class ThreadedClients:
+    """One program for a client, run for `width` clients at once. Best on a CPU."""
 
-    Args:
-        function: maps the `inputs` to `terms` tensors to sum, followed by tensors to keep.
-        make_program: lowers a function, given the positions of its arguments of varying shape.
-        width: how many clients may be at work at once.
-    """
-
-    def __init__(
-        self,
-        function: FlatFunction,
-        inputs: Sequence[Slot],
-        terms: int,
-        make_program: Callable[[FlatFunction, Sequence[int]], Program],
-        width: int,
-    ) -> None:
-        self._program = make_program(function, dynamic_positions(inputs))
-        self._terms, self._width = terms, width
+    def __init__(self, stage: Stage, make_program: MakeProgram, width: int) -> None:
+        self._program = make_program(stage.client, dynamic_positions(stage.client_inputs))
+        self._terms, self._width = len(stage.totals), width
 
     def run(self, arguments: Iterable[Sequence[Any]]) -> Iterator[Chunk]:
         for client, outputs in enumerate(self._in_order(arguments)):
@@ -71,32 +55,17 @@ class ThreadedStage:
                 future.cancel()
 
 
-def padded_size(clients: int) -> int:
-    """Rounds up to 1, 2, 4, 8, 10, 12, 14, 16, 20, ..., so that few sizes are ever compiled."""
-    bits = (clients - 1).bit_length()
-    unit = 1 << (bits if bits <= 3 else bits - 3)
-    return -(-clients // unit) * unit
+class VectorizedClients:
+    """One program for a chunk of up to `width` clients, on all devices. Best on a GPU.
 
-
-class VectorizedStage:
-    """One program for a whole chunk of clients. Best on a GPU. Arguments as `ThreadedStage`.
-
-    Tensors of unknown size, the data, are never stacked: a chunk holds clients that share them.
+    A chunk holds clients that share their tensors of unknown size.
     """
 
-    def __init__(
-        self,
-        function: FlatFunction,
-        inputs: Sequence[Slot],
-        terms: int,
-        make_program: Callable[[FlatFunction, Sequence[int]], Program],
-        width: int,
-    ) -> None:
-        self._dynamic = dynamic_positions(inputs)
-        self._mapped = [s.per_client and i not in self._dynamic for i, s in enumerate(inputs)]
-        self._function, self._terms, self._width = function, terms, width
-        self._make_program = make_program
-        self._programs: dict[int, Program] = {}
+    def __init__(self, stage: Stage, make_program: MakeProgram, width: int) -> None:
+        self._stage, self._make_program, self._width = stage, make_program, width
+        self._dynamic = dynamic_positions(stage.client_inputs)
+        self._mapped = list(map(is_stacked, stage.client_inputs))
+        self._programs: dict[int, FlatFunction] = {}
 
     def run(self, arguments: Iterable[Sequence[Any]]) -> Iterator[Chunk]:
         chunk: dict[int, Sequence[Any]] = {}
@@ -110,31 +79,17 @@ class VectorizedStage:
             yield self._run_chunk(chunk)
 
     def _run_chunk(self, chunk: dict[int, Sequence[Any]]) -> Chunk:
-        size = min(padded_size(len(chunk)), self._width)
-        if size not in self._programs:
-            shifted = [1 + index for index in self._dynamic]
-            self._programs[size] = self._make_program(self._chunk_function(size), shifted)
-        first, *others = chunk.values()
-        others += [first] * (size - len(chunk))
-        own = [v for values in others for v, m in zip(values, self._mapped, strict=True) if m]
-        outputs = self._programs[size](np.arange(size) < len(chunk), *first, *own)
-        kept = outputs[self._terms :]
-        return list(chunk), outputs[: self._terms], [kept[i::size] for i in range(len(chunk))]
-
-    def _chunk_function(self, size: int) -> FlatFunction:
-        """Takes a mask of real clients, the first one's arguments and the others' mapped ones."""
-        positions = [index for index, mapped in enumerate(self._mapped) if mapped]
-        function = backend.vectorize(lambda _, *args: self._function(*args), [True, *self._mapped])
-
-        def run(real: Tensor, *flat: Tensor) -> list[Tensor]:
-            arguments, others = list(flat[: len(self._mapped)]), flat[len(self._mapped) :]
-            for offset, index in enumerate(positions):
-                arguments[index] = ops.stack([arguments[index], *others[offset :: len(positions)]])
-            outputs = function(real, *arguments)
-            sums = [
-                ops.sum(ops.where(ops.reshape(real, [-1] + [1] * (term.ndim - 1)), term, 0), axis=0)
-                for term in outputs[: self._terms]
-            ]
-            return sums + [kept[i] for kept in outputs[self._terms :] for i in range(size)]
-
-        return run
+        devices, terms = backend.devices(), len(self._stage.totals)
+        lanes = min(layout.padded_size(-(-len(chunk) // devices)), -(-self._width // devices))
+        if lanes not in self._programs:
+            function = backend.over_clients(self._stage.client, self._mapped, terms, lanes)
+            self._programs[lanes] = self._make_program(function, [1 + i for i in self._dynamic])
+        clients = list(chunk.values())
+        clients += clients[-1:] * (lanes * devices - len(chunk))
+        arguments = (
+            np.stack(own) if mapped else own[0]
+            for own, mapped in zip(zip(*clients, strict=True), self._mapped, strict=True)
+        )
+        outputs = self._programs[lanes](np.arange(len(clients)) < len(chunk), *arguments)
+        kept = list(map(np.asarray, outputs[terms:]))
+        return list(chunk), outputs[:terms], [[k[i, ...] for k in kept] for i in range(len(chunk))]

@@ -1,35 +1,37 @@
 """The execution context in which federated computations are called."""
 
-import os
+from collections.abc import Sequence
 from typing import Any
 
 import federated_language as fl
-import psutil
+import numpy as np
 
-from federated.runtime.backend_interface import UnsupportedOperationError
+from federated.runtime import host, layout
+from federated.runtime.backend_interface import FlatFunction, UnsupportedOperationError
 from federated.runtime.backends import backend
+from federated.runtime.dials import Dial, Dials
 from federated.runtime.executable import Executable, Sink
+from federated.runtime.programs import Program
 from federated.trees import Tree
+from federated.weights import Tensor
 from tfgda.errors import InputError, check_choice, check_count
 
-# The largest chunk that is chosen unasked. Compile time grows with the chunk.
-_MAX_VECTORIZED_CLIENTS = 128
-
-
-def _cores() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, psutil.cpu_count(logical=False) or usable or 1)
+# The most clients that are vectorized on one device, unasked.
+_MOST_LANES = 128
+# A GPU's step has a fixed cost, as if clients that need so many bytes were at work beside it.
+_IDLE_GPU_BYTES = 300e6
 
 
 class Runtime(fl.framework.SyncContext):
     """Lowers each federated computation once, then runs it for any cohort.
 
     Args:
-        lowering: "xla", "eager", "graph" (TensorFlow) or "vmap" (JAX).
-        chunk_size: how many clients are at work at once. By default as many as the device has
-            use for, and as fit into a quarter of its memory.
+        lowering: "xla", "eager", "graph" (TensorFlow) or "vmap" (JAX), which uses all devices.
+        chunk_size: how many clients are at work at once. By default as many as the devices have
+            use for, and as fit into a quarter of their memory.
         bytes_per_client: the memory that a client at work needs.
         fallback: whether to switch to "graph" on meeting an operation that XLA lacks.
+        dials: settings that the local functions read, which are to be arguments of the programs.
     """
 
     def __init__(
@@ -39,24 +41,51 @@ class Runtime(fl.framework.SyncContext):
         *,
         bytes_per_client: int = 1,
         fallback: bool = False,
+        dials: Sequence[Dial] = (),
     ) -> None:
         self.lowering = check_choice(f"lowering on {backend.name}", lowering, backend.lowerings)
+        self.vectorized = lowering == "vmap"
+        self.devices = backend.devices() if self.vectorized else 1
+        self._bytes_per_client, self._chosen = bytes_per_client, chunk_size is not None
         if chunk_size is None:
-            useful = _MAX_VECTORIZED_CLIENTS if lowering == "vmap" else _cores()
-            chunk_size = max(1, min(useful, backend.memory() // 4 // bytes_per_client))
+            useful = _MOST_LANES if self.vectorized else host.cores()
+            fitting = backend.memory() // 4 // bytes_per_client
+            chunk_size = max(1, min(useful, fitting)) * self.devices
         check_count("chunk_size", chunk_size)
         # A debugger wants one thread, and Keras's layers are not safe in more.
         self.chunk_size = 1 if lowering == "eager" else chunk_size
+        self.most_lanes = -(-self.chunk_size // self.devices)
+        self.dials = Dials(() if lowering == "eager" else dials, self.to_device)
         self._fallback = fallback
+        self._programs: list[Program] = []
         # Keyed by identity: a computation's hash serializes its whole tree.
         self._executables: dict[int, tuple[fl.Computation, Executable]] = {}
 
     @property
     def compilations(self) -> int:
-        """How many programs have been lowered."""
-        return sum(
-            len(p.lowered) for _, built in self._executables.values() for p in built.programs
-        )
+        """How many programs have been lowered, or taken over from an earlier run."""
+        return sum(len(program.lowered) for program in self._programs)
+
+    def to_device(self, array: Any) -> Tensor:
+        """To where the programs read it."""
+        return (backend.to_all_devices if self.vectorized else backend.to_device)(array)
+
+    def layout(self, steps: np.ndarray) -> layout.Layout:
+        """For cohorts whose clients typically take so many `steps`, the most first."""
+        if self._chosen:
+            return layout.widest(len(steps), self.most_lanes)
+        idle_lanes = _IDLE_GPU_BYTES / self._bytes_per_client if backend.accelerator() else 0
+        return layout.quickest(steps, self.most_lanes, idle_lanes)
+
+    def program(
+        self, function: FlatFunction, dynamic: Sequence[int] = (), donated: Sequence[int] = ()
+    ) -> Program:
+        self._programs.append(Program(function, self.lowering, dynamic, donated))
+        return self._programs[-1]
+
+    def _dialed_program(self, function: FlatFunction, dynamic: Sequence[int]) -> FlatFunction:
+        program, vector = self.program(self.dials.reading(function), dynamic), self.dials.vector
+        return lambda *arguments: program(*arguments, vector)
 
     def invoke(self, comp: Any, arg: Tree, sink: Sink | None = None) -> Tree:
         """Runs `comp`. A value at the clients is a list with an entry for each client.
@@ -67,7 +96,8 @@ class Runtime(fl.framework.SyncContext):
             sink: takes each client's position and results as they come, in place of the lists.
         """
         if id(comp) not in self._executables:
-            self._executables[id(comp)] = comp, Executable(comp, self.lowering, self.chunk_size)
+            built = Executable(comp, self._dialed_program, self.vectorized, self.chunk_size)
+            self._executables[id(comp)] = comp, built
         try:
             return self._executables[id(comp)][1](arg, sink)
         except UnsupportedOperationError as error:
@@ -84,4 +114,5 @@ def install_default() -> None:
     """Makes computations callable on this thread, unless another runtime already has."""
     stack = fl.framework.get_context_stack()
     if isinstance(stack.current, fl.framework.RuntimeErrorContext):
-        stack.set_default_context(Runtime(fallback=True))
+        lowering = "vmap" if backend.devices() > 1 else "xla"
+        stack.set_default_context(Runtime(lowering, fallback=True))

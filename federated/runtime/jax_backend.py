@@ -1,30 +1,55 @@
 """The runtime's primitives in JAX."""
 
+import hashlib
+import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import federated_language as fl
 import jax
 import jax.numpy as jnp
 
-from federated.runtime.backend_interface import Backend, FlatFunction
+from federated.runtime import host, jax_sharding
+from federated.runtime.backend_interface import Backend, FlatFunction, Traced
+from federated.runtime.jax_cluster import JaxCluster, reporting_losses
 from federated.weights import Tensor
+
+_CACHE_BYTES = 2**30
+
+
+def _use_disk_cache() -> None:
+    """Leaves alone a cache that the user has set up, or turned off."""
+    if jax.config.jax_compilation_cache_dir is None:
+        caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+        jax.config.update("jax_compilation_cache_dir", str(caches / "tfgda" / "jax"))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
 
 
 class JaxBackend(Backend):
     name = "jax"
     lowerings = ("xla", "vmap", "eager")
+    cluster = JaxCluster()
 
     def accelerator(self) -> str | None:
         device = jax.local_devices()[0]
         return None if device.platform == "cpu" else device.device_kind
 
-    def memory(self) -> int:
+    def devices(self) -> int:
+        return jax.device_count()
+
+    def known_memory(self) -> int | None:
         stats = jax.local_devices()[0].memory_stats() or {}
-        return stats.get("bytes_limit") or super().memory()
+        # Virtual CPU devices share the host's.
+        return stats.get("bytes_limit") or host.memory() // jax.local_device_count()
 
     def to_device(self, array: Any) -> Tensor:
+        if isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer):
+            return array.addressable_data(0) if len(array.devices()) > 1 else array
         return jnp.asarray(array)
+
+    def to_all_devices(self, array: Any) -> Tensor:
+        return jax_sharding.replicate(array) if self.devices() > 1 else self.to_device(array)
 
     def result_types(
         self, function: FlatFunction, types: Sequence[fl.TensorType]
@@ -44,15 +69,36 @@ class JaxBackend(Backend):
         arrays = (result.aval for equation in traced.eqns for result in equation.outvars)
         return sum(a.size * a.dtype.itemsize for a in arrays if hasattr(a, "dtype"))
 
-    def lower(self, function: FlatFunction, example: Sequence[Any], lowering: str) -> FlatFunction:
+    def trace(
+        self, function: FlatFunction, example: Sequence[Any], lowering: str, donated: Sequence[int]
+    ) -> Traced:
         if lowering == "eager":
-            return jax.disable_jit()(lambda *args: function(*map(self.to_device, args)))
-        program = jax.jit(function).lower(*example).compile()
-        # Waiting bounds the work in flight, and so the memory.
-        return lambda *args: jax.block_until_ready(program(*args))
+            eager = jax.disable_jit()(lambda *args: function(*map(self.to_device, args)))
+            return Traced(None, lambda: eager)
+        sharding = jax_sharding.everywhere() if lowering == "vmap" and self.devices() > 1 else None
+        placed = {"in_shardings": sharding, "out_shardings": sharding} if sharding else {}
+        lowered = jax.jit(
+            lambda *args: list(function(*args)), donate_argnums=donated, keep_unused=True, **placed
+        ).lower(*(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in example))
 
-    def vectorize(self, function: FlatFunction, mapped: Sequence[bool]) -> FlatFunction:
-        return jax.vmap(function, in_axes=tuple(0 if flag else None for flag in mapped))
+        def compile_() -> FlatFunction:
+            _use_disk_cache()
+            program = reporting_losses(lowered.compile)()
+            # Waiting bounds the work in flight, and so the memory.
+            return reporting_losses(lambda *args: jax.block_until_ready(program(*args)))
+
+        text = lowered.as_text()
+        # The text does not say which Python function a callback is.
+        digest = None if "callback" in text else hashlib.sha256(text.encode()).hexdigest()
+        return Traced(digest, compile_)
+
+    def vectorize(self, function: FlatFunction) -> FlatFunction:
+        return jax.vmap(function)
+
+    def over_clients(
+        self, function: FlatFunction, mapped: Sequence[bool], terms: int, lanes: int
+    ) -> FlatFunction:
+        return jax_sharding.over_clients(function, mapped, terms, lanes)
 
     def while_loop(
         self, condition: Callable[..., Tensor], body: FlatFunction, start: Sequence[Tensor]

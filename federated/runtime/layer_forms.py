@@ -1,4 +1,4 @@
-"""Swaps faster forms of stock Keras layers in while a CPU program is traced.
+"""Swaps faster forms of stock Keras layers in while a program is traced.
 
 The model, its variables and its saved form stay as they are.
 """
@@ -6,32 +6,65 @@ The model, its variables and its saved form stay as they are.
 import contextlib
 import contextvars
 import functools
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from keras import layers
 
 from tfgda import convolution, keras_internals
+from tfgda.errors import check_choice
 
-_ENABLED = contextvars.ContextVar("fast_layers", default=False)
+#: Which convolutions become matrix products: none; those of few input channels; all, through
+#: patches; or all, the large ones through a Fourier transform.
+FORMS = ("native", "shallow", "patches", "spectral")
+_SHALLOW_CHANNELS = 4
+
+_FORM = contextvars.ContextVar("layer_form", default="native")
+
+
+def choose(lowering: str, accelerator: str | None) -> str:
+    if lowering not in ("xla", "vmap"):
+        return "native"
+    # Under `vmap` a convolution is a grouped one, which is slow for few channels in a group.
+    on_gpu = "shallow" if lowering == "vmap" else "native"
+    form = os.environ.get("TFGDA_CONVOLUTION") or (on_gpu if accelerator else "spectral")
+    return check_choice("TFGDA_CONVOLUTION", form, FORMS)
 
 
 @contextlib.contextmanager
-def use(enabled: bool) -> Iterator[None]:
-    token = _ENABLED.set(enabled)
+def use(form: str) -> Iterator[None]:
+    token = _FORM.set(form)
     try:
         yield
     finally:
-        _ENABLED.reset(token)
+        _FORM.reset(token)
 
 
-def _replacement(layer: Any) -> tuple[str, Callable[..., Any]] | None:
+@contextlib.contextmanager
+def swapped(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Sets an attribute for a while, through `vars`, which Keras does not track."""
+    own = vars(owner)
+    before = {name: own[name]} if name in own else {}
+    own[name] = value
+    try:
+        yield
+    finally:
+        own.update(before)
+        if not before:
+            del own[name]
+
+
+def _replacement(layer: Any, form: str) -> tuple[str, Callable[..., Any]] | None:
     """The method to replace and its faster form. Subclasses may mean something else by it."""
     if getattr(layer, "data_format", None) != "channels_last":
         return None
     if convolution.is_plain(layer):
-        form = functools.partial(convolution.conv2d, strides=layer.strides, padding=layer.padding)
-        return "convolution_op", form
+        if form == "shallow" and layer.kernel.shape[2] > _SHALLOW_CHANNELS:
+            return None
+        settings = {"strides": layer.strides, "padding": layer.padding}
+        product = functools.partial(convolution.conv2d, **settings, spectral=form == "spectral")
+        return "convolution_op", product
     if (
         type(layer) is layers.MaxPooling2D
         and layer.padding == "valid"
@@ -48,7 +81,7 @@ def beat_native_kernels(model: Any) -> bool:
     """
     found = [layer for layer in keras_internals.all_layers(model) if hasattr(layer, "kernel_size")]
     return not found or (
-        all(map(_replacement, found))
+        all(_replacement(layer, "spectral") for layer in found)
         and any(convolution.suits_spectral(c.kernel.shape, c.strides) for c in found if c.built)
     )
 
@@ -56,15 +89,9 @@ def beat_native_kernels(model: Any) -> bool:
 @contextlib.contextmanager
 def fast_layers(model: Any) -> Iterator[None]:
     """Within this block, a call of `model` takes the forms that suit the program being traced."""
+    form = _FORM.get()
     with contextlib.ExitStack() as undo:
-        for layer in keras_internals.all_layers(model) if _ENABLED.get() else ():
-            replacement = _replacement(layer)
-            if replacement:
-                # Through `vars`, which Keras does not track.
-                own, name = vars(layer), replacement[0]
-                if name in own:
-                    undo.callback(own.update, {name: own[name]})
-                else:
-                    undo.callback(own.pop, name)
-                own.update([replacement])
+        for layer in keras_internals.all_layers(model) if form != "native" else ():
+            if layer.built and (replacement := _replacement(layer, form)):
+                undo.enter_context(swapped(layer, *replacement))
         yield

@@ -7,7 +7,7 @@ from federated.runtime.backends import backend
 
 
 def choose_lowering(model: Any) -> str:
-    if backend.accelerator():
+    if backend.accelerator() or backend.devices() > 1:
         return "vmap" if "vmap" in backend.lowerings else "xla"
     if "graph" in backend.lowerings and not layer_forms.beat_native_kernels(model):
         return "graph"

@@ -1,16 +1,23 @@
 """A function of tensors, lowered once for each shape that it meets."""
 
+import functools
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 from federated.runtime import layer_forms
-from federated.runtime.backend_interface import FlatFunction
+from federated.runtime.backend_interface import FlatFunction, Traced
 from federated.runtime.backends import backend
 from federated.weights import Tensor
 
-# Tracing swaps methods on a model's layers, so two threads must not trace at once.
+# Tracing swaps attributes of a model's layers, so two threads must not trace at once.
 _TRACING = threading.RLock()
+
+
+@functools.lru_cache(maxsize=32)
+def shared_program(traced: Traced) -> FlatFunction:
+    """Runs that trace to the same operations get the same program, whatever objects they use."""
+    return traced.compile()
 
 
 class Program:
@@ -20,21 +27,42 @@ class Program:
         function: what to run.
         lowering: one of the backend's `lowerings`.
         dynamic: the positions of the arguments whose shapes may change between calls.
+        donated: the positions of those that a call may destroy.
     """
 
-    def __init__(self, function: FlatFunction, lowering: str, dynamic: Sequence[int] = ()) -> None:
-        self._function, self._lowering, self._dynamic = function, lowering, dynamic
+    def __init__(
+        self,
+        function: FlatFunction,
+        lowering: str,
+        dynamic: Sequence[int] = (),
+        donated: Sequence[int] = (),
+    ) -> None:
+        self._function, self._lowering = function, lowering
+        self._dynamic, self._donated = dynamic, donated
+        self._traced: dict[tuple[Any, ...], Traced] = {}
         self.lowered: dict[tuple[Any, ...], FlatFunction] = {}
 
-    def __call__(self, *arguments: Any) -> Sequence[Tensor]:
-        shapes = tuple(tuple(arguments[index].shape) for index in self._dynamic)
-        if shapes in self.lowered:
-            return self.lowered[shapes](*arguments)
+    def _shapes(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(tuple(arguments[index].shape) for index in self._dynamic)
+
+    def trace(self, arguments: Sequence[Any]) -> Traced:
+        shapes, lowering = self._shapes(arguments), self._lowering
         with _TRACING:
-            if shapes not in self.lowered:
-                with layer_forms.use(
-                    self._lowering in ("xla", "vmap") and not backend.accelerator()
-                ):
-                    program = backend.lower(self._function, arguments, self._lowering)
-                self.lowered[shapes] = program
-        return self.lowered[shapes](*arguments)
+            if shapes not in self._traced:
+                with layer_forms.use(layer_forms.choose(lowering, backend.accelerator())):
+                    traced = backend.trace(self._function, arguments, lowering, self._donated)
+                self._traced[shapes] = traced
+        return self._traced[shapes]
+
+    def compiled(self, arguments: Sequence[Any]) -> FlatFunction:
+        shapes = self._shapes(arguments)
+        if shapes not in self.lowered:
+            with _TRACING:
+                traced = self.trace(arguments)
+                if shapes not in self.lowered:
+                    program = shared_program(traced) if traced.digest else traced.compile()
+                    self.lowered[shapes] = lambda *own: program(*own, *traced.captured)
+        return self.lowered[shapes]
+
+    def __call__(self, *arguments: Any) -> Sequence[Tensor]:
+        return self.compiled(arguments)(*arguments)

@@ -7,11 +7,14 @@ import federated_language as fl
 import numpy as np
 import tensorflow as tf
 
-from federated.runtime.backend_interface import Backend, FlatFunction, UnsupportedOperationError
+from federated.runtime import graph_digest
+from federated.runtime.backend_interface import (
+    Backend,
+    FlatFunction,
+    Traced,
+    UnsupportedOperationError,
+)
 from federated.weights import Tensor
-
-# TensorFlow does not report a card's size. Few cards have less than this.
-_ASSUMED_GPU_BYTES = 8 * 2**30
 
 
 def _trace(function: FlatFunction, specs: Sequence[tf.TensorSpec], *, xla: bool) -> Any:
@@ -30,12 +33,14 @@ class TensorFlowBackend(Backend):
             return tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name)
         return None
 
-    def memory(self) -> int:
-        return _ASSUMED_GPU_BYTES if self.accelerator() else super().memory()
+    def device(self) -> str:
+        return "/GPU:0" if tf.config.get_visible_devices("GPU") else "/CPU:0"
 
     def to_device(self, array: Any) -> Tensor:
-        # `identity` copies to the GPU, if there is one.
-        return array if tf.is_tensor(array) else tf.identity(tf.constant(array))
+        if tf.is_tensor(array):
+            return array
+        with tf.device(self.device()):
+            return tf.identity(tf.constant(array))  # a constant starts on the host
 
     def result_types(
         self, function: FlatFunction, types: Sequence[fl.TensorType]
@@ -53,23 +58,30 @@ class TensorFlowBackend(Backend):
             (t.shape.num_elements() or 0) * t.dtype.size for t in tensors if t.dtype.is_floating
         )
 
-    def lower(self, function: FlatFunction, example: Sequence[Any], lowering: str) -> FlatFunction:
+    def trace(
+        self, function: FlatFunction, example: Sequence[Any], lowering: str, donated: Sequence[int]
+    ) -> Traced:
         if lowering == "eager":
-            return lambda *args: function(*map(self.to_device, args))
+            return Traced(None, lambda: lambda *args: function(*map(self.to_device, args)))
         specs = [tf.TensorSpec(array.shape, array.dtype) for array in example]
-        graph = _trace(function, specs, xla=lowering == "xla")
+        graph, device = _trace(function, specs, xla=lowering == "xla"), self.device()
 
         def run(*args: Any) -> Sequence[Tensor]:
             # Calling `graph` itself would check each argument in Python, for a millisecond in all.
-            tensors = (tf.constant(a) if isinstance(a, np.ndarray) else a for a in args)
+            tensors = [tf.constant(a) if isinstance(a, np.ndarray) else a for a in args]
             try:
-                return graph.inference_fn.call_flat(*tensors, *graph.captured_inputs) or ()
+                # Here, because each thread has its own default device.
+                with tf.device(device):
+                    return graph.inference_fn.call_flat(*tensors) or ()
             except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
                 if lowering == "xla":
                     raise UnsupportedOperationError(error.message) from error
                 raise
 
-        return run
+        digest = graph_digest.of(graph.graph)
+        return Traced(
+            digest and f"{lowering} {device} {digest}", lambda: run, graph.captured_inputs
+        )
 
     def while_loop(
         self, condition: Callable[..., Tensor], body: FlatFunction, start: Sequence[Tensor]

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-import federated
 import programs
+from federated.federation import Federation
 from programs import assert_one_line, assert_same_run, ctrl_c, metrics, stopping, summary
 from tfgda import files
 from tfgda.checkpoints.folder import CheckpointFolder
@@ -49,7 +49,7 @@ def test_f12_processes_that_are_killed_and_terminated_end_as_an_unbroken_run(tmp
 
 def test_without_a_folder_the_same_command_resumes_and_skips_what_is_done(tmp_path):
     flags = *SMALL, "--rounds=3", "--seeds=2"
-    with stopping(federated.Simulation, "_run_round", 5, ctrl_c):
+    with stopping(Federation, "conclude", 5, ctrl_c):
         assert federate(tmp_path, *flags).returncode == 130
     (run,) = (tmp_path / "runs").iterdir()
     assert (run / "adabest/seed_1/model.keras").exists()

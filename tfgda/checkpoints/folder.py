@@ -7,7 +7,7 @@ state, as bytes. Each save writes only the records that changed, and later files
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +31,7 @@ class Records(NamedTuple):
 class Checkpoint(NamedTuple):
     step: int
     content: Any
-    records: dict[int, bytes]
+    records: Iterator[tuple[int, bytes]]  # read from the files, so take them before the next save
 
 
 class CheckpointFolder:
@@ -77,12 +77,19 @@ class CheckpointFolder:
         state = archive.read(path)
         if state["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} was written by a newer tfgda. Upgrade to resume from it.")
-        records: dict[int, bytes] = {}
-        for name in reversed(state["records"]):
-            with zipfile.ZipFile(self.path / Path(name).name) as file:
-                records |= {int(n): file.read(n) for n in file.namelist() if int(n) not in records}
+        names = list(state["records"])
+        for _ in self._records(names):  # a damaged one raises
+            pass
         self.step, self._state, self._chain = state["step"], [path.name], state["records"]
-        return Checkpoint(state["step"], state["content"], records)
+        return Checkpoint(state["step"], state["content"], self._records(names))
+
+    def _records(self, names: Sequence[str]) -> Iterator[tuple[int, bytes]]:
+        """One at a time, since they need not fit in memory."""
+        seen: set[str] = set()
+        for name in reversed(names):
+            with zipfile.ZipFile(self.path / Path(name).name) as file:
+                yield from ((int(n), file.read(n)) for n in file.namelist() if n not in seen)
+                seen.update(file.namelist())
 
     def save(self, step: int, content: Any, records: Records | None = None) -> None:
         """If it fails, the earlier checkpoints stay as they were."""

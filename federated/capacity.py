@@ -1,0 +1,88 @@
+"""Refuses, before the first round, a run that the machine cannot hold."""
+
+import math
+import shutil
+from pathlib import Path
+
+from federated.budget import GB
+from federated.clients.shelf import BOOKKEEPING_BYTES
+from federated.federation import Federation
+from federated.runtime import backend, host
+from tfgda.errors import InputError
+
+_FEWER = "use fewer rounds or clients per round, or an algorithm without client state"
+
+
+def _gb(count: float) -> str:
+    return f"{count / GB:,.1f} GB" if count >= GB / 10 else f"{count / 1e6:.3g} MB"
+
+
+def clients_with_state(population: int, known: int, cohort: int, rounds: int) -> int:
+    """How many can be expected after uniform draws, with three deviations to spare."""
+    drawn = 1 - (1 - cohort / population) ** rounds
+    new = (population - known) * drawn
+    most = min(population, known + cohort * rounds)
+    return min(most, known + math.ceil(new + 3 * math.sqrt(new * (1 - drawn))))
+
+
+def check(federation: Federation, rounds: int, cohort: int, checkpoints: Path | None) -> None:
+    """It may let the store keep more in memory, if the user has set no limit on that."""
+    store, budget = federation.store, federation.budget
+    clients = clients_with_state(len(federation.population.ids), len(store), cohort, rounds)
+    state = clients * store.dtype.itemsize
+    # A round's new states lie beside the old ones until it has succeeded.
+    off_device = max(0, state + cohort * store.dtype.itemsize - federation.table_bytes)
+    spare = _spare_memory(federation, cohort) - (clients * BOOKKEEPING_BYTES if state else 0)
+    free = shutil.disk_usage(budget.path).free + store.shelf.disk_bytes
+    disk = free if budget.disk_gb is None else min(free, round(budget.disk_gb * GB))
+    memory = budget.memory_bytes
+    if budget.memory_gb is None:
+        memory = max(0, min(spare, max(memory, off_device - disk)))
+    about = f"The state of about {clients:,} clients needs {_gb(state)}"
+    if state and min(memory, off_device) > spare:
+        raise InputError(
+            f"{about}, of which the budget lets {_gb(memory)} stay in memory, but the machine has "
+            f"{_gb(max(spare, 0))} to spare. Lower the budget's memory_gb, or {_FEWER}."
+        )
+    if off_device > memory + disk:
+        raise InputError(
+            f"{about}, and {_gb(off_device)} off the device during a round. There is room for "
+            f"{_gb(memory)} in memory and {_gb(disk)} in {budget.path}. Give the budget more "
+            f"memory_gb or disk_gb, or a folder on a larger disk; or {_FEWER}."
+        )
+    if checkpoints is not None and backend.cluster.is_lead:
+        spilled = max(0, off_device - memory - store.shelf.disk_bytes)
+        _check_checkpoints(checkpoints, state, spilled, budget.path, about)
+    store.shelf.memory_bytes = memory
+
+
+def _spare_memory(federation: Federation, cohort: int) -> int:
+    """Of the host's, beside the data and the clients at work, which must fit themselves."""
+    population, executor = federation.population, federation.runtime
+    at_work = min(-(-cohort // executor.devices), executor.most_lanes)
+    # The estimate that sizes chunks errs on the large side; a refusal must not.
+    each = federation.trainer.model.bytes_per_client // 4
+    rows = population.total_size if population.is_resident else max(federation.distinct_sizes)
+    data, device = rows * population.row_bytes, backend.known_memory()
+    if device is not None and at_work * each + data > device:
+        remedy = "chunk_size or batch_size" if at_work > 1 else "batch_size, or use a smaller model"
+        raise InputError(
+            f"Training {at_work:,} at a time, the clients need at least {_gb(at_work * each)}, and "
+            f"their data {_gb(data)}, but the device has {_gb(device)}. Lower {remedy}."
+        )
+    on_host = sum(map(population.sizes.__getitem__, population.in_memory)) * population.row_bytes
+    on_cpu = 0 if backend.accelerator() else at_work * each + data + federation.table_bytes
+    return host.memory() - on_host - on_cpu
+
+
+def _check_checkpoints(path: Path, state: int, spilled: int, spill_path: Path, about: str) -> None:
+    existing = next(folder for folder in (path, *path.resolve().parents) if folder.exists())
+    written = sum(file.stat().st_size for file in path.glob("records_*.zip"))
+    free = shutil.disk_usage(existing).free + written
+    if existing.stat().st_dev == spill_path.stat().st_dev:
+        free -= spilled
+    if state > free:
+        raise InputError(
+            f"{about}, and its checkpoints one to three times that, but {path} has room for "
+            f"{_gb(max(free, 0))}. Choose a folder on a larger disk, or {_FEWER}."
+        )

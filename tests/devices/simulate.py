@@ -1,0 +1,31 @@
+"""A program for `test_devices.py`: OUTPUT [COORDINATOR PROCESS_ID]."""
+
+import sys
+
+import keras
+import numpy as np
+
+import federated
+from helpers import classifier, flat, population
+
+
+def main(output, coordinator=None, process_id="0"):
+    is_lead = not coordinator or federated.join_cluster(coordinator, 2, int(process_id))
+    clients, results = population(3, 17, 8, 11, 6, 9, 5), []
+    # The first trains in blocks. The second has no room for that, and trains in chunks.
+    for options in ({}, {"budget": federated.Budget(device_gb=0), "chunk_size": 3}):
+        model = classifier(keras.layers.BatchNormalization(), keras.layers.Dropout(0.2))
+        if not is_lead:
+            model.set_weights([2 * weight for weight in model.get_weights()])
+        simulation = federated.Simulation(
+            model, federated.AdaBest(), clients, batch_size=4, **options
+        )
+        history = simulation.fit(6, 5, validation_data=clients, validation_freq=3, verbose=0)
+        results += [model.get_weights(), simulation.client_state("b"), history.history["val_loss"]]
+    if is_lead:
+        results.append(model.predict(clients["a"][0], verbose=0))
+        np.savez(output, results=flat(results), devices=simulation.runtime.devices)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
