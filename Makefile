@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := $(BIN)/python -m uv --quiet
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test quick lint benchmark
+.PHONY: demo test quick lint benchmark gpu
 
 demo: .venv/base
 	$(BIN)/tfgda-finetune
@@ -24,6 +24,10 @@ lint: .venv/dev
 
 benchmark: .venv/dev
 	$(BIN)/python benchmarks/speed.py
+
+gpu: .venv/dev
+	$(UV) pip install --python .venv -e ".[jax-cuda]"
+	$(BIN)/python benchmarks/gpu.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

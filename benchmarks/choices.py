@@ -3,16 +3,14 @@
 The simulations take turns in one process, so that a machine's changing speed touches all alike.
 """
 
+import dataclasses
 import statistics
 import time
-
-import keras
-from keras import layers
 
 import federated
 from federated.runtime import backend
 from run_tfgda import simulate
-from workloads import CLASSES, WORKLOADS
+from workloads import WORKLOADS
 
 
 def print_ratios(
@@ -37,17 +35,6 @@ def print_ratios(
     )
 
 
-def small_kernels() -> keras.Model:
-    convolutions = [layers.Conv2D(filters, 3, activation="relu") for filters in (32, 64)]
-    head = [
-        layers.MaxPooling2D(),
-        layers.Flatten(),
-        layers.Dense(128, "relu"),
-        layers.Dense(CLASSES),
-    ]
-    return keras.Sequential([keras.Input((32, 32, 3)), *convolutions, *head])
-
-
 def main() -> None:
     mlp, cnn = WORKLOADS["mlp"], WORKLOADS["cnn"]
     names = ("FedAvg", "AdaBest", "FedProx", "FedDyn", "Scaffold", "ScaffoldM")
@@ -55,14 +42,15 @@ def main() -> None:
     print_ratios(
         "CNN", {name: simulate(cnn, getattr(federated, name)()) for name in names[:2]}, 5, 1
     )
-    for title, workload, make, turns in (
-        ("MLP", mlp, lambda: None, 21),
-        ("CNN", cnn, lambda: None, 2),
-        ("3×3 CNN", cnn, small_kernels, 2),
+    small_kernels = dataclasses.replace(WORKLOADS["cnn3x3"], population=50)
+    for title, workload, turns in (
+        ("MLP", mlp, 21),
+        ("CNN", cnn, 2),
+        ("3×3 CNN", small_kernels, 2),
     ):
-        automatic = simulate(workload, federated.FedAvg(), make())
+        automatic = simulate(workload, federated.FedAvg())
         others = {
-            lowering: simulate(workload, federated.FedAvg(), make(), lowering=lowering)
+            lowering: simulate(workload, federated.FedAvg(), lowering=lowering)
             for lowering in backend.lowerings
             if lowering not in ("eager", automatic.runtime.lowering)
         }

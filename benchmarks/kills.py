@@ -43,7 +43,7 @@ def ending(folder: Path) -> dict[str, object]:
     return {
         "model": [weight.tobytes() for weight in model.get_weights()],
         "last weights and server or optimizer state": [array.tobytes() for array in arrays],
-        "client states": checkpoint.records,
+        "client states": dict(checkpoint.records),
         "metrics": [row | {"seconds": 0} for row in runs.read_metrics(folder)],
         "summary": runs.read_summary(folder) | {"seconds": 0},
         "class names": tfgda.class_names(folder / "model.keras"),

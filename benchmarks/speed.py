@@ -22,10 +22,12 @@ from workloads import WORKLOADS
 
 HERE = Path(__file__).resolve().parent
 CORES = len(os.sched_getaffinity(0))
-OFFLINE = {
+SETTINGS = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
+    "CUDA_VISIBLE_DEVICES": "",
+    "JAX_ENABLE_COMPILATION_CACHE": "false",  # so that each pass compiles
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on loopback
 }
 
@@ -36,12 +38,16 @@ class Contender(NamedTuple):
     environment: dict[str, str]
 
 
-TORCHRUN = f"-m torch.distributed.run --nproc-per-node={CORES} --master-addr=127.0.0.1"
+def pfl(processes: int, **environment: str) -> Contender:
+    torchrun = f"-m torch.distributed.run --nproc-per-node={processes} --master-addr=127.0.0.1"
+    return Contender("pfl", f"{torchrun if processes > 1 else ''} -m peers.run_pfl", environment)
+
+
 CONTENDERS = {
     "tfgda": Contender(None, "-m run_tfgda", {"KERAS_BACKEND": "tensorflow"}),
     "tfgda on JAX": Contender(None, "-m run_tfgda", {"KERAS_BACKEND": "jax"}),
-    "pfl, a process per core": Contender("pfl", f"{TORCHRUN} -m peers.run_pfl", {}),
-    "pfl, one process": Contender("pfl", "-m peers.run_pfl", {}),
+    "pfl, a process per core": pfl(CORES),
+    "pfl, one process": pfl(1),
     "Flower": Contender("flower", "-m peers.run_flower", {}),
     # oneDNN speeds TFF up, and is off by default on some processors.
     "TFF": Contender("tff", "-m peers.run_tff", {"TF_ENABLE_ONEDNN_OPTS": "1"}),
@@ -72,22 +78,24 @@ def matrix_product_rate() -> float:
     return 2 * len(matrix) ** 3 / min(seconds)
 
 
-def measure(contender: Contender, workload: str) -> dict[str, Any]:
+def measure(
+    contender: Contender, workload: str, *flags: str, timeout: float | None = None
+) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "result.json")
         log = Path(folder, "log.txt")
         with log.open("w") as file:
             process = subprocess.Popen(
-                [python_of(contender.peer), *contender.arguments.split(), workload, output],
+                [python_of(contender.peer), *contender.arguments.split(), workload, output, *flags],
                 cwd=HERE,
-                env={**os.environ, "PYTHONPATH": str(HERE), **OFFLINE, **contender.environment},
+                env={**os.environ, "PYTHONPATH": str(HERE), **SETTINGS, **contender.environment},
                 stdout=file,
                 stderr=file,
                 start_new_session=True,
             )
         try:
-            if process.wait():
-                sys.exit(log.read_text())
+            if process.wait(timeout):
+                raise RuntimeError(log.read_text())
         finally:
             # TFF leaves its worker running.
             with contextlib.suppress(ProcessLookupError):
@@ -123,10 +131,13 @@ def main() -> None:
     for contender in CONTENDERS.values():
         python_of(contender.peer)
     for workload in args.workloads:
-        results: dict[str, list[dict[str, Any]]] = {name: [] for name in CONTENDERS}
+        # Only pfl is run on the benchmark of its own paper.
+        peers = (None, "pfl") if workload == "cnn3x3" else (None, "pfl", "flower", "tff")
+        contenders = {name: one for name, one in CONTENDERS.items() if one.peer in peers}
+        results: dict[str, list[dict[str, Any]]] = {name: [] for name in contenders}
         rates = []
         for _ in range(args.passes):
-            for name, contender in CONTENDERS.items():
+            for name, contender in contenders.items():
                 rates.append(matrix_product_rate())
                 results[name].append(measure(contender, workload))
         print_table(workload, results, statistics.median(rates))

@@ -30,7 +30,7 @@ def train(workload: workloads.Workload, message: Message, context: Context) -> M
     network.load_state_dict(message.content["arrays"].to_torch_state_dict())
     optimizer = torch.optim.SGD(network.parameters(), lr=workloads.LEARNING_RATE)
     for _ in range(workload.epochs):
-        for rows in torch.randperm(len(y)).split(workloads.BATCH_SIZE):
+        for rows in torch.randperm(len(y)).split(workload.batch_size):
             optimizer.zero_grad()
             network.loss(x.index_select(0, rows), y.index_select(0, rows)).backward()
             optimizer.step()
@@ -51,8 +51,8 @@ def main() -> None:
         network, clock = Network(args.workload), []
         strategy = FedAvg(
             fraction_evaluate=0.0,
-            min_train_nodes=workloads.CLIENTS,
-            min_available_nodes=workloads.CLIENTS,
+            min_train_nodes=args.workload.population,
+            min_available_nodes=args.workload.population,
         )
         result = strategy.start(
             grid,
@@ -67,7 +67,7 @@ def main() -> None:
         "client_resources": {"num_cpus": 1, "num_gpus": 0.0},
         "init_args": {"num_cpus": len(os.sched_getaffinity(0)), "include_dashboard": False},
     }
-    run_simulation(server, client, workloads.CLIENTS, backend_config=config)
+    run_simulation(server, client, args.workload.population, backend_config=config)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,19 @@
-"""FedAvg in pfl. Under torchrun, the processes share the cohort."""
+"""FedAvg in pfl. Under torchrun, the processes share the cohort, and any GPU."""
 
 import os
 import time
 from typing import Any
 
 import torch
+
+ON_GPU = torch.cuda.is_available()
+if ON_GPU:
+    torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True  # as in JAX
+    # pfl gives each process a card of its own, and NCCL refuses two on one.
+    os.environ["LOCAL_RANK"], join = "0", torch.distributed.init_process_group
+    torch.distributed.init_process_group = lambda **_: join("gloo")
+
+# ruff: noqa: E402
 from pfl.aggregate.simulate import SimulatedBackend
 from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
 from pfl.callback.base import TrainingProcessCallback
@@ -24,6 +33,8 @@ class Clock(TrainingProcessCallback):
         self.times = [time.perf_counter()]
 
     def after_central_iteration(self, *args: Any, **kwargs: Any) -> tuple[bool, Metrics]:
+        if ON_GPU:
+            torch.cuda.synchronize()
         self.times.append(time.perf_counter())
         return False, Metrics()
 
@@ -31,23 +42,24 @@ class Clock(TrainingProcessCallback):
 def main() -> None:
     args = workloads.arguments()
     clients = args.workload.clients()
-    tensors = [(torch.from_numpy(x), torch.from_numpy(y).long()) for x, y in clients]
+    device = "cuda" if ON_GPU else "cpu"
+    tensors = [(torch.tensor(x).to(device), torch.tensor(y).long().to(device)) for x, y in clients]
     sampler = get_user_sampler("minimize_reuse", list(range(len(clients))))
     data = FederatedDataset(lambda user: Dataset(tensors[user], user_id=str(user)), sampler)
-    network = Network(args.workload)
+    network = Network(args.workload).to(device)
     model = PyTorchModel(network, torch.optim.SGD, torch.optim.SGD(network.parameters(), lr=1.0))
     clock = Clock()
     FederatedAveraging().run(
         NNAlgorithmParams(
             central_num_iterations=args.workload.rounds,
             evaluation_frequency=10**6,
-            train_cohort_size=workloads.CLIENTS,
+            train_cohort_size=args.workload.cohort,
             val_cohort_size=None,
         ),
         SimulatedBackend(data, None),
         model,
         NNTrainHyperParams(
-            local_batch_size=workloads.BATCH_SIZE,
+            local_batch_size=args.workload.batch_size,
             local_num_epochs=args.workload.epochs,
             local_learning_rate=workloads.LEARNING_RATE,
         ),

@@ -37,7 +37,7 @@ def main() -> None:
     # Batched beforehand: slicing and shuffling rows in tf.data would slow TFF down.
     data = [
         tf.data.Dataset.from_tensor_slices(
-            tuple(array.reshape(-1, workloads.BATCH_SIZE, *array.shape[1:]) for array in client)
+            tuple(array.reshape(-1, args.workload.batch_size, *array.shape[1:]) for array in client)
         ).repeat(args.workload.epochs)
         for client in clients
     ]
