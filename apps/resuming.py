@@ -70,6 +70,8 @@ def _read(folder: Path) -> dict[str, Any]:
         ) from error
     if newer:
         raise InputError(f"{folder} was written by a newer tfgda. Upgrade to resume it.")
+    if "--algorithm" in record["identity"]:
+        record["identity"].setdefault("--precision", "unset")  # a record may predate the flag
     return record
 
 

@@ -33,7 +33,7 @@ VARIANTS = {
         for form in ("native", "patches", "spectral")
     },
 }
-SEEDS, PFL_PROCESSES = 5, 4
+SEEDS, PFL_PROCESSES, STEP_SECONDS = 5, 4, 150
 
 Step = Callable[[float], dict[str, Any]]
 
@@ -58,7 +58,10 @@ def trajectories(timeout: float) -> dict[str, Any]:
 def timed(contender: speed.Contender, *arguments: str, timeout: float) -> dict[str, Any]:
     result = speed.measure(contender, *arguments, timeout=timeout)
     first, *later = result["seconds"]
-    return {"first": first, "round": statistics.median(later), "loss": result["loss"]}
+    return {name: result[name] for name in ("on_gpu", "rounds")} | {
+        "first": first,
+        "round": statistics.median(later),
+    }
 
 
 def steps(sizes: dict[str, tuple[int, int, int]]) -> Iterator[tuple[str, str, Step]]:
@@ -89,14 +92,16 @@ def steps(sizes: dict[str, tuple[int, int, int]]) -> Iterator[tuple[str, str, St
 
 
 def table(card: str, results: dict[str, dict[str, Any]]) -> str:
-    lines = [f"{card}\n\n| work | simulator | first round, s | later rounds, s | × ours | loss |"]
+    lines = [
+        f"{card}\n\n| work | simulator | first round, s | later rounds, s | × ours | rounds timed |"
+    ]
     lines.append("|---|---|--:|--:|--:|--:|")
     for workload, rows in results.items():
         ours = rows["tfgda"].get("round", float("nan"))
         for name, row in rows.items():
             cells = f"{row.get('outcome')} | | |"
             if "round" in row:
-                cells = "{first:.1f} | {round:.4f} | {0:.2f} | {loss:.4f}".format(
+                cells = "{first:.1f} | {round:.4f} | {0:.2f} | {rounds}".format(
                     row["round"] / ours, **row
                 )
             lines.append(f"| {workload} | {name} | {cells} |")
@@ -123,7 +128,9 @@ def main() -> None:
     results: dict[str, dict[str, Any]] = {}
     for workload, name, step in steps(SMALL_SIZES if args.small else SIZES):
         try:
-            row = step(max(0, deadline - time.monotonic()))
+            row = step(max(0, min(STEP_SECONDS, deadline - time.monotonic())))
+            if card != "cpu" and not row.get("on_gpu", True):
+                raise RuntimeError(f"{name} ran on the CPU. Install its library for this card.")
         except subprocess.TimeoutExpired:
             row = {"outcome": "not run: out of time"}
         except RuntimeError as error:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 
 from workloads import WORKLOADS
 
@@ -97,7 +98,10 @@ def measure(
             if process.wait(timeout):
                 raise RuntimeError(log.read_text())
         finally:
-            # TFF leaves its worker running.
+            # torchrun's workers have sessions of their own, and TFF leaves its worker running.
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for child in psutil.Process(process.pid).children(recursive=True):
+                    child.kill()
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
         return json.loads(output.read_text())

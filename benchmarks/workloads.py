@@ -71,6 +71,6 @@ def arguments(parser: argparse.ArgumentParser | None = None) -> argparse.Namespa
     return args
 
 
-def report(output: Path, clock: Sequence[float], loss: float) -> None:
+def report(output: Path, clock: Sequence[float], loss: float, **more: object) -> None:
     """`clock` holds the time at the start and after each round; `loss` is on the first client."""
-    output.write_text(json.dumps({"seconds": np.diff(clock).tolist(), "loss": float(loss)}))
+    output.write_text(json.dumps({"seconds": np.diff(clock).tolist(), "loss": float(loss), **more}))

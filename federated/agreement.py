@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from federated import description
+from federated.evaluation import HeldOut
 from federated.federation import Federation
 from federated.runtime import backend
 from tfgda.errors import InputError, some
@@ -35,12 +36,16 @@ def join_cluster(
 def take_weights_of_lead(model: keras.Model) -> None:
     """Each process has drawn its own, unless the user set a seed."""
     own = model.get_weights()
+    check_same({"the weights' shapes": [w.shape for w in own]}, "Give all the same model.")
     stream = io.BytesIO(backend.cluster.bytes_of_lead(b"".join(w.tobytes() for w in own)))
     model.set_weights([np.frombuffer(stream.read(w.nbytes), w.dtype).reshape(w.shape) for w in own])
 
 
-def check_same(facts: Mapping[str, str], remedy: str) -> None:
+def check_same(values: Mapping[str, object], remedy: str = "Give all the same.") -> None:
     """If any process differs from the lead, all of them raise."""
+    if backend.cluster.size == 1:
+        return
+    facts = {name: str(value) for name, value in values.items()}
     of_lead = backend.cluster.of_lead(facts)
     changes = [
         f"{name} is {facts.get(name)} here and {of_lead.get(name)} at process 0"
@@ -53,9 +58,14 @@ def check_same(facts: Mapping[str, str], remedy: str) -> None:
 
 
 def check_run(federation: Federation) -> None:
-    shapes = {
-        "chunk_size": federation.runtime.chunk_size,
-        "the room for states": federation.table_capacity,
-    }
-    facts = description.of(federation) | {name: str(value) for name, value in shapes.items()}
-    check_same(facts, "Give all the same data and settings, on the same kind of device.")
+    if backend.cluster.size > 1:
+        room = {
+            "chunk_size": federation.runtime.chunk_size,
+            "device_gb": federation.budget.device_gb,
+        }
+        check_same(description.of(federation) | room, "Give all the same data and settings.")
+
+
+def check_held_out(data: HeldOut, name: str) -> None:
+    if backend.cluster.size > 1:
+        check_same(description.of_population(data.pieces), f"Give all the same {name}.")

@@ -24,6 +24,7 @@ from federated.runtime.dials import Dials
 from federated.runtime.layout import Layout
 from federated.trees import Tree
 from federated.weights import Tensor, Weights
+from tfgda.checkpoints.signals import DeferredSignals
 
 MOST_ROUNDS = 64
 
@@ -66,6 +67,10 @@ class _Report(NamedTuple):
     reported: Tensor
 
 
+def _metric_types(process: Process) -> list[tuple[str, Any]]:
+    return list(process.next.type_signature.result.metrics.member.items())
+
+
 def _round(process: Process, lanes: int, dials: Dials, index: Tensor, *run: Any) -> Any:
     """Takes and returns a run's `_Carried` and `_Report`, and says whether it went as planned."""
     (state, table), report, fixed = run
@@ -98,9 +103,9 @@ def _rounds(federation: Federation, layout: Layout, count: Tensor, runs: Sequenc
     """Returns how many rounds were run, and each run's `_Carried` and `_Report`."""
     process = federation.process
     step = functools.partial(_round, process, layout.lanes, federation.runtime.dials)
-    metrics = process.next.type_signature.result.metrics.member
+    metrics = _metric_types(process)
     empty = _Report(
-        {name: ops.zeros((MOST_ROUNDS, *t.shape), t.dtype.name) for name, t in metrics.items()},
+        {name: ops.zeros((MOST_ROUNDS, *t.shape), t.dtype.name) for name, t in metrics},
         ops.zeros((MOST_ROUNDS, layout.clients), "bool"),
     )
 
@@ -146,7 +151,9 @@ class Block:
         if store.dtype.itemsize:
             if store.table is None:
                 store.table = StateTable(store.dtype, federation.table_capacity, federation.runtime)
-            self._rows, columns = store.to_device(members, store.table), list(store.table.columns)
+            with DeferredSignals(saving=False):
+                self._rows = store.to_device(members, store.table)
+            columns = list(store.table.columns)
         data = federation.population.at_once(members)
         carried = _Carried(federation.state, trees.flatten(store.initial)[1].unflatten(columns))
         self.arguments = (
@@ -195,7 +202,10 @@ class Block:
     def finish(self, done: int, carried: _Carried, report: _Report) -> list[Logs]:
         federation, store = self.federation, self.federation.store
         federation.state = carried.state
-        metrics = {name: np.asarray(own)[:done].tolist() for name, own in report.metrics.items()}
+        # The report has the names of its group's first run, which Keras may number otherwise.
+        names = [name for name, _ in _metric_types(federation.process)]
+        named = dict(zip(sorted(names), trees.leaves(report.metrics), strict=True))
+        metrics = {name: np.asarray(named[name])[:done].tolist() for name in names}
         logs, written, latest = [], dict[Hashable, None](), list[Hashable]()
         for index, flags in enumerate(np.asarray(report.reported)[:done]):
             reported = [id_ for id_, flag in zip(self._orders[index], flags, strict=False) if flag]
@@ -233,22 +243,18 @@ def _call(blocks: Sequence[Block]) -> tuple[runtime.Program, list[Any], list[Any
     return program, arguments, result
 
 
-def digest(block: Block) -> str | None:
-    """Blocks with the same can run together."""
+def kind(block: Block) -> Hashable:
+    """Blocks of the same kind can run together."""
     program, arguments, _ = _call([block])
-    return program.trace(arguments).digest
-
-
-def compile_for(blocks: Sequence[Block]) -> None:
-    program, arguments, _ = _call(blocks)
-    program.compiled(arguments)
+    return program.trace(arguments).digest or id(block), trees.flatten(block.arguments)[1]
 
 
 def run(blocks: Sequence[Block]) -> list[list[Logs]]:
-    """Each run's logs of the rounds that were run. It destroys the old tables: do not interrupt."""
+    """Each run's logs of the rounds that were run."""
     program, arguments, result = _call(blocks)
-    outputs = program(*arguments)
-    done, ends = result[0].unflatten(outputs)
-    return [
-        block.finish(int(np.asarray(done)), *end) for block, end in zip(blocks, ends, strict=True)
-    ]
+    compiled = program.compiled(arguments)
+    # The call destroys the old tables, so the new ones must be taken.
+    with DeferredSignals(saving=False):
+        done, ends = result[0].unflatten(compiled(*arguments))
+        count = int(np.asarray(done))
+        return [block.finish(count, *end) for block, end in zip(blocks, ends, strict=True)]

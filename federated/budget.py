@@ -20,7 +20,7 @@ class Budget:
 
     Args:
         device_gb: on each device, for the "vmap" lowering. By default a quarter of a GPU's memory.
-        memory_gb: in the host's memory. By default a tenth of it, or more if the disk is too small.
+        memory_gb: in the host's memory. By default a sixteenth, or more if the disk is too small.
         disk_gb: in `folder`. By default all that is free.
         folder: on a local disk. By default the system's for temporary files.
     """
@@ -50,4 +50,4 @@ class Budget:
 
     @property
     def memory_bytes(self) -> int:
-        return host.memory() // 10 if self.memory_gb is None else round(self.memory_gb * GB)
+        return host.memory() // 16 if self.memory_gb is None else round(self.memory_gb * GB)

@@ -25,20 +25,32 @@ def clients_with_state(population: int, known: int, cohort: int, rounds: int) ->
     return min(most, known + math.ceil(new + 3 * math.sqrt(new * (1 - drawn))))
 
 
-def check(federation: Federation, rounds: int, cohort: int, checkpoints: Path | None) -> None:
-    """It may let the store keep more in memory, if the user has set no limit on that."""
-    store, budget = federation.store, federation.budget
+def check(
+    federation: Federation, rounds: int, cohort: int, checkpoints: Path | None, runs: int
+) -> None:
+    """Each of so many `runs`, in each process of this host, gets an equal share.
+
+    It may let the store keep more in memory, if the user has set no limit on that.
+    """
+    store, budget, sharers = (
+        federation.store,
+        federation.budget,
+        runs * backend.cluster.neighbours(),
+    )
     clients = clients_with_state(len(federation.population.ids), len(store), cohort, rounds)
     state = clients * store.dtype.itemsize
+    on_device = federation.table_bytes if cohort <= federation.table_capacity else 0
     # A round's new states lie beside the old ones until it has succeeded.
-    off_device = max(0, state + cohort * store.dtype.itemsize - federation.table_bytes)
-    spare = _spare_memory(federation, cohort) - (clients * BOOKKEEPING_BYTES if state else 0)
-    free = shutil.disk_usage(budget.path).free + store.shelf.disk_bytes
+    off_device = max(0, state + cohort * store.dtype.itemsize - on_device)
+    spare = host.memory() // sharers - _host_bytes(federation, cohort, runs)
+    spare -= clients * BOOKKEEPING_BYTES if state else 0
+    free = shutil.disk_usage(budget.path).free // sharers + store.shelf.disk_bytes
     disk = free if budget.disk_gb is None else min(free, round(budget.disk_gb * GB))
     memory = budget.memory_bytes
     if budget.memory_gb is None:
         memory = max(0, min(spare, max(memory, off_device - disk)))
     about = f"The state of about {clients:,} clients needs {_gb(state)}"
+    about += f" in each of the {sharers} runs or processes on this host" if sharers > 1 else ""
     if state and min(memory, off_device) > spare:
         raise InputError(
             f"{about}, of which the budget lets {_gb(memory)} stay in memory, but the machine has "
@@ -52,37 +64,39 @@ def check(federation: Federation, rounds: int, cohort: int, checkpoints: Path | 
         )
     if checkpoints is not None and backend.cluster.is_lead:
         spilled = max(0, off_device - memory - store.shelf.disk_bytes)
-        _check_checkpoints(checkpoints, state, spilled, budget.path, about)
+        # Outdated records stay until they are half of a checkpoint, and two checkpoints are kept.
+        saved = min(3 * state, (len(store) + cohort * rounds) * store.dtype.itemsize)
+        _check_checkpoints(checkpoints, runs * saved, sharers * spilled, budget.path, about)
     store.shelf.memory_bytes = memory
 
 
-def _spare_memory(federation: Federation, cohort: int) -> int:
-    """Of the host's, beside the data and the clients at work, which must fit themselves."""
+def _host_bytes(federation: Federation, cohort: int, runs: int) -> int:
+    """What the data and the clients at work take of the host's memory. They must fit the device."""
     population, executor = federation.population, federation.runtime
     at_work = min(-(-cohort // executor.devices), executor.most_lanes)
     # The estimate that sizes chunks errs on the large side; a refusal must not.
     each = federation.trainer.model.bytes_per_client // 4
     rows = population.total_size if population.is_resident else max(federation.distinct_sizes)
-    data, device = rows * population.row_bytes, backend.known_memory()
-    if device is not None and at_work * each + data > device:
+    kept, device = rows * population.row_bytes + federation.table_bytes, backend.known_memory()
+    if device is not None and at_work * each + runs * kept > device:
         remedy = "chunk_size or batch_size" if at_work > 1 else "batch_size, or use a smaller model"
         raise InputError(
             f"Training {at_work:,} at a time, the clients need at least {_gb(at_work * each)}, and "
-            f"their data {_gb(data)}, but the device has {_gb(device)}. Lower {remedy}."
+            f"their data and state {_gb(runs * kept)}, but the device has {_gb(device)}. "
+            + (f"Fit fewer than {runs} runs together." if runs > 1 else f"Lower {remedy}.")
         )
     on_host = sum(map(population.sizes.__getitem__, population.in_memory)) * population.row_bytes
-    on_cpu = 0 if backend.accelerator() else at_work * each + data + federation.table_bytes
-    return host.memory() - on_host - on_cpu
+    return on_host + (0 if backend.accelerator() else at_work * each + kept)
 
 
-def _check_checkpoints(path: Path, state: int, spilled: int, spill_path: Path, about: str) -> None:
+def _check_checkpoints(path: Path, saved: int, spilled: int, spill_path: Path, about: str) -> None:
     existing = next(folder for folder in (path, *path.resolve().parents) if folder.exists())
     written = sum(file.stat().st_size for file in path.glob("records_*.zip"))
     free = shutil.disk_usage(existing).free + written
     if existing.stat().st_dev == spill_path.stat().st_dev:
         free -= spilled
-    if state > free:
+    if saved > free:
         raise InputError(
-            f"{about}, and its checkpoints one to three times that, but {path} has room for "
+            f"{about}, and the checkpoints up to {_gb(saved)}, but {path} has room for "
             f"{_gb(max(free, 0))}. Choose a folder on a larger disk, or {_FEWER}."
         )

@@ -60,6 +60,7 @@ class Checkpointer:
         """Claims the folder and checks what it holds. Gives the rounds that are left to run."""
         self._kinds = [type(callback).__name__ for callback in callbacks]
         path, total = self._folder.path, self._total
+        self._description()  # now, while no other thread loads clients
         done, stopped = self._federation.ledger.counts.rounds, False
         with files.claimed(path) if backend.cluster.is_lead else contextlib.nullcontext():
             backend.cluster.wait()  # the lead may still be saving an earlier fit
@@ -82,12 +83,13 @@ class Checkpointer:
                     f"The run in {path} has {done} rounds already, and with a checkpoint the "
                     f"{total} that were asked for are the total. Ask for {done} or more."
                 )
-            yield range(done, done if stopped else total)
+            yield range(done, done if backend.cluster.of_lead(stopped) else total)
 
     def _check(self, content: Mapping[str, Any], step: int, done: int) -> None:
         path = self._folder.path
         remedy = "choose a new folder (clients that joined must be added before fit)"
-        differences.check_same(content["run"], self._description(), path, remedy)
+        saved = description.DEFAULTS | content["run"]
+        differences.check_same(saved, self._description(), path, remedy)
         snapshot.check_fits(self._federation, content["server"])
         if step < done:
             raise InputError(
@@ -115,8 +117,8 @@ class Checkpointer:
     def record(self, epoch: int, logs: Mapping[str, Any]) -> None:
         self._logs[epoch] = dict(logs)
 
-    def tick(self, *, stopped: bool, force: bool) -> bool:
-        """Saves if that is due or forced, and says whether it did."""
+    def tick(self, *, stopped: bool, force: bool) -> None:
+        """Saves if that is due or forced."""
         federation, rounds = self._federation, self._federation.ledger.counts.rounds
 
         def save() -> None:
@@ -133,7 +135,8 @@ class Checkpointer:
             self._folder.save(rounds, content, snapshot.of_clients(federation, continues))
             self._note_saved()
 
-        return backend.cluster.is_lead and self._cadence.tick(rounds, save, force=force)
+        if backend.cluster.is_lead:
+            self._cadence.tick(rounds, save, force=force)
 
     def _note_saved(self) -> None:
         self._author.latest = self._folder.path.resolve(), self._folder.step

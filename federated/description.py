@@ -17,6 +17,8 @@ from federated.clients.population import Population
 from federated.federation import Federation
 from tfgda import keras_internals
 
+#: What holds where a description is silent.
+DEFAULTS = {"precision": "the model's"}
 _PROBED_STEPS = (0, 1, 10, 100, 1000, 10_000)
 
 
@@ -28,7 +30,7 @@ def _digest(parts: Any) -> str:
 
 
 def of(federation: Federation) -> dict[str, str]:
-    return _of_setup(federation) | _of_population(federation.population)
+    return _of_setup(federation) | of_population(federation.population)
 
 
 def _of_setup(federation: Federation) -> dict[str, str]:
@@ -47,7 +49,7 @@ def _of_setup(federation: Federation) -> dict[str, str]:
         "the positions of local weights": federation.local_layers.positions,
         "the optimizer": [type(one).__name__ for one in trainer.optimizer.optimizers],
     }
-    facts["precision"] = trainer.model.precision or "the model's"
+    facts["precision"] = trainer.model.precision or DEFAULTS["precision"]
     facts |= _settings("the model's", keras_internals.all_layers(model))
     facts |= _settings("the loss's", compatibility.losses_of(model))
     facts |= _settings(
@@ -95,7 +97,7 @@ def _rounded(rate: Any) -> str:
     return f"{float(rate):.4g}"
 
 
-def _of_population(population: Population) -> dict[str, str]:
+def of_population(population: Population) -> dict[str, str]:
     """Of lazy clients it sees the sizes, and the data of the first few."""
     sources = [prefetcher.clients for prefetcher in population.prefetchers]
     seen = (pair for own in (population.in_memory, *sources) for pair in lazy.at_hand(own).items())

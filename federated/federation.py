@@ -24,6 +24,7 @@ from federated.runtime.layout import Layout
 from federated.training import Trainer
 from federated.trees import Tree
 from federated.weights import Tensor
+from tfgda.checkpoints.signals import DeferredSignals
 from tfgda.errors import InputError
 
 Logs = dict[str, Any]
@@ -164,11 +165,12 @@ class Federation:
         self.store.discard()
         result = self.runtime.invoke(self.process.next, arguments, receive)
         metrics = to_logs(result.metrics)
-        if metrics["applied"]:
-            self.store.commit()
-            self.average_local_layers(list(reported))
-        self.state = result.state
-        return self.conclude(cohort, list(reported), metrics)
+        with DeferredSignals(saving=False):
+            if metrics["applied"]:
+                self.store.commit()
+                self.average_local_layers(list(reported))
+            self.state = result.state
+            return self.conclude(cohort, list(reported), metrics)
 
     def conclude(
         self, cohort: Sequence[Hashable], reported: Sequence[Hashable], metrics: Logs

@@ -64,11 +64,11 @@ class Fit:
             steps=1,
         )
         self._logs: Logs = {}
-        self._stopped = self._saved = False
+        self.stopped = False
 
     @property
     def is_done(self) -> bool:
-        return self._stopped or not self._epochs
+        return self.stopped or not self._epochs
 
     def begin(self) -> None:
         self._model.stop_training = False
@@ -80,7 +80,7 @@ class Fit:
             self.federation.publish()
             # So that there is always an earlier checkpoint to fall back on.
             if self._checkpointer.is_new:
-                self.save()
+                self.save(force=True)
 
     def unattended_rounds(self) -> int:
         """How many can pass before something needs the model or the state."""
@@ -123,14 +123,12 @@ class Fit:
             self._listeners.on_epoch_end(epoch, logs)
             if checkpointer:
                 checkpointer.record(epoch, self.history.latest)
-        self._stopped, self._saved = bool(self._model.stop_training or diverged), False
-        if checkpointer:
-            self._adopt_changes()
-            self.save(force=self.is_done)
+        self.stopped = bool(self._model.stop_training or diverged)
 
-    def save(self, *, force: bool = True) -> None:
-        if self._checkpointer and not self._saved:
-            self._saved = self._checkpointer.tick(stopped=self._stopped, force=force)
+    def save(self, *, force: bool) -> None:
+        if self._checkpointer:
+            self._adopt_changes()
+            self._checkpointer.tick(stopped=self.stopped, force=force or self.is_done)
 
     def end(self) -> None:
         self._adopt_changes()
@@ -172,17 +170,20 @@ def run(requests: Mapping[Federation, Request]) -> list[keras.callbacks.History]
 def _run_rounds(fits: Sequence[Fit], signals: DeferredSignals) -> None:
     count = 1
     while live := [fit for fit in fits if not fit.is_done]:
-        count = min(count, *(fit.unattended_rounds() for fit in live))
         logs = rounds.advance({fit.federation: fit.next_cohorts(count) for fit in live})
-        seconds = sum(own[0]["seconds"] for own in logs.values())
         for fit in live:
             fit.end_rounds(logs[fit.federation])
-        # The processes of a cluster must agree on what comes next.
-        seconds, number = backend.cluster.largest(seconds, signals.pending)
-        count = max(1, min(int(_BLOCK_SECONDS / seconds), blocks.MOST_ROUNDS))
+        seconds = sum(own[0]["seconds"] for own in logs.values())
+        free = (fit.unattended_rounds() for fit in live if not fit.is_done)
+        count = max(1, min([int(_BLOCK_SECONDS / seconds), blocks.MOST_ROUNDS, *free]))
+        # A cluster's processes must agree on what comes next, though their callbacks may differ.
+        stops = (fit.stopped for fit in live)
+        fewest, number, *stopped = backend.cluster.largest(-count, signals.pending, *stops)
+        count = -int(fewest)
+        for fit, stop in zip(live, stopped, strict=True):
+            fit.stopped = bool(stop)
+            fit.save(force=bool(number))
         if number:
-            for fit in live:
-                fit.save()
             backend.cluster.wait()  # no process may leave before the lead has saved
             if not signals.pending:
                 signal.raise_signal(int(number))

@@ -1,6 +1,7 @@
 """Trains a float32 model in bfloat16, without changing it."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ import keras
 
 from tfgda import keras_internals
 from tfgda.errors import InputError, check_choice
+
+_ON_ACTIVATIONS = re.compile("Pooling|Dropout|Activation|ReLU|^Add$")
 
 
 def _innermost(layer: Any) -> Iterator[Any]:
@@ -30,7 +33,9 @@ def lowered_layers(model: keras.Model, precision: str | None) -> list[Any]:
     layers = list(dict.fromkeys(_innermost(model)))
     holders = [index for index, layer in enumerate(layers) if _computes(layer)] or [0]
     between = layers[holders[0] : holders[-1]]
-    within = (inner for layer in between for inner in keras_internals.all_layers(layer))
+    # Another branch may still carry raw values there, such as ids or years.
+    safe = (one for one in between if _computes(one) or _ON_ACTIVATIONS.search(type(one).__name__))
+    within = (inner for layer in safe for inner in keras_internals.all_layers(layer))
     if not (chosen := [layer for layer in within if layer.dtype_policy.name == "float32"]):
         raise InputError(
             "precision='bfloat16' has no effect: the model has no float32 layer with weights "

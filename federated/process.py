@@ -34,6 +34,7 @@ class Process:
         initial_client_state: `( -> ClientState)`, for a client that has not trained yet.
         bytes_down, bytes_up: what one client receives and sends in a round, by the types of the
             weights and messages that `next` broadcasts and averages.
+        state_bytes: what one client keeps between rounds.
     """
 
     def __init__(self, steps: RoundSteps, data_type: ClientData, start: ModelWeights) -> None:
@@ -53,6 +54,7 @@ class Process:
 
         state_type = start_server.type_signature.result
         client_type = self.initial_client_state.type_signature.result
+        self.state_bytes = values.size_in_bytes(client_type)
         settings_type = Settings(pace_type(trainer), _FLOAT, _FLOAT)
         mean_gradient = types.trainable if trainer.track_gradient else None
         # Given, since inferring it would trace the local steps twice.

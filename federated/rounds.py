@@ -9,7 +9,6 @@ from federated import blocks, trees
 from federated.blocks import Block, Cohorts
 from federated.federation import Federation, Logs
 from federated.runtime import backend
-from tfgda.checkpoints.signals import DeferredSignals
 
 
 def _with_room(alike: Sequence[Block]) -> list[Sequence[Block]]:
@@ -27,7 +26,7 @@ def _groups(planned: Sequence[Block]) -> list[Sequence[Block]]:
         return [planned]
     alike = collections.defaultdict(list)
     for block in planned:
-        alike[blocks.digest(block) or id(block)].append(block)
+        alike[blocks.kind(block)].append(block)
     return [group for own in alike.values() for group in _with_room(own)]
 
 
@@ -37,13 +36,9 @@ def advance(cohorts: Mapping[Federation, Cohorts]) -> dict[Federation, list[Logs
     for federation in cohorts:
         federation.check_model_unchanged()
         federation.left_out.clear()
-    # Moving states to the device is not safe from an interrupt either.
-    with DeferredSignals(saving=False):
-        planned = [Block(one, own) for one, own in cohorts.items() if one.suits_blocks(own[0])]
+    planned = [Block(one, own) for one, own in cohorts.items() if one.suits_blocks(own[0])]
     for group in _groups(planned):
-        blocks.compile_for(group)
-        with DeferredSignals(saving=False):
-            logs.update(zip((block.federation for block in group), blocks.run(group), strict=True))
+        logs.update(zip((block.federation for block in group), blocks.run(group), strict=True))
     for federation, own in cohorts.items():
         if federation not in logs:
             logs[federation] = [federation.run_round(own[0])]

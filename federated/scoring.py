@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+from federated import agreement
 from federated.clients.checks import check_clients
 from federated.evaluation import Evaluator, HeldOut
 from federated.federation import Federation, Logs
@@ -21,7 +22,9 @@ class Scorer:
     def hold_out(self, data: Any, name: str) -> HeldOut:
         federation = self._federation
         alike = not federation.local_layers.positions
-        return self._evaluator.prepare(data, name, federation.population.form, pool=alike)
+        held = self._evaluator.prepare(data, name, federation.population.form, pool=alike)
+        agreement.check_held_out(held, name)
+        return held
 
     def score(self, data: HeldOut, which: str) -> Logs:
         weights = {id_: self._federation.weights(which, id_) for id_ in data.owners}
@@ -32,6 +35,7 @@ class Scorer:
         held = evaluator.prepare(
             check_clients(data), "data", federation.population.form, pool=False
         )
+        agreement.check_held_out(held, "data")
         if tuning_epochs:
             federation.check_cohort(list(held.owners))
         rows = {}

@@ -151,8 +151,7 @@ class Simulation:
             keep_models=keep_client_models,
             budget=budget or Budget(),
         )
-        if in_cluster:
-            agreement.check_run(self._federation)
+        agreement.check_run(self._federation)
         self._scorer, self._author = Scorer(self._federation), Author()
 
     @property
@@ -234,6 +233,7 @@ class Simulation:
         self.algorithm.check(setup_of(self.model.optimizer, sizes, trainer.nominal_batch_size))
         data_type = federation.population.data_type
         federation.add_clients(checked)
+        agreement.check_run(federation)
         too_small = trainer.batch_size < min(trainer.nominal_batch_size, max(sizes))
         if too_small or data_type != federation.population.data_type:
             # At least doubled, so that ever larger newcomers cause few compilations.
@@ -242,9 +242,11 @@ class Simulation:
 
     def run_round(self, cohort: Iterable[Hashable]) -> dict[str, Any]:
         """Runs one round with these clients, and returns its logs."""
-        self._warn_of_changed_weights()
+        self._warn_of_changed_weights(stacklevel=3)
         federation, cohort = self._federation, list(cohort)
         federation.check_cohort(cohort)
+        agreement.check_same({"the cohort": sorted(map(str, cohort))})
+        self.runtime.dials.read()
         (logs,) = advance({federation: [cohort]})[federation]
         federation.publish()
         return logs
@@ -307,8 +309,10 @@ class Simulation:
         }
         return fit_together([self], rounds, clients_per_round, **options)[0]
 
-    def _request(self, rounds: int, clients_per_round: int | None, **options: Any) -> Request:
-        """Takes all the arguments of `fit`."""
+    def _request(
+        self, runs: int, rounds: int, clients_per_round: int | None, **options: Any
+    ) -> Request:
+        """Takes how many `runs` share the machine, and all the arguments of `fit`."""
         federation, checkpointer = self._federation, None
         rounds, clients = check_count("rounds", rounds, 0), len(federation.population.ids)
         drawn = clients if clients_per_round is None else clients_per_round
@@ -326,7 +330,14 @@ class Simulation:
             checkpointer = Checkpointer(
                 federation, self._author, path, every, rounds, clients_per_round
             )
-        capacity.check(federation, max(0, rounds - self.rounds) if path else rounds, drawn, path)
+        shared = {name: options[name] for name in ("validation_freq", "checkpoint_freq")}
+        shared |= {
+            n: options[n] is not None for n in ("validation_data", "test_data", "checkpoint_dir")
+        }
+        agreement.check_same(shared | {"rounds": rounds, "clients_per_round": drawn})
+        left = max(0, rounds - self.rounds) if path else rounds
+        capacity.check(federation, left, drawn, path, runs)
+        self.runtime.dials.read()
         scorer = self._scorer
         scorers = {
             prefix: functools.partial(
@@ -335,7 +346,7 @@ class Simulation:
             for prefix, name in (("val", "validation_data"), ("test", "test_data"))
             if options[name] is not None
         }
-        self._warn_of_changed_weights()
+        self._warn_of_changed_weights(stacklevel=5)
         frequency = check_count("validation_freq", options["validation_freq"])
         callbacks, verbose = options["callbacks"] or (), options["verbose"]
         return Request(
@@ -351,13 +362,13 @@ class Simulation:
 
         return lazy.map_clients(check, clients)
 
-    def _warn_of_changed_weights(self) -> None:
+    def _warn_of_changed_weights(self, stacklevel: int) -> None:
         # Not adopted, because several simulations may share a model.
         if self._federation.model_was_changed():
             warnings.warn(
                 "The model's weights were changed outside this Simulation, which goes on from its "
                 "own. To train from others, call simulation.set_weights(weights) first.",
-                stacklevel=3,
+                stacklevel=stacklevel,
             )
 
 
@@ -398,7 +409,7 @@ def fit_together(
             simulation, rounds, clients_per_round, **given
         )
         call.apply_defaults()
-        requests[simulation._federation] = Simulation._request(**call.arguments)
+        requests[simulation._federation] = Simulation._request(runs=len(each), **call.arguments)
         simulation.diverged = False
     histories = fitting.run(requests)
     for simulation, federation in zip(simulations, requests, strict=True):

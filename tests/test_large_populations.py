@@ -162,7 +162,7 @@ def test_a_run_that_cannot_fit_is_refused_before_it_starts(monkeypatch, tmp_path
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(ZeroDivisionError):  # with no stated limit, memory makes up for the disk
         fit()
-    with pytest.raises(InputError, match="its checkpoints one to three times that"):
+    with pytest.raises(InputError, match=r"the checkpoints up to 1\.2 GB"):
         fit(checkpoint_dir=tmp_path / "saved")
     monkeypatch.setattr(host, "memory", lambda: 2 * 10**8)
     with pytest.raises(InputError, match="Lower the budget's memory_gb"):

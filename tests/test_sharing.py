@@ -21,7 +21,11 @@ def variant(number, **options):
         0.1 / number, momentum=0.2 * number, weight_decay=0.1 * number, global_clipnorm=number
     )
     scaling = layers.Normalization(mean=[number] * 4, variance=[1 / number] * 4)
-    model = classifier(scaling, optimizer=optimizer)
+    model = classifier(
+        scaling,
+        optimizer=optimizer,
+        metrics=[keras.metrics.SparseCategoricalAccuracy(f"m{number}")],
+    )
     model.set_weights([number * weight for weight in model.get_weights()])
     return federated.Simulation(
         model,
@@ -88,6 +92,7 @@ def test_runs_that_train_together_end_as_they_do_alone(monkeypatch):
     )
     histories = federated.fit_together(together, 4, 2, each=[{}, {}, {"callbacks": [stop]}])
     assert [len(history.epoch) for history in histories] == [4, 4, 2]
+    assert len(histories[1].history["m2"]) == 4
     assert sizes[:3] == ([3, 3, 2] if lowering == "vmap" else [])
     for number, simulation in enumerate(together, 1):
         alone = variant(number, lowering=lowering)

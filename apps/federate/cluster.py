@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import federated
+from federated import agreement
 from federated.runtime import backend
 from federated.runtime.cluster import ClusterError
 
@@ -24,6 +25,9 @@ def joined(options: Options) -> Iterator[None]:
         is_lead = federated.join_cluster(coordinator, options.processes, options.process_id)
     cli.on_failure = backend.cluster.leave
     try:
+        # All others are compared as the simulations' settings, and paths may differ.
+        names = ("algorithm", "seeds", "baselines", "leave_out", "monitor", "tuning_epochs")
+        agreement.check_same({f"--{name}": getattr(options, name) for name in names})
         with contextlib.nullcontext() if is_lead else contextlib.redirect_stdout(io.StringIO()):
             yield
         backend.cluster.wait()

@@ -56,10 +56,12 @@ def _at_once(first: Trial, task: Task) -> int:
     executor, options = first.simulation.runtime, first.options
     if not executor.vectorized or not (backend.accelerator() or options.lowering == "vmap"):
         return 1
-    cohort = options.clients_per_round or len(task.deal(options.seed).train)
-    # Each holds its rows twice on the host and twice on the device.
-    memory = min(host.memory(), backend.memory()) // 4
-    room = min(executor.chunk_size // cohort, memory // (2 * first.data_bytes), _MOST_AT_ONCE)
+    clients = len(task.deal(options.seed).train)
+    state = clients * first.simulation.process.state_bytes
+    # Each holds its rows and its clients' state twice, and none of it may need to spill.
+    memory = min(host.memory() // backend.cluster.neighbours(), backend.memory()) // 4
+    lanes = executor.chunk_size // (options.clients_per_round or clients)
+    room = min(lanes, memory // (2 * (first.data_bytes + state)), _MOST_AT_ONCE)
     return backend.cluster.of_lead(max(1, room))
 
 

@@ -152,7 +152,7 @@ def _define_execution() -> None:
     count("chunk_size", None, "How many clients train at once. Unset: what suits the device.")
     flags.DEFINE_enum("precision", None, ["bfloat16"], "Of training. Unset: the model's own.")
     number("state_device_gb", None, "For clients' state on a GPU. Unset: a quarter of its memory.")
-    number("state_memory_gb", None, "For that in the host's memory. Unset: a tenth of it.")
+    number("state_memory_gb", None, "For that in the host's memory. Unset: a sixteenth.")
     number("state_disk_gb", None, "For the rest, in --state_dir. Unset: all that is free.")
     text("state_dir", None, "A folder on a local disk. Unset: that for temporary files.")
     text("coordinator", None, f"HOST:PORT of process 0 of several, or {AUTO} under Slurm or MPI.")

@@ -68,7 +68,8 @@ def main() -> None:
         send_metrics_to_platform=False,
     )
     if os.environ.get("RANK", "0") == "0":
-        workloads.report(args.output, clock.times, network.score(*clients[0]))
+        loss, rounds = network.score(*clients[0]), len(clock.times) - 2
+        workloads.report(args.output, clock.times, loss, on_gpu=ON_GPU, rounds=rounds)
 
 
 if __name__ == "__main__":

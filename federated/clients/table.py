@@ -42,7 +42,7 @@ class StateTable:
         # A fixed number of rows a call, so that each is compiled once.
         self._moved = max(1, min(capacity, 16, _MOVED_BYTES // max(dtype.itemsize, 1)))
         self._write = executor.program(write, donated=range(1, 1 + count))
-        self._read = runtime.Program(lambda rows, *own: [column[rows] for column in own], "xla")
+        self._read = runtime.Program(lambda rows, *own: [one[rows] for one in own], "xla", [0])
 
     def _padded(self, rows: Sequence[int]) -> np.ndarray:
         return np.array([*rows, *[SPARE_ROW] * (self._moved - len(rows))], "int32")
@@ -53,7 +53,7 @@ class StateTable:
         for start in range(0, len(rows), self._moved):
             some = rows[start : start + self._moved]
             packed = np.empty(len(some), self._dtype)
-            tensors = self._read(self._padded(some), *columns)
+            tensors = self._read(self._padded(some)[: 1 if len(some) == 1 else None], *columns)
             for name, tensor in zip(self._names, tensors, strict=True):
                 packed[name] = np.asarray(tensor)[: len(some)]
             records += [packed[index : index + 1].tobytes() for index in range(len(some))]

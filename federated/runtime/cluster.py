@@ -46,6 +46,10 @@ class Cluster:
         """For each of the `numbers`, the largest that any process gave. It waits for them all."""
         return list(numbers)
 
+    def neighbours(self) -> int:
+        """How many of the processes run on this host. It waits for them all."""
+        return 1
+
     def wait(self) -> None:
         """Returns when all processes have called it."""
         self.largest(0)

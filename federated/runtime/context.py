@@ -84,8 +84,8 @@ class Runtime(fl.framework.SyncContext):
         return self._programs[-1]
 
     def _dialed_program(self, function: FlatFunction, dynamic: Sequence[int]) -> FlatFunction:
-        program, vector = self.program(self.dials.reading(function), dynamic), self.dials.vector
-        return lambda *arguments: program(*arguments, vector)
+        program = self.program(self.dials.reading(function), dynamic)
+        return lambda *arguments: program(*arguments, self.dials.vector)
 
     def invoke(self, comp: Any, arg: Tree, sink: Sink | None = None) -> Tree:
         """Runs `comp`. A value at the clients is a list with an entry for each client.

@@ -1,7 +1,6 @@
 """Numeric settings as arguments of programs, so that runs which differ in them compile once."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -52,19 +51,16 @@ class _Tested:
 
 
 class Dials:
-    """Reads the settings when the first program needs them, and keeps to those."""
+    """`vector` holds the settings as they were when they were last read."""
 
     def __init__(self, dials: Sequence[Dial], to_device: Callable[[np.ndarray], Tensor]) -> None:
         self._dials, self._to_device = dials, to_device
+        self.read()
 
-    @functools.cached_property
-    def _values(self) -> list[np.ndarray]:
-        return [np.asarray(getattr(dial.owner, dial.name)) for dial in self._dials]
-
-    @functools.cached_property
-    def vector(self) -> Tensor:
+    def read(self) -> None:
+        self._values = [np.asarray(getattr(dial.owner, dial.name)) for dial in self._dials]
         flat = np.concatenate([[], *map(np.ravel, self._values)])
-        return self._to_device(flat.astype(keras.config.floatx()))
+        self.vector = self._to_device(flat.astype(keras.config.floatx()))
 
     def reading(self, function: FlatFunction) -> FlatFunction:
         """`function` with one more argument, the `vector` of this run or of one like it."""

@@ -23,12 +23,18 @@ Sink = Callable[..., None]
 def _bind(value: Tree, type_: fl.Type, slots: Sequence[Slot]) -> dict[Slot, Any]:
     bound = {}
     for slot, leaf in zip(slots, values.flatten(value, member(type_)), strict=True):
-        if not ops.is_tensor(leaf):
-            leaf = np.asarray(leaf, slot.type.dtype)
-            if not fl.array_shape_is_compatible_with(leaf.shape, slot.type.shape):
+        # The common cases first: these tests are a good part of a small client's time.
+        if isinstance(leaf, np.ndarray | int | float) or not ops.is_tensor(leaf):
+            leaf, shape = np.asarray(leaf, slot.type.dtype), slot.type.shape
+            if leaf.shape != shape and not fl.array_shape_is_compatible_with(leaf.shape, shape):
                 raise InputError(f"Expected a tensor of type {slot.type}, got shape {leaf.shape}.")
         bound[slot] = leaf
     return bound
+
+
+def _add_on_host(totals: Sequence[Tensor], terms: Sequence[Tensor]) -> Sequence[Tensor]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return list(map(np.add, map(np.asarray, totals), map(np.asarray, terms)))
 
 
 class _Cohort:
@@ -68,7 +74,10 @@ class _LoweredStage:
         self._clients = kind(stage, make_program, width)
         self._to_device = backend.to_all_devices if vectorized else backend.to_device
         count = len(stage.totals)
-        self._add = make_program(lambda *t: [t[i] + t[count + i] for i in range(count)], ())
+        add = make_program(lambda *t: [t[i] + t[count + i] for i in range(count)], ())
+        # On a CPU, calling a program costs more than a small model's additions.
+        on_device = vectorized or backend.accelerator()
+        self._add = (lambda totals, terms: add(*totals, *terms)) if on_device else _add_on_host
 
     def run_server(self, cohort: _Cohort) -> None:
         stage = self._stage
@@ -89,7 +98,7 @@ class _LoweredStage:
         for clients, terms, kept in self._clients.run(
             [client[slot] for slot in stage.client_inputs] for client in known
         ):
-            totals = self._add(*totals, *terms) if totals else terms
+            totals = self._add(totals, terms) if totals else terms
             for client, outputs in zip(clients, kept, strict=True):
                 cohort.kept[client].update(zip(stage.kept, outputs, strict=True))
                 # Uncompiled, because an accumulator that concatenates has a new shape each time.
@@ -98,7 +107,7 @@ class _LoweredStage:
                     tensors = (*running[index], *(own[slot] for slot in fold.inputs))
                     running[index] = fold.accumulate(*map(backend.to_device, tensors))
                 yield client
-        cohort.shared.update(zip(stage.totals, totals, strict=True))
+        cohort.shared.update(zip(stage.totals, map(self._to_device, totals), strict=True))
         for fold, tensors in zip(stage.folds, running, strict=True):
             cohort.shared.update(zip(fold.outputs, map(self._to_device, tensors), strict=True))
 

@@ -1,5 +1,6 @@
 """The runtime's primitives in JAX."""
 
+import functools
 import hashlib
 import os
 from collections.abc import Callable, Sequence
@@ -23,7 +24,8 @@ def _use_disk_cache() -> None:
     if jax.config.jax_compilation_cache_dir is None:
         caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
         jax.config.update("jax_compilation_cache_dir", str(caches / "tfgda" / "jax"))
-        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+        if jax.config.jax_compilation_cache_max_size < 0:
+            jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
 
 
 class JaxBackend(Backend):
@@ -42,6 +44,14 @@ class JaxBackend(Backend):
         stats = jax.local_devices()[0].memory_stats() or {}
         # Virtual CPU devices share the host's.
         return stats.get("bytes_limit") or host.memory() // jax.local_device_count()
+
+    def memory(self) -> int:
+        return self._least_memory if self.cluster.size > 1 else super().memory()
+
+    @functools.cached_property
+    def _least_memory(self) -> int:
+        """What follows from it must be the same in all processes."""
+        return -int(self.cluster.largest(-super().memory())[0])
 
     def to_device(self, array: Any) -> Tensor:
         if isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer):

@@ -1,7 +1,9 @@
 """Several processes, through `jax.distributed`."""
 
 import functools
+import socket
 import sys
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -49,11 +51,14 @@ class JaxCluster(Cluster):
         jax.config.update("jax_enable_preemption_service", False)
         # JAX listens on all interfaces otherwise.
         private = coordinator if coordinator and coordinator.startswith(_LOOPBACK) else None
+        explicit = None not in (coordinator, processes, process_id)
         try:
             jax.distributed.initialize(
                 coordinator,
                 processes,
                 process_id,
+                # Or it would give a process under Slurm one GPU, however many there are.
+                cluster_detection_method="deactivate" if explicit else None,
                 heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
                 coordinator_bind_address=private,
             )
@@ -86,3 +91,10 @@ class JaxCluster(Cluster):
         if self.size == 1:
             return list(numbers)
         return multihost_utils.process_allgather(np.array(numbers, "float32")).max(axis=0).tolist()
+
+    @reporting_losses
+    def neighbours(self) -> int:
+        if self.size == 1:
+            return 1
+        own = np.uint32(zlib.crc32(socket.gethostname().encode()))
+        return int((multihost_utils.process_allgather(own) == own).sum())

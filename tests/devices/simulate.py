@@ -7,6 +7,7 @@ import numpy as np
 
 import federated
 from helpers import classifier, flat, population
+from tfgda import InputError
 
 
 def main(output, coordinator=None, process_id="0"):
@@ -20,8 +21,16 @@ def main(output, coordinator=None, process_id="0"):
         simulation = federated.Simulation(
             model, federated.AdaBest(), clients, batch_size=4, **options
         )
-        history = simulation.fit(6, 5, validation_data=clients, validation_freq=3, verbose=0)
+        # The lead alone watches each round, and stops the run early.
+        stop = [keras.callbacks.EarlyStopping("clients", patience=5, mode="max")] if is_lead else []
+        held_out = {"validation_data": clients, "validation_freq": 3}
+        history = simulation.fit(9, 5, **held_out, callbacks=stop, verbose=0)
         results += [model.get_weights(), simulation.client_state("b"), history.history["val_loss"]]
+    if coordinator:
+        try:
+            simulation.fit(1, 3 + is_lead)
+        except InputError as error:
+            print(error)
     if is_lead:
         results.append(model.predict(clients["a"][0], verbose=0))
         np.savez(output, results=flat(results), devices=simulation.runtime.devices)

@@ -61,7 +61,8 @@ def free_address():
 def test_four_devices_and_two_processes_give_the_weights_of_one(start, tmp_path):
     succeed(start(*SIMULATE, "1"), start(*SIMULATE, "4", devices=4))
     address = free_address()
-    succeed(*(start(*SIMULATE, "2", address, id_) for id_ in "01"))
+    _, worker = succeed(*(start(*SIMULATE, "2", address, id_) for id_ in "01"))
+    assert "clients_per_round is 3 here and 4 at process 0" in worker
     runs = {count: np.load(tmp_path / f"{count}.npz") for count in (1, 2, 4)}
     for count, run in runs.items():
         assert run["devices"] == count
