@@ -1,136 +1,25 @@
 """Several rounds, of one run or of several, as one call of one program.
 
-The program loops over `process.next`. The host plans the rounds as if every client will report,
-and the loop ends after the first round in which one does not.
+The host plans the rounds as if every client will report, and the program ends after the first
+round in which one does not.
 """
 
-import dataclasses
-import functools
+import copy
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from keras import ops
 
-from federated import runtime, trees
-from federated.clients.ledger import Settings, Visit
+from federated import block_program, runtime, trees
+from federated.block_program import MOST_ROUNDS, Carried, Fixed, Report, Seats, metric_types
+from federated.clients.ledger import Settings
 from federated.clients.population import ClientData
 from federated.clients.table import INITIAL_ROW, SPARE_ROW, StateTable
 from federated.federation import Federation, Logs
-from federated.process import Process
-from federated.round_steps import ClientState, ServerState
-from federated.runtime import stacked
-from federated.runtime.dials import Dials
-from federated.runtime.layout import Layout
-from federated.trees import Tree
-from federated.weights import Tensor, Weights
+from federated.weights import Tensor
 from tfgda.checkpoints.signals import DeferredSignals
 
-MOST_ROUNDS = 64
-
 Cohorts = Sequence[Sequence[Hashable]]
-
-
-class _Seats(NamedTuple):
-    """For each round and each place in its cohort."""
-
-    real: Tensor
-    source: Tensor  # the row of the table that the client reads
-    target: Tensor  # the one that it writes
-    start: Tensor
-    n: Tensor
-    key: Tensor
-    running_mean_size: Tensor
-
-
-class _Fixed(NamedTuple):
-    """What a run's rounds only read."""
-
-    dials: Tensor
-    initial: ClientState
-    frozen: Weights
-    data: tuple[Tree, Tree, Tree]
-    short_batch: Tensor
-    settings: Settings  # of each round
-    seats: _Seats
-
-
-class _Carried(NamedTuple):
-    state: ServerState
-    table: ClientState  # of stacked tensors
-
-
-class _Report(NamedTuple):
-    """Of each round."""
-
-    metrics: dict[str, Tensor]
-    reported: Tensor
-
-
-def _metric_types(process: Process) -> list[tuple[str, Any]]:
-    return list(process.next.type_signature.result.metrics.member.items())
-
-
-def _round(process: Process, lanes: int, dials: Dials, index: Tensor, *run: Any) -> Any:
-    """Takes and returns a run's `_Carried` and `_Report`, and says whether it went as planned."""
-    (state, table), report, fixed = run
-    x, y, sample_weight = fixed.data
-    settings, seats = trees.map_leaves(lambda own: own[index], (fixed.settings, fixed.seats))
-    argument = (
-        state,
-        settings,
-        fixed.frozen,
-        trees.map_leaves(lambda column: column[seats.source], table),
-        ClientData(x, y, sample_weight, seats.start, seats.n),
-        Visit(seats.key, seats.running_mean_size, fixed.short_batch),
-    )
-    next_round = dials.reading(
-        lambda: stacked.as_function(process.next, lanes)(seats.real, argument)
-    )
-    state, states, reported, metrics = next_round(fixed.dials)
-    targets = ops.where(reported & metrics["applied"], seats.target, SPARE_ROW)[:, None]
-    table = trees.map_leaves(lambda old, new: ops.scatter_update(old, targets, new), table, states)
-    report = trees.map_leaves(
-        lambda rows, row: ops.slice_update(rows, [index, *[0] * row.ndim], row[None]),
-        report,
-        _Report(metrics, reported),
-    )
-    as_planned = metrics["applied"] & ops.all(reported == (seats.n > 0))
-    return _Carried(state, table), report, as_planned
-
-
-def _rounds(federation: Federation, layout: Layout, count: Tensor, runs: Sequence[Any]) -> Any:
-    """Returns how many rounds were run, and each run's `_Carried` and `_Report`."""
-    process = federation.process
-    step = functools.partial(_round, process, layout.lanes, federation.runtime.dials)
-    metrics = _metric_types(process)
-    empty = _Report(
-        {name: ops.zeros((MOST_ROUNDS, *t.shape), t.dtype.name) for name, t in metrics},
-        ops.zeros((MOST_ROUNDS, layout.clients), "bool"),
-    )
-
-    def begin(carried: _Carried, fixed: _Fixed) -> tuple[Any, ...]:
-        first = np.array([[INITIAL_ROW]])
-        table = trees.map_leaves(
-            lambda column, own: ops.scatter_update(column, first, own[None]),
-            carried.table,
-            fixed.initial,
-        )
-        return carried._replace(table=table), empty, fixed
-
-    starts, several = [begin(*run) for run in runs], len(runs) > 1
-    *start, fixed = trees.map_leaves(lambda *own: ops.stack(own), *starts) if several else starts[0]
-
-    def advance(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        one = functools.partial(step, loop[0])
-        *moved, as_planned = (runtime.vectorize(one) if several else one)(*loop[2:], fixed)
-        return loop[0] + 1, ops.all(as_planned), *moved
-
-    first = ops.zeros((), "int32"), ops.array(True), *start
-    done, _, *end = runtime.loop(lambda loop: (loop[0] < count) & loop[1], advance, first)
-    if not several:
-        return done, [end]
-    return done, [trees.map_leaves(lambda own, at=at: own[at], end) for at in range(len(runs))]
 
 
 class Block:
@@ -155,10 +44,10 @@ class Block:
                 self._rows = store.to_device(members, store.table)
             columns = list(store.table.columns)
         data = federation.population.at_once(members)
-        carried = _Carried(federation.state, trees.flatten(store.initial)[1].unflatten(columns))
+        carried = Carried(federation.state, trees.flatten(store.initial)[1].unflatten(columns))
         self.arguments = (
             carried,
-            _Fixed(
+            Fixed(
                 federation.runtime.dials.vector,
                 store.initial,
                 federation.frozen,
@@ -168,10 +57,11 @@ class Block:
             ),
         )
 
-    def _plan(self, data: Mapping[Hashable, ClientData]) -> tuple[Settings, _Seats]:
+    def _plan(self, data: Mapping[Hashable, ClientData]) -> tuple[Settings, Seats]:
         federation, shape = self.federation, (MOST_ROUNDS, self.layout.clients)
-        ledger, rates = federation.ledger, federation.trainer.optimizer.base_rates()
-        seats = _Seats(
+        ledger, rates = copy.copy(federation.ledger), federation.trainer.optimizer.base_rates()
+        ledger.counts = copy.copy(ledger.counts)
+        seats = Seats(
             real=np.zeros(shape, bool),
             source=np.full(shape, INITIAL_ROW, "int32"),
             target=np.full(shape, SPARE_ROW, "int32"),
@@ -180,8 +70,7 @@ class Block:
             key=np.zeros((*shape, 2), "int32"),
             running_mean_size=np.zeros(shape, "float32"),
         )
-        settings, trained, counts = [], set[Hashable](), ledger.counts
-        ledger.counts = dataclasses.replace(counts)
+        settings, trained = [], set[Hashable]()
         for index, order in enumerate(self._orders):
             settings.append(ledger.settings(rates))
             visits = ledger.visits(order)
@@ -195,15 +84,14 @@ class Block:
             reporting = [id_ for id_ in order if ledger.sizes[id_]]
             ledger.record(order, reporting)
             trained.update(reporting)
-        ledger.counts = counts
         settings += settings[-1:] * (MOST_ROUNDS - len(settings))
         return trees.map_leaves(lambda *own: np.array(own, "float32"), *settings), seats
 
-    def finish(self, done: int, carried: _Carried, report: _Report) -> list[Logs]:
+    def finish(self, done: int, carried: Carried, report: Report) -> list[Logs]:
         federation, store = self.federation, self.federation.store
         federation.state = carried.state
         # The report has the names of its group's first run, which Keras may number otherwise.
-        names = [name for name, _ in _metric_types(federation.process)]
+        names = [name for name, _ in metric_types(federation.process)]
         named = dict(zip(sorted(names), trees.leaves(report.metrics), strict=True))
         metrics = {name: np.asarray(named[name])[:done].tolist() for name in names}
         logs, written, latest = [], dict[Hashable, None](), list[Hashable]()
@@ -228,11 +116,11 @@ def _call(blocks: Sequence[Block]) -> tuple[runtime.Program, list[Any], list[Any
     arguments, structure = trees.flatten((count, runs))
     if (layout, len(blocks)) not in federation.block_programs:
         result = list[Any]()
+        fixed = federation.process, federation.runtime.dials, layout
 
         def flat(*tensors: Tensor) -> list[Tensor]:
-            leaves, *result[:] = trees.flatten(
-                _rounds(federation, layout, *structure.unflatten(tensors))
-            )
+            outputs = block_program.run_rounds(*fixed, *structure.unflatten(tensors))
+            leaves, *result[:] = trees.flatten(outputs)
             return leaves
 
         tables = {id(column) for run in runs for column in trees.leaves(run[0].table)}

@@ -2,15 +2,17 @@
 
 import contextlib
 import signal
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import keras
 
-from federated import blocks, rounds
-from federated.checkpointing import Checkpointer
+from federated import rounds
+from federated.block_program import MOST_ROUNDS
 from federated.clients import sampling
-from federated.federation import Federation, Logs
+from federated.federation import Logs
+from federated.fit_request import Request
 from federated.progress import LogReader, Progress
 from federated.runtime import backend
 from tfgda.checkpoints.signals import DeferredSignals
@@ -27,25 +29,12 @@ class _History(keras.callbacks.History):
         self.latest = logs
 
 
-class Request(NamedTuple):
-    """The checked arguments of a fit."""
-
-    rounds: int
-    clients_per_round: int | None
-    scorers: Mapping[str, Callable[[], Logs]]  # by the prefix of their logs
-    validation_freq: int
-    callbacks: Sequence[keras.callbacks.Callback]
-    verbose: int | str
-    checkpointer: Checkpointer | None
-
-
 class Fit:
     """`stack` holds the claim on the checkpoints' folder."""
 
-    def __init__(
-        self, federation: Federation, request: Request, stack: contextlib.ExitStack
-    ) -> None:
-        self.federation, self._request, self.history = federation, request, _History()
+    def __init__(self, request: Request, stack: contextlib.ExitStack) -> None:
+        self.federation = federation = request.federation
+        self._request, self.history = request, _History()
         self._model, self._checkpointer = federation.trainer.model.keras_model, request.checkpointer
         callbacks, done = request.callbacks, federation.ledger.counts.rounds
         self._epochs = range(done, done + request.rounds)
@@ -147,13 +136,13 @@ class Fit:
             federation.publish()
 
 
-def run(requests: Mapping[Federation, Request]) -> list[keras.callbacks.History]:
+def run(requests: Sequence[Request]) -> list[keras.callbacks.History]:
     """Takes the fits through their rounds side by side."""
     signals = DeferredSignals(saving=True)
     with contextlib.ExitStack() as stack:
-        if any(request.checkpointer for request in requests.values()):
+        if any(request.checkpointer for request in requests):
             stack.enter_context(signals)
-        fits = [Fit(federation, request, stack) for federation, request in requests.items()]
+        fits = [Fit(request, stack) for request in requests]
         try:
             for fit in fits:
                 fit.begin()
@@ -164,6 +153,14 @@ def run(requests: Mapping[Federation, Request]) -> list[keras.callbacks.History]
             raise
         for fit in fits:
             fit.end()
+    for ledger in (fit.federation.ledger for fit in fits if fit.federation.ledger.diverged):
+        warnings.warn(
+            f"The run diverged, and stopped at round {ledger.counts.rounds}: no update was finite "
+            f"after round {ledger.counts.last_good_round}, whose weights the model holds. Lower "
+            "the learning rate, or clip the gradients.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
     return [fit.history for fit in fits]
 
 
@@ -175,7 +172,7 @@ def _run_rounds(fits: Sequence[Fit], signals: DeferredSignals) -> None:
             fit.end_rounds(logs[fit.federation])
         seconds = sum(own[0]["seconds"] for own in logs.values())
         free = (fit.unattended_rounds() for fit in live if not fit.is_done)
-        count = max(1, min([int(_BLOCK_SECONDS / seconds), blocks.MOST_ROUNDS, *free]))
+        count = max(1, min([int(_BLOCK_SECONDS / seconds), MOST_ROUNDS, *free]))
         # A cluster's processes must agree on what comes next, though their callbacks may differ.
         stops = (fit.stopped for fit in live)
         fewest, number, *stopped = backend.cluster.largest(-count, signals.pending, *stops)

@@ -1,8 +1,6 @@
 """The Keras-like loop over rounds."""
 
 import dataclasses
-import functools
-import inspect
 import os
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -12,16 +10,16 @@ from typing import Any
 import keras
 import numpy as np
 
-from federated import agreement, capacity, export, fitting, runtime, settings, trees
+from federated import agreement, export, fitting, runtime, settings, trees
 from federated.algorithms.base import Algorithm
 from federated.budget import Budget
-from federated.checkpointing import Author, Checkpointer
+from federated.checkpointing import Author
 from federated.clients import class_weights, examples, lazy
 from federated.clients.checks import check_clients, common_form, sizes_of
 from federated.clients.examples import Examples
 from federated.clients.population import Population
 from federated.federation import Federation
-from federated.fitting import Request
+from federated.fit_request import Request
 from federated.local_layers import LocalLayers
 from federated.model import StatelessModel
 from federated.optimizer import ClientOptimizer
@@ -242,11 +240,10 @@ class Simulation:
 
     def run_round(self, cohort: Iterable[Hashable]) -> dict[str, Any]:
         """Runs one round with these clients, and returns its logs."""
-        self._warn_of_changed_weights(stacklevel=3)
+        self._get_ready(stacklevel=3)
         federation, cohort = self._federation, list(cohort)
         federation.check_cohort(cohort)
         agreement.check_same({"the cohort": sorted(map(str, cohort))})
-        self.runtime.dials.read()
         (logs,) = advance({federation: [cohort]})[federation]
         federation.publish()
         return logs
@@ -298,60 +295,24 @@ class Simulation:
                 With it, `rounds` is the run's total, so that the same call finishes the run.
             checkpoint_freq: the rounds between checkpoints. By default it goes by their cost.
         """
-        options = {
-            "validation_data": validation_data,
-            "test_data": test_data,
-            "validation_freq": validation_freq,
-            "callbacks": callbacks,
-            "verbose": verbose,
-            "checkpoint_dir": checkpoint_dir,
-            "checkpoint_freq": checkpoint_freq,
-        }
-        return fit_together([self], rounds, clients_per_round, **options)[0]
+        return fit_together(
+            [self],
+            rounds,
+            clients_per_round,
+            validation_data=validation_data,
+            test_data=test_data,
+            validation_freq=validation_freq,
+            callbacks=callbacks,
+            verbose=verbose,
+            checkpoint_dir=checkpoint_dir,
+            checkpoint_freq=checkpoint_freq,
+        )[0]
 
-    def _request(
-        self, runs: int, rounds: int, clients_per_round: int | None, **options: Any
-    ) -> Request:
-        """Takes how many `runs` share the machine, and all the arguments of `fit`."""
-        federation, checkpointer = self._federation, None
-        rounds, clients = check_count("rounds", rounds, 0), len(federation.population.ids)
-        drawn = clients if clients_per_round is None else clients_per_round
-        if check_count("clients_per_round", drawn) > clients:
-            raise InputError(
-                f"clients_per_round is {drawn}, but there are only {clients} clients. Draw fewer."
-            )
-        path, every = options["checkpoint_dir"], options["checkpoint_freq"]
-        if every is not None:
-            check_count("checkpoint_freq", every)
-            if path is None:
-                raise InputError("checkpoint_freq has no effect. Give a checkpoint_dir too.")
-        if path is not None:
-            path = Path(path).expanduser()
-            checkpointer = Checkpointer(
-                federation, self._author, path, every, rounds, clients_per_round
-            )
-        shared = {name: options[name] for name in ("validation_freq", "checkpoint_freq")}
-        shared |= {
-            n: options[n] is not None for n in ("validation_data", "test_data", "checkpoint_dir")
-        }
-        agreement.check_same(shared | {"rounds": rounds, "clients_per_round": drawn})
-        left = max(0, rounds - self.rounds) if path else rounds
-        capacity.check(federation, left, drawn, path, runs)
-        self.runtime.dials.read()
-        scorer = self._scorer
-        scorers = {
-            prefix: functools.partial(
-                scorer.score, scorer.hold_out(options[name], name), "aggregate"
-            )
-            for prefix, name in (("val", "validation_data"), ("test", "test_data"))
-            if options[name] is not None
-        }
-        self._warn_of_changed_weights(stacklevel=5)
-        frequency = check_count("validation_freq", options["validation_freq"])
-        callbacks, verbose = options["callbacks"] or (), options["verbose"]
-        return Request(
-            rounds, clients_per_round, scorers, frequency, callbacks, verbose, checkpointer
-        )
+    def _request(self, *arguments: Any, **options: Any) -> Request:
+        request = Request(self._federation, self._scorer, self._author, *arguments, **options)
+        self._get_ready(stacklevel=5)
+        self.diverged = False
+        return request
 
     def _with_checked_labels(self, clients: Mapping[Any, Examples]) -> Mapping[Any, Examples]:
         model = self._model
@@ -362,7 +323,9 @@ class Simulation:
 
         return lazy.map_clients(check, clients)
 
-    def _warn_of_changed_weights(self, stacklevel: int) -> None:
+    def _get_ready(self, stacklevel: int) -> None:
+        """Before rounds: takes the settings as they are now, but not the model's weights."""
+        self.runtime.dials.read()
         # Not adopted, because several simulations may share a model.
         if self._federation.model_was_changed():
             warnings.warn(
@@ -401,25 +364,11 @@ def fit_together(
         raise InputError(
             "Simulations cannot share callbacks or a checkpoint_dir. Put them in each."
         )
-    requests: dict[Federation, Request] = {}
+    requests: list[Request] = []
     for simulation, own in zip(simulations, each, strict=True):
-        # One progress bar stands for all.
-        given = {**options, **({"verbose": 0} if requests else {}), **own}
-        call = inspect.signature(Simulation.fit).bind(
-            simulation, rounds, clients_per_round, **given
-        )
-        call.apply_defaults()
-        requests[simulation._federation] = Simulation._request(runs=len(each), **call.arguments)
-        simulation.diverged = False
+        given = {**options, **({"verbose": 0} if requests else {}), **own}  # one progress bar
+        requests.append(simulation._request(len(each), rounds, clients_per_round, **given))
     histories = fitting.run(requests)
-    for simulation, federation in zip(simulations, requests, strict=True):
-        simulation.diverged = federation.ledger.diverged
-        if simulation.diverged:
-            warnings.warn(
-                f"The run diverged, and stopped at round {simulation.rounds}: no update was finite "
-                f"after round {federation.ledger.counts.last_good_round}, whose weights the model "
-                "holds. Lower the learning rate, or clip the gradients.",
-                RuntimeWarning,
-                stacklevel=3,
-            )
+    for simulation, request in zip(simulations, requests, strict=True):
+        simulation.diverged = request.federation.ledger.diverged
     return histories
