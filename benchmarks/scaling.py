@@ -80,6 +80,8 @@ def cohorts(options: dict[str, Any]) -> None:
         simulation.fit(2, cohort, verbose=0)
         print(f"  with all state on disk, memory after cohorts of {cohort:,}: {peak_gb():.2f} GB")
     pairs = [(simulate([EXAMPLES] * 10_000, **options), size) for size in (COHORT, 10 * COHORT)]
+    for simulation, _ in pairs:  # so that in both, every client has a state to fetch
+        simulation.fit(1, verbose=0)
     compare("1,000 a round over 100", pairs, 12, 2)
 
 
