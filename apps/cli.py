@@ -20,6 +20,10 @@ class FlagError(ValueError):
     """Flags that cannot be used. The message names the cause and the remedy."""
 
 
+class DivergedError(RuntimeError):
+    """All runs have ended and their results are written, but some of them diverged."""
+
+
 class Terminated(KeyboardInterrupt):
     """SIGTERM, which ends a run as Ctrl-C does."""
 
@@ -54,8 +58,19 @@ def quiet_libraries(descriptor: int = 2) -> Iterator[None]:
             os.dup2(original.fileno(), descriptor)
 
 
-def _main(package: str, options: ModuleType) -> None:
-    chosen = options.read()
+def refuse_words(words: Sequence[str]) -> None:
+    if words:
+        raise FlagError(f"Unexpected argument {words[0]!r}. Write flags as --name=value.")
+
+
+def _parse_known(argv: list[str]) -> list[str]:
+    try:
+        return flags.FLAGS(argv, known_only=True)
+    except flags.Error as error:
+        fail(error)
+
+
+def _main(package: str, chosen: object) -> None:
     # Only now, because Keras takes seconds to import.
     with quiet_libraries():
         job = importlib.import_module(f"{package}.job")
@@ -70,8 +85,11 @@ def _main(package: str, options: ModuleType) -> None:
         fail(error)
 
 
-def run(package: str, options: ModuleType) -> NoReturn:
-    """Parses the flags that `options` defines, and gives them to the `package`'s `job.run`."""
+def run(package: str, options: ModuleType, *, passes_on: bool = False) -> NoReturn:
+    """Parses the flags that `options` defines, and gives them to the `package`'s `job.run`.
+
+    If the program `passes_on` all other arguments, `options.read` takes them.
+    """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     # absl's short help describes `__main__`, which here is the script that pip wrote.
@@ -85,10 +103,9 @@ def run(package: str, options: ModuleType) -> NoReturn:
             logging.set_verbosity(logging.WARNING)  # JAX lists each device that it does not find
         before = signal.signal(signal.SIGTERM, _terminate)
         try:
-            if argv[1:]:
-                raise FlagError(f"Unexpected argument {argv[1]!r}. Write flags as --name=value.")
-            _main(package, options)
-        except FlagError as error:
+            refuse_words(() if passes_on else argv[1:])
+            _main(package, options.read(argv[1:]) if passes_on else options.read())
+        except (FlagError, DivergedError) as error:
             fail(error)
         except OSError as error:
             fail(f"{error}. Check the path, its permissions and the free space. {_notes(error)}")
@@ -99,5 +116,5 @@ def run(package: str, options: ModuleType) -> NoReturn:
         finally:
             signal.signal(signal.SIGTERM, before)
 
-    app.run(guarded)
+    app.run(guarded, flags_parser=_parse_known if passes_on else app.parse_flags_with_usage)
     sys.exit()

@@ -103,6 +103,16 @@ def resolve(values: dict[str, Any], name: str, expected: str, words: Collection[
     values[name] = str(path.resolve())
 
 
-def resolve_data(values: dict[str, Any], expected: str, downloads: Collection[str]) -> None:
+def resolve_backbone(values: dict[str, Any]) -> None:
+    name = values["backbone"]
+    if name is not None and (
+        not name or name.endswith(".keras") or Path(name).expanduser().exists()
+    ):
+        resolve(values, "backbone", "a .keras file or a keras-hub preset")
+
+
+def resolve_data(
+    values: dict[str, Any], expected: str, downloads: Collection[str], flag: str = "data"
+) -> None:
     names = [name for name in downloads if not Path(name).exists()]
-    resolve(values, "data", expected, ["digits", *names])
+    resolve(values, flag, expected, ["digits", *names])

@@ -19,11 +19,18 @@ _RECORD = "run.json"
 _FORMAT_VERSION = 1
 _LENGTHS = ("rounds", "steps", "epochs")
 _PATHS = ("data", "test_data", "source_data", "model", "backbone")
-_FREE_TO_CHANGE = (
+FREE_TO_CHANGE = (
     *flag_values.OF_THE_LAUNCH,
     *("checkpoint_freq", "chunk_size"),
     *("state_device_gb", "state_memory_gb", "state_disk_gb", "state_dir"),
 )
+#: A record of a federation may predate these.
+_NEWER_FLAGS = ("precision", "backbone", "method", "features", "score_all_clients")
+
+
+def may_change(name: str) -> bool:
+    """Whether a run can go on with another value of this flag. Files are known by their bytes."""
+    return name in (*_LENGTHS, *_PATHS, *FREE_TO_CHANGE)
 
 
 def check_usable(path: Path) -> None:
@@ -53,7 +60,7 @@ def _identity(options: Any) -> dict[str, str]:
             identity["the unit of length"] = f"--{name}"
         elif name in _PATHS and value and Path(value).is_absolute():
             identity[f"--{name}"] = _contents(Path(value), options.output_dir.resolve())
-        elif name not in (*_LENGTHS, *_FREE_TO_CHANGE):
+        elif name not in (*_LENGTHS, *FREE_TO_CHANGE):
             identity[f"--{name}"] = " ".join(flag_values.texts(value)) or "unset"
     return identity
 
@@ -71,8 +78,16 @@ def _read(folder: Path) -> dict[str, Any]:
     if newer:
         raise InputError(f"{folder} was written by a newer tfgda. Upgrade to resume it.")
     if "--algorithm" in record["identity"]:
-        record["identity"].setdefault("--precision", "unset")  # a record may predate the flag
+        record["identity"] = {f"--{name}": "unset" for name in _NEWER_FLAGS} | record["identity"]
     return record
+
+
+def saved_flags(folder: Path) -> dict[str, str] | None:
+    """Those that were set for the run in the `folder`, if it holds one."""
+    if not (folder / _RECORD).exists():
+        return None
+    identity = _read(folder)["identity"]
+    return {name.removeprefix("--"): text for name, text in identity.items() if text != "unset"}
 
 
 def _unfinished(parent: Path, identity: Mapping[str, str], length: int) -> Path | None:

@@ -10,6 +10,7 @@ from federated.algorithms.fedprox import FedProx
 from federated.algorithms.scaffold import Scaffold
 from federated.algorithms.scaffold_m import ScaffoldM
 from federated.budget import Budget
+from federated.calibration import calibrate
 from federated.clients.lazy import LazyClients
 from federated.comparison import compare
 from federated.simulation import Simulation, fit_together
@@ -32,6 +33,7 @@ __all__ = [
     "Simulation",
     "Training",
     "Weights",
+    "calibrate",
     "compare",
     "conformance",
     "data",

@@ -17,6 +17,20 @@ from .learner import Learner
 from .options import FEW_CLIENTS
 
 
+def write_mixes(
+    path: Path, by_class: Mapping[Any, Mapping[str, Any]], labels: Mapping[Hashable, np.ndarray]
+) -> None:
+    """For clients without test rows: each class's test accuracy, weighted as their `labels` are."""
+    accuracy = np.full(1 + max(*by_class, *(own.max(initial=0) for own in labels.values())), np.nan)
+    accuracy[list(by_class)] = [scores["accuracy"] for scores in by_class.values()]
+    rows = []
+    for id_, own in labels.items():
+        tested = accuracy[own][np.isfinite(accuracy[own])]
+        mean = tested.mean() if len(tested) else None
+        rows.append({"client": id_, "train_rows": len(own), "accuracy": mean})
+    runs.write_table(path, rows)
+
+
 @dataclasses.dataclass(frozen=True)
 class ClientReport:
     simulation: federated.Simulation

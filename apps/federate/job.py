@@ -155,7 +155,7 @@ def _conclude(summaries: Sequence[dict[str, Any]], path: Path) -> None:
     if left_out := sum(summary["clients_left_out"] for summary in summaries):
         print(f"{left_out} client updates were not finite and were left out.", flush=True)
     if diverged := [f"{s['algorithm']} (seed {s['seed']})" for s in summaries if s["diverged"]]:
-        cli.fail(
+        raise cli.DivergedError(
             f"{', '.join(diverged)} diverged and stopped; model.keras holds the last finite "
             "weights. Lower --learning_rate or --clipnorm."
         )

@@ -14,7 +14,9 @@ from federated.optimizer import without_loss_scale
 from tfgda import InputError, keras_internals, saving
 from tfgda.data import keras_datasets
 from tfgda.errors import first_line
+from tfgda.transfer.halves import halves
 
+from .backbone import Backbone
 from .labels import Labels
 from .options import OPTIMIZER_DEFAULTS, STOCK_MODELS, Options
 from .task import Task
@@ -25,6 +27,7 @@ class Learner:
     model: keras.Model
     class_names: list[str]  # none for a regression
     one_hot: bool = False
+    adapted: tfgda.AdaptedModel | None = None  # of a backbone; the `model` may be only its top
 
     def indices(self, labels: np.ndarray) -> np.ndarray:
         """The number of each label's output. Quantities stay as they are."""
@@ -56,6 +59,9 @@ class Learner:
 
 def build(options: Options, x: np.ndarray, y: np.ndarray, task: Task) -> Learner:
     """`x` and `y` are those of the training clients."""
+    if task.backbone:
+        return _adapted(options, task.backbone, task)
+    assert options.model
     if options.model in STOCK_MODELS:
         # A table's encoding has standardized it, and a rare category must not be blown up.
         first = None if task.rows.columns else _preprocessing(options, x)
@@ -99,6 +105,19 @@ def build(options: Options, x: np.ndarray, y: np.ndarray, task: Task) -> Learner
     return Learner(model, known, one_hot=width > 1 and not sparse)
 
 
+def _adapted(options: Options, source: Backbone, task: Task) -> Learner:
+    method, whole = source.method, source.adapt(task.rows.x, len(task.labels.names))
+    model = halves(whole)[1] if method.freeze else whole
+    optimizer = _optimizer(options, None)
+    if method.head_rate_factor != 1:
+        head = _optimizer(options, None)
+        head.learning_rate = method.head_rate_factor * float(head.learning_rate)
+        optimizer = head if method.freeze else tfgda.optimizers.FAST(model, head, optimizer)
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(optimizer, loss, metrics=["accuracy"])
+    return Learner(model, task.labels.names, adapted=whole)
+
+
 def _preprocessing(options: Options, x: np.ndarray) -> Any:
     if options.data in keras_datasets.TEXTS:
         return keras.layers.CategoryEncoding(keras_datasets.VOCABULARY, "multi_hot")
@@ -108,7 +127,7 @@ def _preprocessing(options: Options, x: np.ndarray) -> Any:
 def _stock(
     options: Options, shape: Sequence[int], first: Any, y: np.ndarray, labels: Labels
 ) -> Learner:
-    make, optimizer = getattr(tfgda.models, options.model), _optimizer(options, None)
+    make, optimizer = getattr(tfgda.models, str(options.model)), _optimizer(options, None)
     outputs, norm = max(len(labels.names), 1), options.normalization
     model = make(shape, outputs, first, normalization=norm)
     if not labels.regression:

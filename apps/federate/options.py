@@ -11,6 +11,7 @@ from absl import flags
 from .. import flag_values, parts
 from ..cli import FlagError
 from ..flag_values import OPTIMIZERS
+from . import methods
 
 ALGORITHMS = {
     "fedavg": "federated:FedAvg",
@@ -54,7 +55,10 @@ class Options:
     positive_label: str | None
     baselines: bool | None
     leave_out: tuple[str, ...] | None
-    model: str
+    model: str | None  # None with a backbone
+    backbone: str | None
+    method: parts.Part | None
+    features: str | None
     normalization: str | None
     local_layers: tuple[str, ...]
     tuning_epochs: int | None
@@ -78,6 +82,7 @@ class Options:
     clipnorm: float | None
     validation_freq: int
     monitor: str | None
+    score_all_clients: bool | None
     lowering: str
     chunk_size: int | None
     precision: str | None
@@ -118,7 +123,11 @@ def _define_data() -> None:
     flags.DEFINE_enum(
         "folders", None, ["classes", "clients"], "What the top folders of images are."
     )
-    count("image_size", None, "The side to which image files are resized. Unset: 32.")
+    count(
+        "image_size",
+        None,
+        "The side to which image files are resized. Unset: 32, or the backbone's.",
+    )
     flags.DEFINE_enum("task", None, ["classification", "regression"], "Unset: by the labels.")
     number("test_share", None, "Of each client's own rows. Unset: 0.2.")
     number("validation_share", None, "Of each client's own rows. Unset: 0.15.")
@@ -144,6 +153,20 @@ def _define_by_client() -> None:
     flags.DEFINE_integer("tuning_epochs", None, "Score each client again after so much tuning.")
 
 
+def _define_model() -> None:
+    text = flags.DEFINE_string
+    text("model", "mlp", "mlp, cnn or a .keras file.")
+    flags.DEFINE_enum("normalization", None, ["batch", "group"], "In mlp or cnn. Unset: none.")
+    text("backbone", None, "A keras-hub preset or a .keras file to adapt, in place of --model.")
+    text(
+        "method",
+        None,
+        f"For --backbone: {', '.join(methods.METHODS)}, with any settings as in "
+        f"'fast(batch_norm=train)'. Unset: {methods.DEFAULT}.",
+    )
+    text("features", None, "The layer to cut after. Unset: the one before the backbone's head.")
+
+
 def _define_execution() -> None:
     text, count, number = flags.DEFINE_string, flags.DEFINE_integer, flags.DEFINE_float
     flags.DEFINE_enum(
@@ -164,8 +187,7 @@ def define() -> None:
     text, count, number = flags.DEFINE_string, flags.DEFINE_integer, flags.DEFINE_float
     _define_data()
     _define_by_client()
-    text("model", "mlp", "mlp, cnn or a .keras file.")
-    flags.DEFINE_enum("normalization", None, ["batch", "group"], "In mlp or cnn. Unset: none.")
+    _define_model()
     flags.DEFINE_bool("augment", False, "Mirror and shift training images, as for CIFAR.")
     flags.DEFINE_multi_string(
         "algorithm",
@@ -208,6 +230,9 @@ def define() -> None:
         "Keep the best round by this, such as val_accuracy. Unset: val_loss for a table or "
         "with --baselines, and otherwise the last round.",
     )
+    flags.DEFINE_bool(
+        "score_all_clients", None, "At the end, also score the mean of all clients' latest models."
+    )
     _define_execution()
     flag_values.define_run("the weights, the partition, the cohorts and the batches", "rounds")
 
@@ -249,6 +274,25 @@ def _check_cluster(values: dict[str, Any]) -> None:
         raise FlagError("--coordinator needs --processes, and a --process_id that is below that.")
 
 
+def _read_model(values: dict[str, Any]) -> None:
+    if values["backbone"] is None:
+        for name in ("method", "features"):
+            flag_values.drop(values, name, "without --backbone. Give that, or drop it.")
+        if values["model"] not in STOCK_MODELS:
+            flag_values.drop(values, "normalization", "on a .keras file. Drop it.")
+        flag_values.resolve(values, "model", "mlp, cnn or a .keras file", STOCK_MODELS)
+        return
+    for name in ("model", "normalization"):
+        flag_values.drop(values, name, "with --backbone. Drop one of them.")
+    flag_values.resolve_backbone(values)
+    values["method"] = methods.parse(values["method"] or methods.DEFAULT)
+    if values["augment"] and methods.settings(values["method"]).freeze:
+        raise FlagError(
+            "--augment has no effect on a frozen backbone, whose features are computed once. "
+            "Drop it, or train the backbone too, as with --method=entame."
+        )
+
+
 def read() -> Options:
     values = flag_values.read(Options)
     flag_values.check_run(values)
@@ -270,14 +314,13 @@ def read() -> Options:
         re.fullmatch(r".+=\s*(\d+\.?\d*|\.\d+)\s*", pair) for pair in weights.split(",")
     ):
         raise FlagError(f"--class_weight={weights} is neither balanced nor like 'yes=5,no=1'.")
-    if values["model"] not in STOCK_MODELS:
-        flag_values.drop(values, "normalization", "on a .keras file. Drop it.")
+    _read_model(values)
+    values["score_all_clients"] = values["score_all_clients"] or None
     if values["monitor"] is not None and not values["monitor"].startswith("val_"):
         raise FlagError("--monitor must be a validation metric, such as val_accuracy or val_loss.")
 
     flag_values.resolve_data(values, _DATA, flag_values.KERAS_DATASETS)
     flag_values.resolve(values, "test_data", "a file or folder like --data")
-    flag_values.resolve(values, "model", "mlp, cnn or a .keras file", STOCK_MODELS)
     values["algorithm"] = tuple(
         parts.parse("algorithm", a, ALGORITHMS) for a in values["algorithm"]
     )

@@ -1,6 +1,7 @@
 """The data of a run: its classes, its held-out rows and its clients."""
 
 import dataclasses
+import functools
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from tfgda.data.checks import check_numbers
 from tfgda.errors import some
 
 from . import settling
+from .backbone import Backbone
 from .labels import Labels
 from .options import Options
 
@@ -38,16 +40,18 @@ def all_of(owned: Owned) -> np.ndarray:
     return np.concatenate([np.zeros(0, int), *owned.values()])
 
 
-def _reading(options: Options) -> Reading:
+def _reading(options: Options, backbone: Backbone | None) -> Reading:
     how = {field.name: getattr(options, field.name) for field in dataclasses.fields(Reading)}
-    return Reading(**how)
+    return Reading(**how | ({"image_size": backbone.reading_size()} if backbone else {}))
 
 
 class Task:
     """Reads `--data` and `--test_data`. Its `options` have the defaults that depend on those."""
 
     def __init__(self, options: Options) -> None:
-        self.rows = rows = sources.read(options.data, options.test_data, _reading(options))
+        self.backbone = Backbone(options) if options.backbone else None
+        how = _reading(options, self.backbone)
+        self.rows = rows = sources.read(options.data, options.test_data, how)
         if isinstance(rows.x, dict):
             raise InputError(
                 f"{options.data} has the features {some(list(rows.x), 10)}, and the command takes "
@@ -66,6 +70,15 @@ class Task:
                 self.options = dataclasses.replace(options, monitor=None)
         elif not options.personal:
             self._hold_out_test()
+
+    @functools.cached_property
+    def _backbone_inputs(self) -> np.ndarray | None:
+        return self.backbone.inputs(self.rows) if self.backbone else None
+
+    def inputs(self, training: np.ndarray) -> tuple[np.ndarray, Any]:
+        """What the clients train on, and any encoding of a table by its `training` rows."""
+        given = self._backbone_inputs
+        return self.rows.inputs(training) if given is None else (given, None)
 
     def _hold_out_test(self) -> None:
         rows, options = self.rows, self.options

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 import federated
 from federated import runtime
@@ -15,7 +16,7 @@ from federated.clients.checks import check_clients
 from tfgda import InputError, plots, saving
 from tfgda.runs import RunFolder
 
-from . import learner
+from . import client_report, learner
 from .best import KeepBest, KeepEachBest
 from .client_report import ClientReport
 from .options import Options
@@ -47,17 +48,20 @@ class Trial:
     def __init__(self, options: Options, task: Task, deal: Deal, *, alone: bool = False) -> None:
         self.options, self._task, self._deal, self._alone = options, task, deal, alone
         training = all_of(deal.train)
-        self._x, self._encoding = task.rows.inputs(training)
+        self._x, self._encoding = task.inputs(training)
         x, self.data_bytes = self._x[training], self._x.nbytes
         keras.utils.set_random_seed(options.seed)
         self._learner = own = learner.build(options, x, task.rows.y[training], task)
         augmentation = learner.augmentation(x) if options.augment else None
         del x
         weights = own.class_weight(task.labels.weights, task.rows.y[training])
+        clients = self._clients(deal.train)
+        if task.backbone and task.backbone.method.normalize is True:
+            federated.calibrate(own.model, clients)
         self.simulation = federated.Simulation(
             own.model,
             options.algorithm[0].build(federated.Algorithm),
-            self._clients(deal.train),
+            clients,
             local_epochs=options.local_epochs,
             batch_size=options.batch_size,
             learning_rate_decay=options.learning_rate_decay,
@@ -66,6 +70,7 @@ class Trial:
             augmentation=augmentation,
             class_weight=weights or None,
             local_layers=[own.model] if alone else own.layers_named(options.local_layers),
+            keep_client_models=bool(options.score_all_clients),
             lowering=options.lowering,
             chunk_size=options.chunk_size,
             precision=options.precision,
@@ -97,11 +102,11 @@ class Trial:
             id_: (self._x[rows], targets(self._task.rows.y[rows])) for id_, rows in owned.items()
         }
 
-    def _scores(self) -> dict[str, Any]:
+    def _scores(self, which: str = "aggregate") -> dict[str, Any]:
         return {
-            f"{prefix}_{name}": value
+            (f"{prefix}_{name}" if which == "aggregate" else f"{prefix}_{which}_{name}"): value
             for prefix, data in self._held_out.items()
-            for name, value in self.simulation.evaluate(data).items()
+            for name, value in self.simulation.evaluate(data, which).items()
         }
 
     def run(self, folder: RunFolder) -> None:
@@ -146,14 +151,18 @@ class Trial:
             "scored_round": best.best_epoch + 1 if best else simulation.rounds,
             "diverged": simulation.diverged,
             **self._scores(),
+            **(self._scores("all_clients") if options.score_all_clients else {}),
             **(self._report_clients(folder) if options.per_client else {}),
             **{name: sum(row[name] for row in recorder.rows) for name in (*COUNTS[1:], "seconds")},
+            "client_state_bytes": simulation.process.state_bytes,
             "class_names": names,
             "backend": runtime.backend.name,
             "lowering": simulation.runtime.lowering,
             "device": runtime.backend.accelerator() or "CPU",
             "devices": simulation.runtime.devices,
         }
+        if names and not options.per_client:
+            self._score_mixes(folder.path / "client_mixes.csv")
         curves = {options.algorithm[0].text: [recorder.rows]}
         plots.learning_curves(curves, PANELS, folder.path / "curves.png")
         folder.write_summary(summary)
@@ -167,7 +176,18 @@ class Trial:
 
     def _save_model(self, path: Path) -> None:
         own = self._learner
-        saving.save_model(own.model, path, own.class_names, self._x, self._encoding)
+        if own.adapted is None:
+            saving.save_model(own.model, path, own.class_names, self._x, self._encoding)
+        else:
+            saving.save_model(own.adapted.uncompiled(), path, own.class_names, self._task.rows.x)
+
+    def _score_mixes(self, path: Path) -> None:
+        labels, test = self._learner.indices(self._task.rows.y), all_of(self._deal.test)
+        by_class: Owned = {label: test[labels[test] == label] for label in np.unique(labels[test])}
+        held = {id_: labels[rows] for id_, rows in self._deal.train.items()}
+        client_report.write_mixes(
+            path, self.simulation.evaluate_clients(self._clients(by_class)), held
+        )
 
     def _report_clients(self, folder: RunFolder) -> dict[str, Any]:
         options, own, y = self.options, self._learner, self._task.rows.y

@@ -12,8 +12,10 @@ from typing import NoReturn
 from .. import cli
 from . import options
 
+# Off by default on some CPUs, where it speeds up a ResNet on small images.
+ENVIRONMENT = {"TF_ENABLE_ONEDNN_OPTS": "1"}
+
 
 def run() -> NoReturn:
-    # Off by default on some CPUs, where it speeds up a ResNet on small images.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.update(ENVIRONMENT | os.environ)
     cli.run(__name__, options)

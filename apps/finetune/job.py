@@ -14,7 +14,7 @@ from tfgda.errors import some
 
 from .. import cli, reporting, resuming
 from ..trials import Trials
-from . import methods
+from . import methods, rates
 from .options import Options
 from .task import Task
 from .trial import PANELS, Trial
@@ -35,9 +35,9 @@ def run(options: Options) -> None:
     resuming.check_usable(options.output_dir)
     # Presets hold weights that only pretraining used, such as a mask token.
     warnings.filterwarnings("ignore", "Gradients do not exist")
-    task, planned = Task(options), _plan(options)
+    task = Task(options)
     # So that the last method cannot be refused after the others have taken their time.
-    for own in planned[:: options.seeds]:
+    for own in _plan(options)[:: options.seeds]:
         Trial(own, task)
     splits = task.splits
     print(
@@ -49,9 +49,12 @@ def run(options: Options) -> None:
     facts = {"the number of training examples": len(splits.train.y)}
     if any(isinstance(methods.settings(part).warmup, float) for part in options.method):
         facts["the length, of which the warm-up is a share,"] = options.steps or options.epochs or 0
+    options, probe = rates.settle(options, task)
     with resuming.claimed(options, facts) as command:
+        if probe:
+            probe.plot(command.root.path / "rates.png")
         trials = Trials(command, "method", [part.text for part in options.method])
-        for own in planned:
+        for own in _plan(options):
             trials.run(own.method[0].text, own, functools.partial(Trial, own, task))
         root, summaries = trials.root, trials.summaries
         results = {name: _result(own) for name, own in trials.by_name().items()}
@@ -84,7 +87,7 @@ def _report(results: dict[str, Any], summaries: Sequence[dict[str, Any]], path: 
     )
     print(f"\nResults are in {path}", flush=True)
     if diverged := [f"{s['method']} (seed {s['seed']})" for s in summaries if s["diverged"]]:
-        cli.fail(
+        raise cli.DivergedError(
             f"{', '.join(diverged)} diverged and stopped; model.keras holds the best weights "
             "before that. Lower --learning_rate."
         )

@@ -10,7 +10,7 @@ from .. import parts
 class Method:
     """The settings that a `--method` may give. Where one is None, its flag decides."""
 
-    head: str = "kaiming"
+    head: str | float = "kaiming"  # a name, or the deviation of normal weights
     normalize: bool = False
     scale: float = 1.0  # of the normalized features
     learning_rate: float | None = None

@@ -72,7 +72,12 @@ def define() -> None:
     )
     text("optimizer", "adam", f"{', '.join(flag_values.OPTIMIZERS)}, as in 'sgd(momentum=0.9)'.")
     number("learning_rate", 1e-4, "Of the backbone, and of the head in methods with one rate.")
-    number("head_learning_rate", 1e-2, f"Of the head in {', '.join(methods.TWO_RATES)}.")
+    number(
+        "head_learning_rate",
+        1e-2,
+        f"Of the head in {', '.join(methods.TWO_RATES)}. With neither rate, fast or frozen on its "
+        "own probes for them.",
+    )
     count("steps", None, f"How many batches to train on. Unset: {_DEFAULT_STEPS}, or --epochs.")
     count("epochs", None, "How many passes over the training data, in place of --steps.")
     count("batch_size", 32, "The examples in a step.")
@@ -95,15 +100,14 @@ def read() -> Options:
         values["steps"] = values["steps"] or _DEFAULT_STEPS
 
     flag_values.resolve_data(values, f"digits, {_DATA}", flag_values.KERAS_IMAGES)
-    for name in ("test_data", "source_data"):
-        flag_values.resolve(values, name, _DATA)
+    flag_values.resolve(values, "test_data", _DATA)
+    flag_values.resolve_data(values, _DATA, flag_values.KERAS_IMAGES, "source_data")
     if values["backbone"] is None and values["data"] != "digits":
         values["backbone"] = DEFAULT_BACKBONE
     if (backbone := values["backbone"]) is None:
         for name in ("test_data", "source_data"):
             flag_values.drop(values, name, "in the demonstration. Give --data and --backbone too.")
-    elif not backbone or backbone.endswith(".keras") or Path(backbone).expanduser().exists():
-        flag_values.resolve(values, "backbone", "a .keras file or a keras-hub preset")
+    flag_values.resolve_backbone(values)
 
     chosen = values["method"] or ((_DEFAULT_METHOD,) if backbone else _DEMO_METHODS)
     values["method"] = tuple(map(methods.parse, chosen))

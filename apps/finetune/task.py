@@ -12,11 +12,8 @@ import tfgda
 from tfgda import InputError, saving
 from tfgda.data import Dataset, Split, class_folders
 from tfgda.data.images import ImageFiles
-from tfgda.transfer import hub
-from tfgda.transfer.graph import Graph, fresh_inputs
 
-from .. import cli, held_out
-from . import preprocessing
+from .. import held_out, preprocessing
 from .options import Options
 
 _CURVE_ROWS = 1000
@@ -39,21 +36,6 @@ def _digits_demonstration() -> tuple[keras.Model, Dataset, Split]:
     model.fit(batches, shuffle=False, verbose=0)
     target = held_out.take(digits, np.flatnonzero(digits.y >= _SOURCE_DIGITS))
     return model, Dataset(target), held_out.take(source, np.flatnonzero(held))
-
-
-def _pretrained(backbone: str, image_size: int | None) -> keras.Model:
-    if preset := not hub.is_file(backbone):
-        with cli.quiet_libraries():
-            saving.import_keras_hub(f"The preset {backbone}")
-    model = tfgda.load_pretrained(backbone, image_size if preset else None)
-    if not getattr(model, "inputs", None):
-        raise InputError(f"{backbone} has no input shape. Build it, then save it.")
-    if isinstance(model, tfgda.AdaptedModel):
-        # An earlier run's model has its own augmentation, and this run's flags must decide.
-        inputs = fresh_inputs(model.input)
-        model = keras.Model(inputs, Graph((tfgda.layers.MirrorAndShift,)).copy(model, inputs))
-    model.trainable = True
-    return model
 
 
 def _at_most(split: Split, count: int) -> Split:
@@ -80,7 +62,7 @@ class Task:
         if options.backbone is None:
             self.pretrained, data, self.source = _digits_demonstration()
         else:
-            self.pretrained = _pretrained(options.backbone, options.image_size)
+            self.pretrained = preprocessing.load_backbone(options.backbone, options.image_size)
             data = self._read(options.data)
         test_data = self._read(options.test_data) if options.test_data else None
         splits = held_out.splits_of(data, test_data, options.data)

@@ -16,12 +16,14 @@ from tfgda.data import Batches, Split, StratifiedBatches
 from tfgda.errors import check_number
 from tfgda.runs import RunFolder
 
-from . import methods, preprocessing
+from .. import preprocessing
+from . import methods
 from .checkpointing import Checkpointer, RemainingBatches
 from .options import Options
 from .progress import Progress
 from .task import Task
 
+_TOP = 5
 PANELS = {
     "progressive_accuracy": "test accuracy of the best weights so far",
     "val_accuracy": "validation accuracy",
@@ -31,6 +33,12 @@ PANELS = {
     "head_norm": "norm of the head",
     "gradient_norm": "norm of the gradient into the backbone",
 }
+
+
+def _initializer(head: str | float) -> str | keras.Initializer:
+    if isinstance(head, str):
+        return head
+    return keras.initializers.RandomNormal(stddev=check_number("head, if not a name,", head))
 
 
 class Trial:
@@ -52,7 +60,7 @@ class Trial:
             task.pretrained,
             len(task.splits.class_names),
             "baseline",
-            head=method.head,
+            head=_initializer(method.head),
             normalize=method.normalize and tfgda.layers.FeatureNormalization(scale=method.scale),
             features=options.features,
             preprocessing=preprocessing.build(task.pretrained, task.sample.x, options),
@@ -83,6 +91,16 @@ class Trial:
             for rate in rates
         )
         return tfgda.optimizers.FAST(self.model, *optimizers, layer_decay=method.layer_decay)
+
+    def find_rates(self) -> tfgda.Rates:
+        return tfgda.find_rates(
+            self.model,
+            *self._task.splits.train,
+            steps=self._steps,
+            batch_size=self._batch_size,
+            optimizer=self.options.optimizer.build(keras.optimizers.Optimizer),
+            seed=self.options.seed,
+        )
 
     def _batches(self, split: Split) -> Batches:
         return Batches(*split, max(self._batch_size, 64))
@@ -188,7 +206,8 @@ class Trial:
         predicted = logits.argmax(axis=1)
         plots.confusion(test.y, predicted, names, folder.path / "confusion.png")
         loss = keras.losses.sparse_categorical_crossentropy(test.y, logits, from_logits=True)
-        return {
-            "test_loss": float(np.mean(loss)),
-            "test_accuracy": float(np.mean(predicted == test.y)),
-        }
+        scores = {"test_loss": np.mean(loss), "test_accuracy": np.mean(predicted == test.y)}
+        if len(names) > _TOP:
+            likeliest = np.argsort(-logits, axis=1, kind="stable")[:, :_TOP]
+            scores[f"test_top{_TOP}_accuracy"] = np.mean((likeliest == test.y[:, None]).any(axis=1))
+        return {name: float(score) for name, score in scores.items()}

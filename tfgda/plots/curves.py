@@ -41,14 +41,14 @@ def learning_curves(
             x = sorted(set(curves[0]).intersection(*curves))
             values = np.array([[curve[at] for at in x] for curve in curves])
             marker = "." if len(x) <= 20 else None
-            _mean_in_band(axes, x, values, metric, by_round, label=name, marker=marker)
+            mean_in_band(axes, x, values, metric, by_round, label=name, marker=marker)
         if by_round:
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         else:
             axes.set_xscale("symlog", linthresh=1, linscale=0.3)
             axes.set_xlim(left=0)
             axes.xaxis.set_major_formatter(ScalarFormatter())
-        _dress(axes, metric, title)
+        dress(axes, metric, title)
     figure.legend(
         *figure.axes[0].get_legend_handles_labels(),
         loc="outside upper center",
@@ -67,17 +67,17 @@ def similarity(alphas: Sequence[float], accuracies: Mapping[str, np.ndarray], pa
     for name, values in accuracies.items():
         colour = f"C{heads.index(name.removesuffix(' + FN'))}"
         style = {"color": colour, "marker": "o", "linestyle": "-" if name in heads else "--"}
-        _mean_in_band(
+        mean_in_band(
             axes, np.sort(alphas), values[:, order], "accuracy", False, label=name, **style
         )
     axes.set(xscale="log", xlabel="α: the larger, the more alike the source and the target")
     axes.set_xticks(alphas, [f"{alpha:g}" for alpha in alphas])
-    _dress(axes, "test_accuracy", "test accuracy on the target")
+    dress(axes, "test_accuracy", "test accuracy on the target")
     figure.legend(loc="outside right upper", frameon=False, title=_legend_title(len(values), False))
     save(figure, path)
 
 
-def _mean_in_band(
+def mean_in_band(
     axes: Axes, x: Any, values: np.ndarray, metric: str, extremes: bool, **style: Any
 ) -> None:
     mean, margin = mean_and_margin(values)
@@ -90,7 +90,7 @@ def _mean_in_band(
         axes.fill_between(x, *band, color=line.get_color(), alpha=0.15, linewidth=0)
 
 
-def _dress(axes: Axes, metric: str, title: str) -> None:
+def dress(axes: Axes, metric: str, title: str) -> None:
     axes.set_title(title)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)

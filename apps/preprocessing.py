@@ -1,19 +1,44 @@
-"""The layers between the data as it is stored and the input that a backbone takes."""
+"""A `--backbone`, and the layers between the data as it is stored and its input."""
 
 import math
-from typing import Any
+from typing import Any, Protocol
 
 import keras
 import numpy as np
 from keras import layers, ops
 
 import tfgda
-from tfgda import InputError, keras_internals
+from tfgda import InputError, keras_internals, saving
 from tfgda.transfer import hub
+from tfgda.transfer.graph import Graph, fresh_inputs
 
-from .options import Options
+from . import cli
 
 _USUAL_SIZE = 224, 224
+
+
+class Options(Protocol):
+    @property
+    def backbone(self) -> str | None: ...
+    @property
+    def image_size(self) -> int | None: ...
+    @property
+    def augment(self) -> bool | None: ...
+
+
+def load_backbone(backbone: str, image_size: int | None) -> keras.Model:
+    if preset := not hub.is_file(backbone):
+        with cli.quiet_libraries():
+            saving.import_keras_hub(f"The preset {backbone}")
+    model = tfgda.load_pretrained(backbone, image_size if preset else None)
+    if not getattr(model, "inputs", None):
+        raise InputError(f"{backbone} has no input shape. Build it, then save it.")
+    if isinstance(model, tfgda.AdaptedModel):
+        # An earlier run's model has its own augmentation, and this run's flags must decide.
+        inputs = fresh_inputs(model.input)
+        model = keras.Model(inputs, Graph((tfgda.layers.MirrorAndShift,)).copy(model, inputs))
+    model.trainable = True
+    return model
 
 
 def _is_image(shape: tuple[Any, ...]) -> bool:

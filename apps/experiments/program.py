@@ -1,0 +1,73 @@
+"""Runs one of the training programs many times in this process, so that runs share compilations."""
+
+import contextlib
+import dataclasses
+import importlib
+import io
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from .. import cli, flag_values
+from . import settings
+from .settings import Flags
+
+#: The flag of each program whose values are compared.
+CONTENDERS = {"federate": "algorithm", "finetune": "method"}
+
+
+class Program:
+    """Defines the program's flags, so a process has only one."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.contender = name, CONTENDERS[name]
+        self._package = importlib.import_module(f"..{name}", __package__)
+        os.environ.update(getattr(self._package, "ENVIRONMENT", {}) | os.environ)
+        self._package.options.define()
+        self.flag_names = [one.name for one in dataclasses.fields(self._package.options.Options)]
+
+    def parse(self, arguments: Sequence[str]) -> dict[str, tuple[str, ...]]:
+        """Those of its flags that the `arguments` give."""
+        for name in self.flag_names:
+            flags.FLAGS[name].unparse()
+        try:
+            words = flags.FLAGS([self.name, *arguments])[1:]
+        except flags.Error as error:
+            raise cli.FlagError(f"{error}. See tfgda-{self.name} --helpshort.") from error
+        cli.refuse_words(words)
+        values = flag_values.read(self._package.options.Options)
+        given = (name for name in self.flag_names if flags.FLAGS[name].present)
+        return {name: tuple(flag_values.texts(values[name])) for name in given}
+
+    def read(self, given: Flags) -> Any:
+        """Its options, checked as far as they can be without the data."""
+        self.parse(list(settings.arguments(given)))
+        return self._package.options.read()
+
+    def check_parts(self, given: Flags) -> None:
+        """Builds the algorithms and the optimizer, which check their settings."""
+        with cli.quiet_libraries():
+            import keras
+
+            import federated
+
+        options = self.read(given)
+        for part in getattr(options, "algorithm", ()):
+            part.build(federated.Algorithm)
+        if options.optimizer:
+            options.optimizer.build(keras.optimizers.Optimizer)
+
+    def run(self, given: Flags, folder: Path) -> list[dict[str, Any]]:
+        """Runs or resumes one contender in silence, and returns each seed's summary."""
+        with cli.quiet_libraries():
+            job = importlib.import_module(".job", self._package.__name__)
+        from tfgda import runs
+
+        options = self.read({**given, "output_dir": (str(folder),)})
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(cli.DivergedError):
+            job.run(options)
+        summary = runs.read_summary(folder)
+        return summary.get("runs", [summary | {"folder": "."}])

@@ -1,0 +1,78 @@
+"""A pretrained model to adapt across the clients, and the features of a frozen one."""
+
+import dataclasses
+import hashlib
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tfgda
+from federated.data.rows import Rows
+from tfgda import InputError
+from tfgda.data import Batches, class_folders
+from tfgda.transfer.halves import halves
+
+from .. import preprocessing
+from . import methods
+from .options import Options
+
+#: The last command's, for the next of a sweep.
+_FEATURES: dict[Any, np.ndarray] = {}
+
+
+def _digest(*arrays: np.ndarray) -> bytes:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array))
+    return digest.digest()
+
+
+class Backbone:
+    def __init__(self, options: Options) -> None:
+        assert options.backbone and options.method
+        # Presets hold weights that only pretraining used, such as a mask token.
+        warnings.filterwarnings("ignore", "Gradients do not exist")
+        self.method = methods.settings(options.method)
+        # The simulation augments, and the saved model does not.
+        self._options = dataclasses.replace(options, augment=False)
+        self._pretrained = preprocessing.load_backbone(options.backbone, options.image_size)
+
+    def reading_size(self) -> int | None:
+        """The side at which image files are read. None for other data."""
+        if self._options.data == "digits" or not class_folders.holds_images(
+            Path(self._options.data)
+        ):
+            return None
+        return max(preprocessing.reading_size(self._pretrained, self._options))
+
+    def adapt(self, x: np.ndarray, classes: int) -> tfgda.AdaptedModel:
+        method = self.method
+        return tfgda.adapt(
+            self._pretrained,
+            classes,
+            "baseline",
+            head=method.head,
+            normalize=bool(method.normalize),
+            features=self._options.features,
+            preprocessing=preprocessing.build(self._pretrained, x, self._options),
+            batch_norm=method.batch_norm,
+            freeze=method.freeze,
+        )
+
+    def inputs(self, rows: Rows) -> np.ndarray:
+        """What the clients train on: their features if the backbone is frozen."""
+        if rows.columns or rows.y.dtype.kind == "f":
+            raise InputError(
+                "--backbone is for classes of images or arrays. Drop it for this data."
+            )
+        if not self.method.freeze:
+            return rows.x
+        model = self.adapt(rows.x, 2)
+        key = _digest(rows.x, *model.backbone.get_weights()), self._options.image_size, rows.x.shape
+        if key not in _FEATURES:
+            print(f"Computing the features of {len(rows.y):,} examples", flush=True)
+            _FEATURES.clear()
+            _FEATURES[key] = halves(model)[0].predict(Batches(rows.x), verbose=0)
+        return _FEATURES[key]

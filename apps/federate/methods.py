@@ -1,0 +1,45 @@
+"""The ways to fine-tune a `--backbone` across clients that `--method` names."""
+
+import dataclasses
+from typing import Any
+
+from .. import parts
+
+DEFAULT = "entame(freeze=true)"
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """The settings that a `--method` may give."""
+
+    head: str = "kaiming"
+    normalize: bool | str = False  # by the federation's statistics, or by each "batch"
+    freeze: bool = False
+    head_rate_factor: float = 1.0  # on the clients' learning rate
+    batch_norm: str = "frozen"
+
+    def __post_init__(self) -> None:
+        if self.normalize not in (True, False, "batch") or not isinstance(self.freeze, bool):
+            raise ValueError("freeze must be true or false, and normalize one of those or batch.")
+        if not isinstance(self.head_rate_factor, int | float) or self.head_rate_factor <= 0:
+            raise ValueError("head_rate_factor must be a number above 0.")
+        if self.freeze and self.batch_norm != "frozen":
+            raise ValueError("a frozen backbone takes no batch_norm. Drop one of them.")
+
+
+METHODS: dict[str, dict[str, Any]] = {
+    "entame": {"head": "zeros", "normalize": True},
+    "fast": {"head": "zeros", "head_rate_factor": 10.0},
+    "baseline": {},
+    "frozen": {"freeze": True},
+}
+
+
+def parse(text: str) -> parts.Part:
+    part = parts.parse("method", text, dict.fromkeys(METHODS, f"{__name__}:Method"), own=False)
+    settings(part)
+    return part
+
+
+def settings(part: parts.Part) -> Method:
+    return part.build(Method, **METHODS[part.name])

@@ -1,0 +1,43 @@
+"""The learning rates of a command that gives none."""
+
+import dataclasses
+from typing import Any
+
+from absl import flags
+
+import tfgda
+from tfgda.transfer.rates import FEWEST_EXAMPLES
+
+from .. import resuming
+from . import methods
+from .options import Options
+from .task import Task
+from .trial import Trial
+
+_FLAGS = ("head_learning_rate", "learning_rate")
+_PROBED = (("head_learning_rate", "learning_rate"), ("head_learning_rate", None))
+
+
+def _are_open(options: Options) -> bool:
+    """Not beside another method, since a comparison would then favour the one that was tuned."""
+    (part, *others), method = options.method, methods.settings(options.method[0])
+    given = (
+        any(flags.FLAGS[name].present for name in _FLAGS) or method.learning_rate or method.warmup
+    )
+    return not (given or others) and methods.rate_flags(part) in _PROBED
+
+
+def settle(options: Options, task: Task) -> tuple[Options, tfgda.Rates | None]:
+    """The options with their rates, and any probe that found them."""
+    if not _are_open(options) or len(task.splits.train.y) < FEWEST_EXAMPLES:
+        return options, None
+    names = [name for name in _FLAGS if getattr(options, name) is not None]
+    saved, found = resuming.saved_flags(options.output_dir), None
+    if saved is None:
+        print("Probing for learning rates", flush=True)
+        found = Trial(options, task).find_rates()
+        rates: dict[str, Any] = dict(zip(names, (found.head, found.backbone), strict=False))
+    else:
+        rates = {name: float(saved[name]) for name in names if name in saved}
+    print("Using", *(f"--{name}={rate:g}" for name, rate in rates.items()), flush=True)
+    return dataclasses.replace(options, **rates), found

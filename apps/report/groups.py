@@ -1,0 +1,163 @@
+"""Finds finished runs, and groups those that differ only in their seeds."""
+
+import collections
+import csv
+import dataclasses
+import json
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfgda import InputError, runs
+from tfgda.errors import some
+
+from .. import resuming
+
+_MOST_RUNS = 10_000
+_KINDS = {"algorithm": "round", "method": "step"}
+_NOT_RUNS = {"checkpoint", "tensorboard", "clients"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    path: Path
+    summary: dict[str, Any]
+    flags: dict[str, str]
+    metrics: dict[str, np.ndarray]  # by column, with NaN where a row has no value
+
+    @property
+    def kind(self) -> str:
+        """What it compares: "algorithm" or "method"."""
+        return next(kind for kind in _KINDS if kind in self.summary)
+
+    @property
+    def unit(self) -> str:
+        return _KINDS[self.kind]
+
+    @property
+    def name(self) -> str:
+        """Of the algorithm or method, and of any site that was left out."""
+        parts = self.path.resolve().parts[-4:]
+        left_out = parts[0] == "comparisons" and parts[1].startswith("without_")
+        return str(self.summary[self.kind]) + (
+            f" {parts[1].replace('_', ' ', 1)}" if left_out else ""
+        )
+
+    def curve(self, metric: str) -> dict[int, float]:
+        pairs = zip(self.metrics[self.unit], self.metrics.get(metric, ()), strict=False)
+        return {int(at): value for at, value in pairs if np.isfinite(value)}
+
+    def client_accuracies(self) -> list[float]:
+        for name in ("clients.csv", "client_mixes.csv"):
+            if (self.path / name).exists():
+                with (self.path / name).open(encoding="utf-8", newline="") as file:
+                    return [float(r["accuracy"]) for r in csv.DictReader(file) if r.get("accuracy")]
+        return []
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    label: str
+    runs: list[Run]
+
+    def values(self, name: str) -> list[Any]:
+        return [run.summary.get(name) for run in self.runs]
+
+
+def _flags(folder: Path) -> dict[str, str]:
+    """Those that make a setting. A site's baselines have none of their own, but their command's."""
+    path = next(filter(Path.exists, (one / "flags.txt" for one in (folder, *folder.parents))))
+    values = collections.defaultdict(list)
+    for line in path.read_text(encoding="utf-8").splitlines():
+        name, _, value = line.removeprefix("--").partition("=")
+        values[name].append(value)
+    free = ("seed", "seeds", *resuming.FREE_TO_CHANGE)
+    return {name: " ".join(texts) for name, texts in values.items() if name not in free}
+
+
+def read_run(folder: Path) -> Run | None:
+    """None for a folder that only gathers runs, or that is another program's."""
+    try:
+        content = json.loads((folder / "summary.json").read_bytes())
+        if not isinstance(content, dict) or "format_version" not in content:
+            return None
+        if content["format_version"] > runs.FORMAT_VERSION:
+            raise InputError(f"{folder} was written by a newer tfgda. Upgrade to read it.")
+        if "seed" not in content or not content.keys() & _KINDS:
+            return None
+        rows = runs.read_metrics(folder)
+        names = {name for row in rows for name, v in row.items() if isinstance(v, int | float)}
+        columns = {name: np.array([row.get(name, np.nan) for row in rows], float) for name in names}
+        run = Run(folder, content, _flags(folder.resolve()), columns)
+        run.curve("loss")
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError, StopIteration, FileNotFoundError) as error:
+        raise InputError(
+            f"The summary.json, metrics.csv or flags.txt of {folder} is missing or damaged. "
+            "Restore it, or leave that folder out."
+        ) from error
+    return run
+
+
+def _folders(roots: Sequence[Path]) -> Iterator[Path]:
+    seen: set[Path] = set()
+    for root in roots:
+        for top, inner, names in os.walk(root):
+            inner[:] = sorted(set(inner) - _NOT_RUNS if "flags.txt" in names else inner)
+            if (resolved := Path(top).resolve()) in seen:
+                continue
+            seen.add(resolved)
+            if "summary.json" in names:
+                yield Path(top)
+            elif "flags.txt" in names and "split.npz" in names:
+                warnings.warn(f"{top} is not finished, and is left out.", stacklevel=2)
+
+
+def find(roots: Sequence[Path]) -> list[Run]:
+    folders = list(_folders(roots))
+    if len(folders) > _MOST_RUNS:
+        raise InputError(f"There are over {_MOST_RUNS:,} runs. Name fewer folders.")
+    found = [run for run in map(read_run, folders) if run]
+    if not found:
+        raise InputError(
+            f"There is no finished run of tfgda-federate or tfgda-finetune in "
+            f"{some(list(map(str, roots)))}. Give the --output_dir of one."
+        )
+    return found
+
+
+def _short(values: set[str | None], value: str) -> str:
+    """A path's last part, if that tells it from the other `values`."""
+    names = {Path(one).name for one in values if one}
+    return Path(value).name if len(names) == len(values - {None}) else value
+
+
+def by_setting(found: Sequence[Run]) -> list[Group]:
+    """Takes runs of one kind. Each label has the flags in which the groups differ."""
+    kind = found[0].kind
+    grouped: dict[tuple[Any, ...], list[Run]] = collections.defaultdict(list)
+    repeats: collections.Counter[Any] = collections.Counter()
+    for run in found:
+        others = sorted((name, text) for name, text in run.flags.items() if name != kind)
+        key = run.name, *others
+        # A seed that was run twice is no second sample.
+        repeats[key, run.summary["seed"]] += 1
+        grouped[key, repeats[key, run.summary["seed"]]].append(run)
+    names = dict.fromkeys(name for run in found for name in run.flags if name != kind)
+    values = {name: {run.flags.get(name) for run in found} for name in names}
+    groups = []
+    for (_, repeat), own in grouped.items():
+        first = own[0]
+        words = [
+            f"{name}={_short(values[name], text)}"
+            for name, text in first.flags.items()
+            if len(values.get(name, ())) > 1
+        ]
+        again = [f"(run {repeat})"] if repeat > 1 else []
+        groups.append(Group(" ".join([first.name, *words, *again]), own))
+    return groups

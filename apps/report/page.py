@@ -1,0 +1,120 @@
+"""A report as one HTML page, which loads nothing and runs no script."""
+
+import base64
+import hashlib
+import html
+import io
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib import colors
+from matplotlib.figure import Figure
+
+from . import charts, tables
+from .groups import Group
+
+_MOST_DRAWN, _MOST_PARTITIONS = 10, 4
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 1150px;
+       margin: 2em auto; padding: 0 1em; overflow-wrap: break-word }
+h2 { margin-top: 2em; border-bottom: 1px solid #ccc }
+img { max-width: 100% }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+td, th { padding: .25em .7em; border-bottom: 1px solid #e3e3e3; vertical-align: bottom }
+td + td { white-space: nowrap }
+td:first-child, th:first-child { text-align: left }
+.wide { overflow-x: auto }
+.note, figcaption { color: #555 }
+.legend { display: flex; flex-wrap: wrap; gap: .1em 1.5em; padding: 0; list-style: none }
+.legend i { display: inline-block; width: 1.4em; height: .3em; margin: 0 .4em .25em 0 }
+figure { margin: 0 }
+"""
+NOTE = "Figures are means over seeds. A ± and a band reach to the ends of a 95% interval."
+
+
+class Section(NamedTuple):
+    title: str
+    groups: Sequence[Group]
+    cells: Sequence[Sequence[str]]
+
+
+def table(cells: Sequence[Sequence[str]]) -> str:
+    return f'<div class="wide">{tables.as_html(cells)}</div>'
+
+
+def note(text: str) -> str:
+    return f'<p class="note">{html.escape(text)}</p>'
+
+
+def _image(content: bytes, kind: str, text: str) -> str:
+    source = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+    return f'<img alt="{html.escape(text)}" src="{source}">'
+
+
+def _chart(figure: Figure, text: str) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return _image(buffer.getvalue(), "svg+xml", text)
+
+
+def _legend(groups: Sequence[Group]) -> str:
+    items = (
+        f'<li><i style="background:{colors.to_hex(f"C{index}")}"></i>{html.escape(group.label)}'
+        for index, group in enumerate(groups)
+    )
+    return f'<ul class="legend">{"".join(items)}</ul>'
+
+
+def _validation(group: Group) -> float:
+    return float(np.mean([value or 0 for value in group.values("val_accuracy")])) or -float(
+        np.mean([value or 0 for value in group.values("val_mae")])
+    )
+
+
+def _partitions(groups: Sequence[Group]) -> Iterator[str]:
+    distinct: dict[bytes, str] = {}
+    for group in groups:
+        first = group.runs[0]
+        if (path := first.path / "partition.png").exists() and len(distinct) < _MOST_PARTITIONS:
+            content, caption = path.read_bytes(), f"{group.label}, seed {first.summary['seed']}"
+            distinct.setdefault(
+                hashlib.sha256(content).digest(),
+                f"<figure>{_image(content, 'png', 'What the clients hold')}"
+                f"<figcaption>As in {html.escape(caption)}</figcaption></figure>",
+            )
+    if distinct:
+        yield "<h3>Partition</h3>"
+        yield from distinct.values()
+
+
+def _shared_flags(groups: Sequence[Group]) -> str:
+    first, *others = (group.runs[0].flags for group in groups)
+    shared = (f"--{n}={v}" for n, v in first.items() if all(one.get(n) == v for one in others))
+    return f"<details><summary>Flags in common</summary>{note(' '.join(shared))}</details>"
+
+
+def _section(section: Section) -> Iterator[str]:
+    groups = section.groups
+    yield f"<h2>{html.escape(section.title)}</h2>"
+    yield table(section.cells)
+    yield _shared_flags(groups)
+    if len(groups) > _MOST_DRAWN:
+        yield note(f"The charts show the best {_MOST_DRAWN} of {len(groups)} by validation.")
+        groups = sorted(groups, key=_validation, reverse=True)[:_MOST_DRAWN]
+    for heading, figure in charts.all_of(groups).items():
+        yield f"<h3>{heading}</h3>"
+        yield "" if heading.startswith("Spread") else _legend(groups)
+        yield _chart(figure, heading)
+    yield from _partitions(groups)
+
+
+def render(title: str, sections: Sequence[Section], lead: str = "") -> str:
+    """`lead` is HTML to put first."""
+    body = "\n".join(part for section in sections for part in _section(section))
+    return (
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f"<title>{html.escape(title)}</title>\n<style>{_STYLE}</style>\n"
+        f"<h1>{html.escape(title)}</h1>\n{lead}\n{note(NOTE)}\n{body}\n</html>\n"
+    )

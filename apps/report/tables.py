@@ -1,0 +1,109 @@
+"""The table of a report: its figures, and their forms as text."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from .. import reporting
+from .groups import Group, Run
+
+Row = dict[str, Any]
+_TITLES = {
+    "test_accuracy": "test accuracy",
+    "test_all_clients_accuracy": "of all clients' mean",
+    "test_mae": "test error",
+    "val_accuracy": "validation accuracy",
+    "val_mae": "validation error",
+    "worst_tenth_accuracy": "worst tenth of clients",
+    "curve_area": "mean of curve",
+    "distance": "distance",
+    "traffic_mb": "traffic, MB",
+    "seconds": "seconds",
+}
+
+
+def accuracy_metric(run: Run) -> str:
+    return "test_accuracy" if run.unit == "round" else "progressive_accuracy"
+
+
+def common_target(groups: Sequence[Group]) -> float | None:
+    """The highest whole percent that every run reached, but for those that diverged."""
+    sound = [run for group in groups for run in group.runs if not run.summary.get("diverged")]
+    curves = filter(None, (run.curve(accuracy_metric(run)) for run in sound))
+    lowest = min((max(curve.values()) for curve in curves), default=0)
+    return math.floor(100 * lowest) / 100 or None
+
+
+def _first_at(run: Run, target: float) -> int | None:
+    # Scores are float32, in which 0.7 is a little less.
+    reached = (at for at, value in run.curve(accuracy_metric(run)).items() if value > target - 1e-7)
+    return next(reached, None)
+
+
+def _figures(run: Run) -> Row:
+    figures = dict(run.summary)
+    if "bytes_up" in figures:
+        figures["traffic_mb"] = (figures["bytes_up"] + figures["bytes_down"]) / 1e6
+    if accuracies := sorted(run.client_accuracies()):
+        figures["worst_tenth_accuracy"] = np.mean(accuracies[: math.ceil(len(accuracies) / 10)])
+    return figures
+
+
+def row_of(group: Group, target: float | None) -> Row:
+    """Means over the seeds, each with half of its 95% interval."""
+    row = {"setting": group.label, "seeds": len(group.runs)}
+    row["diverged"] = sum(map(bool, group.values("diverged")))
+    figures = list(map(_figures, group.runs))
+    for name in (name for name in _TITLES if name in figures[0]):
+        row |= reporting.estimate(name, [own.get(name) for own in figures])
+    if target is not None and "test_accuracy" in row:
+        reached = [at for run in group.runs if (at := _first_at(run, target)) is not None]
+        row |= {"target": target, "unit": group.runs[0].unit, "seeds_at_target": len(reached)}
+        # The mean of only those seeds that got there would flatter the setting.
+        if len(reached) == len(group.runs):
+            row |= reporting.estimate("to_target", reached)
+    return row
+
+
+def _to_target(row: Row) -> str:
+    if "to_target" in row:
+        return reporting.figure(row, "to_target")
+    count = row.get("seeds_at_target")
+    return "" if count is None else f"{count} of {row['seeds']} seeds" if count else "not reached"
+
+
+def cells(rows: Sequence[Row]) -> list[list[str]]:
+    """The header, and a line for each row."""
+    columns = {"setting": [row["setting"] for row in rows]}
+    columns["seeds"] = [
+        str(row["seeds"]) + (f" ({row['diverged']} diverged)" if row["diverged"] else "")
+        for row in rows
+    ]
+    for name, title in _TITLES.items():
+        if any(name in row for row in rows):
+            columns[title] = [reporting.figure(row, name) if name in row else "" for row in rows]
+    if aimed := next((row for row in rows if "target" in row), None):
+        columns[f"{aimed['unit']}s to {100 * aimed['target']:g}%"] = list(map(_to_target, rows))
+    return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+
+
+def _typeset(lines: Sequence[Sequence[str]], form: str) -> str:
+    align = ["left", *["right"] * (len(lines[0]) - 1)]
+    return tabulate(lines[1:], lines[0], form, disable_numparse=True, colalign=align) + "\n"
+
+
+def as_html(lines: Sequence[Sequence[str]]) -> str:
+    return _typeset(lines, "html")
+
+
+def as_markdown(lines: Sequence[Sequence[str]]) -> str:
+    escaped = [[re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", cell) for cell in line] for line in lines]
+    return _typeset(escaped, "pipe")
+
+
+def as_latex(lines: Sequence[Sequence[str]]) -> str:
+    return _typeset(lines, "latex_booktabs").replace("±", r"$\pm$")

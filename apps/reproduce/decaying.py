@@ -1,0 +1,43 @@
+"""A guess at the thesis's decay of β, for which it gives no rule."""
+
+from typing import NamedTuple
+
+from keras import ops
+
+import federated
+from federated.weights import Tensor
+from tfgda.errors import check_count, check_number
+
+# A mean of ‖h‖ that falls by less than this share, from one window to the next, is a plateau.
+_FALL = 0.05
+
+
+class Watch(NamedTuple):
+    h: federated.Weights
+    beta: Tensor
+    total: Tensor  # of ‖h‖ in this window of rounds
+    earlier: Tensor  # the same for the last window
+
+
+class DecayingAdaBest(federated.AdaBest):
+    """Multiplies β by `factor` after each `window` of rounds in which ‖h‖ was on a plateau."""
+
+    def __init__(
+        self, beta: float = 0.96, factor: float = 0.9, window: int = 100, unequal: str = "weight"
+    ) -> None:
+        super().__init__(beta=check_number("beta", beta, 1), unequal=unequal)
+        self.factor, self.window = check_number("factor", factor, 1), check_count("window", window)
+
+    def initial_server_state(self, zeros: federated.Weights) -> Watch:
+        return Watch(zeros, self.beta, 0.0, 0.0)
+
+    def update_server(
+        self, server: federated.Server, cohort: federated.Cohort
+    ) -> tuple[federated.Weights, Watch]:
+        _, beta, total, earlier = server.state
+        h = beta * (server.aggregate - cohort.aggregate)
+        total, ends = total + h.norm(), ops.equal(server.round % self.window, 0)
+        flat = ends & (earlier > 0) & (total > (1 - _FALL) * earlier)
+        beta = ops.where(flat, self.factor * beta, beta)
+        watch = Watch(h, beta, ops.where(ends, 0.0, total), ops.where(ends, total, earlier))
+        return cohort.aggregate - h, watch

@@ -1,0 +1,36 @@
+"""What a preset's `--show` can name: a figure of each run, or its gain or ratio to the first."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from .. import reporting
+from ..report.groups import Run
+
+_DERIVED: dict[str, Callable[[Run], float]] = {
+    "peak_accuracy": lambda run: max(run.curve("test_accuracy").values()),
+    "round_seconds": lambda run: float(np.median(run.metrics["seconds"])),
+    "traffic": lambda run: run.summary["bytes_down"] + run.summary["bytes_up"],
+}
+
+
+def _value(run: Run, name: str) -> float | None:
+    """From the summary, or else the last in the metrics."""
+    if name in _DERIVED:
+        return _DERIVED[name](run)
+    return run.summary.get(name, next(reversed(run.curve(name).values()), None))
+
+
+def estimate(shown: str, runs: Sequence[Run], first: Sequence[Run]) -> dict[str, float]:
+    """`first` holds the first contender's runs, with the same seeds."""
+    name, _, relation = shown.partition(":")
+    own, base = (np.array([_value(run, name) for run in some], float) for some in (runs, first))
+    values = own - base if relation == "gain" else own / base if relation == "ratio" else own
+    return reporting.estimate(shown, values.tolist())
+
+
+def text(shown: str, result: dict[str, float]) -> str:
+    name = shown.partition(":")[0]
+    return reporting.figure(
+        {name: result[shown], f"{name}_margin": result[f"{shown}_margin"]}, name
+    )

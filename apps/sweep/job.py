@@ -1,0 +1,169 @@
+"""Runs the points of a sweep, and reports each contender's best."""
+
+import dataclasses
+import functools
+import math
+from pathlib import Path
+from typing import Any
+
+from tfgda import InputError, files, runs
+
+from .. import cli, reporting, resuming
+from ..experiments import folder, settings
+from . import search
+from .options import Sweep
+from .search import Point
+
+_SMALLER_IS_BETTER = ("loss", "mae", "mse", "error")
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    contender: str
+    point: Point
+    folder: str
+    summaries: list[dict[str, Any]]  # of each seed
+    metric: str
+
+    @property
+    def diverged(self) -> bool:
+        return any(one["diverged"] or one[self.metric] is None for one in self.summaries)
+
+    @property
+    def score(self) -> float:
+        """The higher the better."""
+        sign = -1 if self.metric.endswith(_SMALLER_IS_BETTER) else 1
+        return -math.inf if self.diverged else sign * self.estimate(self.metric)[self.metric]
+
+    @property
+    def values(self) -> str:
+        return " ".join(f"{name}={value}" for name, value in self.point.items())
+
+    def estimate(self, name: str) -> dict[str, float]:
+        return reporting.estimate(name, [summary.get(name) for summary in self.summaries])
+
+    def shown(self, name: str) -> str:
+        return "diverged" if self.diverged else reporting.figure(self.estimate(name), name)
+
+
+def _flags(sweep: Sweep, contender: str, point: Point) -> settings.Flags:
+    return {**sweep.contenders[contender], **{name: (value,) for name, value in point.items()}}
+
+
+def _metric(asked: str | None, summary: dict[str, Any]) -> str:
+    choices = [name for name in summary if name.startswith("val_")]
+    metric = asked or ("val_mae" if "val_mae" in summary else "val_accuracy")
+    if metric not in choices:
+        remedy = f"Use {' or '.join(choices)}." if choices else "Leave some data to validate on."
+        raise InputError(f"These runs have no {metric} to choose by. {remedy}")
+    return metric
+
+
+def _try(sweep: Sweep, results: dict[str, Result], contender: str, point: Point) -> float:
+    name = reporting.unique_name(" ".join([contender, *map("=".join, point.items())]))
+    if name not in results:
+        summaries = sweep.program.run(_flags(sweep, contender, point), sweep.output_dir / name)
+        metric = _metric(sweep.options.metric, summaries[0])
+        results[name] = result = Result(contender, point, name, summaries, metric)
+        print(f"{contender} {result.values}: {metric} {result.shown(metric)}", flush=True)
+        _write_points(sweep, list(results.values()))
+    return results[name].score
+
+
+def _write_points(sweep: Sweep, results: list[Result]) -> None:
+    """Without test scores, so that no choice is made by them."""
+    rows = [
+        {
+            sweep.program.contender: reporting.cell(result.contender),
+            **{
+                one.name: reporting.cell(result.point.get(one.name, ""))
+                for one in sweep.options.vary
+            },
+            **result.estimate(result.metric),
+            "seeds": len(result.summaries),
+            "diverged": result.diverged,
+            "folder": result.folder,
+        }
+        for result in results
+    ]
+    runs.write_table(sweep.output_dir / "points.csv", rows)
+
+
+def _lines(sweep: Sweep) -> list[str]:
+    program, (vary, trials, metric) = sweep.program, vars(sweep.options).values()
+    own = {"vary": [axis.text for axis in vary], "trials": [trials], "metric": [metric]}
+    return [
+        program.name,
+        *settings.arguments({**sweep.given, program.contender: tuple(sweep.contenders)}),
+        *(f"--{name}={value}" for name, values in own.items() for value in values if value),
+    ]
+
+
+def run(sweep: Sweep) -> None:
+    program, trials = sweep.program, sweep.options.trials
+    for contender in sweep.contenders:
+        # So that no value is refused after others have taken their time.
+        axes = sweep.axes_of(contender)
+        first = {axis.name: axis.values[0] for axis in axes}
+        for change in [{}, *({axis.name: value} for axis in axes for value in axis.values)]:
+            program.check_parts(_flags(sweep, contender, first | change))
+    fixed = {n: " ".join(texts) for n, texts in sweep.given.items() if not resuming.may_change(n)}
+    identity = {"the program": program.name} | {f"--{n}": text for n, text in fixed.items()}
+    results: dict[str, Result] = {}
+    with folder.claimed(sweep.output_dir, identity):
+        for contender, given in sweep.contenders.items():
+            axes, score = (
+                sweep.axes_of(contender),
+                functools.partial(_try, sweep, results, contender),
+            )
+            if trials:
+                search.optimize(axes, score, trials, seed=int(given.get("seed", "0")[0]))
+            else:
+                for point in search.grid(axes):
+                    score(point)
+        _conclude(sweep, list(results.values()))
+
+
+def _write_lines(path: Path, lines: list[str]) -> None:
+    files.write_text(path, "".join(f"{line}\n" for line in lines))
+
+
+def _conclude(sweep: Sweep, results: list[Result]) -> None:
+    path, metric = sweep.output_dir, results[0].metric
+    tried = [[one for one in results if one.contender == name] for name in sweep.contenders]
+    chosen = [max(own, key=lambda one: one.score) for own in tried]
+    test = "test_mae" if "test_mae" in chosen[0].summaries[0] else "test_accuracy"
+    best = max(chosen, key=lambda one: one.score)
+    if best.diverged:
+        cli.fail(f"Every point diverged. Search lower learning rates. The runs are in {path}.")
+    _write_lines(path / "flags.txt", _lines(sweep))
+    _write_lines(
+        path / "best.flags", list(settings.arguments(_flags(sweep, best.contender, best.point)))
+    )
+    summary = {
+        one.contender: {"point": one.point, "folder": one.folder, "diverged": one.diverged}
+        | one.estimate(metric)
+        | one.estimate(test)
+        for one in chosen
+    }
+    runs.RunFolder(path, None, resume=True).write_summary(
+        {"metric": metric, "best": best.contender, "chosen": summary}
+    )
+    rows = [
+        [one.contender, one.values, str(len(own)), one.shown(metric), one.shown(test)]
+        for one, own in zip(chosen, tried, strict=True)
+    ]
+    reporting.print_table([[sweep.program.contender, "chosen", "points", metric, test], *rows])
+    for one in chosen:
+        for axis in sweep.axes_of(one.contender):
+            if _at_edge(one.point[axis.name], axis.values):
+                print(f"{one.contender}: the best {axis.name} is at an end. Try values beyond it.")
+    print(f"\nResults are in {path}. Repeat the best with --flagfile={path / 'best.flags'}")
+
+
+def _at_edge(value: str, values: tuple[str, ...]) -> bool:
+    try:
+        numbers = sorted(map(float, values))
+    except ValueError:
+        return False
+    return len(numbers) > 2 and float(value) in {numbers[0], numbers[-1]} - {0, 1}
