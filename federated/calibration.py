@@ -1,6 +1,7 @@
 """The statistics of a model's features over all clients, as a federated computation."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import federated_language as fl
@@ -10,45 +11,63 @@ from keras import ops
 
 from federated import runtime, trees
 from federated.clients import examples
-from federated.clients.checks import check_clients
+from federated.clients.checks import check_clients, sizes_of
 from federated.runtime import values
 from federated.weights import Tensor
 from tfgda.errors import InputError
 from tfgda.layers import FeatureNormalization
 
-_BATCH_SIZE = 32
+_BATCH_SIZE, _MOST_REPORTS_HELD = 32, 32
+# A class's mean gets about half of this as its logit. Chosen on validation data of CIFAR-100.
+_SHARPNESS = 20.0
 
 
-class Moments(NamedTuple):
+class Report(NamedTuple):
+    """Of a client's features, or of those of several."""
+
     count: Tensor
     mean: Tensor
     variance: Tensor
+    class_counts: Tensor  # these two have a row for each class, or none if no head is set
+    class_means: Tensor
 
 
-def _merge(first: Moments, second: Moments) -> Moments:
+def _merge(first: Report, second: Report) -> Report:
     """Chan's rule, which unlike sums of squares keeps its digits when the mean is large."""
-    count = first.count + second.count
+    count, class_counts = first.count + second.count, first.class_counts + second.class_counts
     share, shift = second.count / ops.maximum(count, 1.0), second.mean - first.mean
     within = (1 - share) * first.variance + share * second.variance
-    return Moments(count, first.mean + share * shift, within + share * (1 - share) * shift * shift)
+    class_shares = second.class_counts / ops.maximum(class_counts, 1.0)
+    return Report(
+        count,
+        first.mean + share * shift,
+        within + share * (1 - share) * shift * shift,
+        class_counts,
+        first.class_means + class_shares * (second.class_means - first.class_means),
+    )
 
 
-def _pool(reports: list[Moments]) -> Moments:
-    form = values.type_of(reports[0])
-    zero = runtime.local_computation()(lambda: trees.map_leaves(ops.zeros_like, reports[0]))
+def _pool(reports: Iterator[Report]) -> Report:
+    total = next(reports)
+    form, executor = values.type_of(total), runtime.Runtime()
+    zeros = trees.map_leaves(np.zeros_like, total)
+    zero = runtime.local_computation()(lambda: zeros)
     merge = runtime.local_computation(form, form)(_merge)
-    report = runtime.local_computation(form)(lambda moments: moments)
+    finish = runtime.local_computation(form)(lambda report: report)
 
     @fl.federated_computation(fl.FederatedType(form, fl.CLIENTS))
-    def pool(moments: Any) -> Any:
-        return fl.federated_aggregate(moments, zero(), merge, merge, report)
+    def pool(at_clients: Any) -> Any:
+        return fl.federated_aggregate(at_clients, zero(), merge, merge, finish)
 
-    return runtime.Runtime().invoke(pool, reports)
+    # A few at a time, so that memory does not grow with the clients.
+    while some := list(itertools.islice(reports, _MOST_REPORTS_HELD)):
+        total = executor.invoke(pool, [total, *some])
+    return trees.map_leaves(np.asarray, total)
 
 
 def _extractor(model: keras.Model, layer: keras.Layer) -> keras.Model | None:
     """From the model's inputs to the layer's. None if they are the same."""
-    seen = []
+    seen: list[Any] = []
 
     def call(one: Any, *args: Any, **kwargs: Any) -> Any:
         # `layer.input` would be that of the first model that the layer was in.
@@ -60,31 +79,60 @@ def _extractor(model: keras.Model, layer: keras.Layer) -> keras.Model | None:
     return None if seen[0] is twin.input else keras.Model(twin.input, seen[0])
 
 
-def _moments(extractor: keras.Model | None, own: examples.Examples) -> Moments:
-    count, features = examples.count(own), own.x
-    if extractor is not None:
-        # Always full batches, so that one program serves all clients.
-        rows = np.arange(-(-count // _BATCH_SIZE) * _BATCH_SIZE).reshape(-1, _BATCH_SIZE) % count
-        batches = [extractor.predict_on_batch(examples.take(own, batch).x) for batch in rows]
-        features = np.concatenate(batches)[:count]
-    features = np.asarray(features, "float64")
-    return Moments(*(np.asarray(v, "float32") for v in (count, features.mean(0), features.var(0))))
+def _features(extractor: keras.Model | None, own: examples.Examples) -> np.ndarray:
+    if extractor is None:
+        return np.asarray(own.x, "float64")
+    # Always full batches, so that one program serves all clients.
+    count = examples.count(own)
+    rows = np.resize(np.arange(count), (-(-count // _BATCH_SIZE), _BATCH_SIZE))
+    batches = [extractor.predict_on_batch(examples.take(own, batch).x) for batch in rows]
+    return np.concatenate(batches, dtype="float64")[:count]
 
 
-def calibrate(model: keras.Model, clients: Mapping[Any, Any]) -> None:
+def _report(id_: Hashable, features: np.ndarray, y: Any, width: int, classes: int) -> Report:
+    if features.shape[1:] != (width,) or not np.isfinite(features).all():
+        raise InputError(
+            f"The features of client {id_!r} are not {width} finite numbers for each example. "
+            "Check its data."
+        )
+    counts, sums = np.zeros((classes, 1)), np.zeros((classes, width))
+    if classes:
+        labels = np.ravel(y)
+        if len(labels) != len(features) or not np.isin(labels, range(classes)).all():
+            raise InputError(
+                f"To set the head, client {id_!r} needs a label from 0 to {classes - 1} for each "
+                "example. Number the classes so."
+            )
+        np.add.at(counts, labels.astype(int), 1)
+        np.add.at(sums, labels.astype(int), features)
+    moments = len(features), features.mean(0), features.var(0), counts, sums / np.maximum(counts, 1)
+    return Report(*(np.asarray(value, "float32") for value in moments))
+
+
+def _set_head(head: keras.layers.Dense, layer: FeatureNormalization, total: Report) -> None:
+    """So that it picks the class with the nearest mean. One that no client has is at the centre."""
+    means = np.asarray(layer(total.class_means)) * (total.class_counts > 0)
+    squares = np.square(means).sum(axis=1)
+    factor = _SHARPNESS / (squares.sum() / np.count_nonzero(total.class_counts) or 1.0)
+    head.set_weights([factor * means.T, -factor * squares / 2])
+
+
+def calibrate(model: keras.Model, clients: Mapping[Any, Any], *, set_head: bool = False) -> None:
     """Fixes a model's `FeatureNormalization` at the statistics of all the clients' examples.
 
     A batch of one class has that class's mean, and normalizing by it would erase the class. Here
     each client sends a count, a mean and a variance, once. Call it before making a `Simulation`.
 
     >>> model = keras.Sequential([keras.Input((1,)), FeatureNormalization()])
-    >>> calibrate(model, {"a": ([[1.0]], [0]), "b": ([[5.0]], [1])})
+    >>> x, y = np.array([[1.0], [5.0]]), np.array([0, 1])
+    >>> calibrate(model, {"a": (x[:1], y[:1]), "b": (x[1:], y[1:])})
     >>> np.round(model(np.array([[5.0]]), training=True), 3).tolist()
     [[1.0]]
 
     Args:
         model: one with such a layer among its own, as `tfgda.adapt` makes with "entame".
         clients: as for `Simulation`.
+        set_head: clients also send each class's mean, and the last layer starts from those.
     """
     found = [one for one in getattr(model, "layers", ()) if isinstance(one, FeatureNormalization)]
     if len(found) != 1 or not getattr(model, "inputs", None):
@@ -92,19 +140,26 @@ def calibrate(model: keras.Model, clients: Mapping[Any, Any]) -> None:
             "calibrate needs a built Sequential or Functional model with one FeatureNormalization "
             'among its own layers. tfgda.adapt(..., method="entame") makes one.'
         )
-    layer, extractor, reports = found[0], _extractor(model, found[0]), []
-    for id_, own in check_clients(clients).items():
-        if examples.count(own):
-            reports.append(_moments(extractor, own))
-            if reports[-1].mean.shape != layer.mean.shape or not np.isfinite(reports[-1][1:]).all():
-                raise InputError(
-                    f"The features of client {id_!r} are not {layer.mean.shape[0]} finite numbers "
-                    "for each example. Check its data."
-                )
-    if sum(report.count for report in reports) < 2:
+    layer, head, checked = found[0], model.layers[-1], check_clients(clients)
+    weighted = [one for one in model.layers[model.layers.index(layer) + 1 :] if one.weights]
+    is_classifier = isinstance(head, keras.layers.Dense) and head.use_bias and head.units > 1
+    if set_head and not (is_classifier and weighted == [head]):
+        raise InputError(
+            "set_head needs one Dense layer after the normalization, with a bias and an output "
+            "for each class. Change the model, or drop it."
+        )
+    if sum(sizes_of(checked).values()) < 2:
         raise InputError("The clients have fewer than two examples in all. Give them more.")
-    for variable, value in zip(
-        (layer.examples, layer.mean, layer.variance), _pool(reports), strict=True
-    ):
-        variable.assign(value)
+    extractor, shape = (
+        _extractor(model, layer),
+        (layer.mean.shape[0], head.units if set_head else 0),
+    )
+    total = _pool(
+        _report(id_, _features(extractor, own), own.y, *shape)
+        for id_, own in checked.items()
+        if examples.count(own)
+    )
+    layer.set_weights([total.mean, total.variance, total.count])
     layer.trainable = False
+    if set_head:
+        _set_head(head, layer, total)

@@ -3,6 +3,9 @@
 import keras
 import numpy as np
 import pytest
+from sklearn.neighbors import NearestCentroid
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import federated
 import tfgda
@@ -27,6 +30,15 @@ def test_a_large_mean_does_not_swamp_the_variance():
     federated.calibrate(model, clients)
     pooled = np.concatenate([x for x, _ in clients.values()], dtype="float64")
     np.testing.assert_allclose(model.layers[0].variance.numpy(), pooled.var(0), rtol=1e-2)
+
+
+def test_the_head_picks_the_nearest_class_mean_as_scikit_learn_does():
+    clients = population(*[3] * 40)
+    x, y = (np.concatenate(part) for part in zip(*clients.values(), strict=True))
+    model = keras.Sequential([keras.Input((4,)), FeatureNormalization(), keras.layers.Dense(3)])
+    federated.calibrate(model, clients, set_head=True)
+    nearest = make_pipeline(StandardScaler(), NearestCentroid()).fit(x, y)
+    np.testing.assert_array_equal(np.argmax(model(x), axis=1), nearest.predict(x))
 
 
 def test_a_model_without_the_layer_is_refused():

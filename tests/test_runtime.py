@@ -147,7 +147,8 @@ def test_f11_changing_cohorts_keep_memory_and_compilations_bounded(lowering):
             gc.collect()
             memory.append(psutil.Process().memory_info().rss)
             compilations.append(simulation.runtime.compilations)
-    assert compilations[0] == compilations[1] <= (14 if lowering == "vmap" else 6)
+    # Vectorized, the 19 sizes are padded to 8, each with a wide and a narrow layout.
+    assert compilations[0] == compilations[1] <= (2 * 8 + 1 if lowering == "vmap" else 6)
     assert memory[1] - memory[0] < 20e6
 
 

@@ -6,8 +6,10 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 
+import federated
 import tfgda
 from federated.data.rows import Rows
 from tfgda import InputError
@@ -25,7 +27,7 @@ _FEATURES: dict[Any, np.ndarray] = {}
 def _digest(*arrays: np.ndarray) -> bytes:
     digest = hashlib.sha256()
     for array in arrays:
-        digest.update(np.ascontiguousarray(array))
+        digest.update(np.ascontiguousarray(array).data)
     return digest.digest()
 
 
@@ -53,13 +55,17 @@ class Backbone:
             self._pretrained,
             classes,
             "baseline",
-            head=method.head,
+            head="zeros" if method.head == methods.CLASS_MEANS else method.head,
             normalize=bool(method.normalize),
             features=self._options.features,
             preprocessing=preprocessing.build(self._pretrained, x, self._options),
             batch_norm=method.batch_norm,
             freeze=method.freeze,
         )
+
+    def calibrate(self, model: keras.Model, clients: Any) -> None:
+        if self.method.normalize is True:
+            federated.calibrate(model, clients, set_head=self.method.head == methods.CLASS_MEANS)
 
     def inputs(self, rows: Rows) -> np.ndarray:
         """What the clients train on: their features if the backbone is frozen."""

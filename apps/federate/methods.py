@@ -5,14 +5,14 @@ from typing import Any
 
 from .. import parts
 
-DEFAULT = "entame(freeze=true)"
+DEFAULT = CLASS_MEANS = "class_means"
 
 
 @dataclasses.dataclass(frozen=True)
 class Method:
     """The settings that a `--method` may give."""
 
-    head: str = "kaiming"
+    head: str = "kaiming"  # as in `tfgda.adapt`, or "class_means"
     normalize: bool | str = False  # by the federation's statistics, or by each "batch"
     freeze: bool = False
     head_rate_factor: float = 1.0  # on the clients' learning rate
@@ -23,11 +23,14 @@ class Method:
             raise ValueError("freeze must be true or false, and normalize one of those or batch.")
         if not isinstance(self.head_rate_factor, int | float) or self.head_rate_factor <= 0:
             raise ValueError("head_rate_factor must be a number above 0.")
+        if self.head == CLASS_MEANS and self.normalize is not True:
+            raise ValueError("a head of class means needs normalize=true.")
         if self.freeze and self.batch_norm != "frozen":
             raise ValueError("a frozen backbone takes no batch_norm. Drop one of them.")
 
 
 METHODS: dict[str, dict[str, Any]] = {
+    CLASS_MEANS: {"head": CLASS_MEANS, "normalize": True, "freeze": True},
     "entame": {"head": "zeros", "normalize": True},
     "fast": {"head": "zeros", "head_rate_factor": 10.0},
     "baseline": {},

@@ -42,7 +42,9 @@ def all_of(owned: Owned) -> np.ndarray:
 
 def _reading(options: Options, backbone: Backbone | None) -> Reading:
     how = {field.name: getattr(options, field.name) for field in dataclasses.fields(Reading)}
-    return Reading(**how | ({"image_size": backbone.reading_size()} if backbone else {}))
+    if backbone:
+        how["image_size"] = backbone.reading_size()
+    return Reading(**how)
 
 
 class Task:

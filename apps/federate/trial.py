@@ -56,8 +56,8 @@ class Trial:
         del x
         weights = own.class_weight(task.labels.weights, task.rows.y[training])
         clients = self._clients(deal.train)
-        if task.backbone and task.backbone.method.normalize is True:
-            federated.calibrate(own.model, clients)
+        if task.backbone:
+            task.backbone.calibrate(own.model, clients)
         self.simulation = federated.Simulation(
             own.model,
             options.algorithm[0].build(federated.Algorithm),

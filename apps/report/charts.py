@@ -85,10 +85,16 @@ def _spread(groups: Sequence[Group]) -> Figure | None:
     axes = figure.add_subplot(xlabel="a client's accuracy; the clients of all seeds together")
     for index, group in enumerate(groups):
         if values := [value for run in group.runs for value in run.client_accuracies()]:
-            look = {"facecolor": f"C{index}", "alpha": 0.6}
-            style = {"boxprops": look, "medianprops": {"color": "black"}, "patch_artist": True}
-            place = {"positions": [-index], "widths": 0.6, "orientation": "horizontal"}
-            axes.boxplot(values, whis=(0, 100), **place, **style)
+            axes.boxplot(
+                values,
+                whis=(0, 100),
+                positions=[-index],
+                widths=0.6,
+                orientation="horizontal",
+                patch_artist=True,
+                boxprops={"facecolor": f"C{index}", "alpha": 0.6},
+                medianprops={"color": "black"},
+            )
     labels = [textwrap.shorten(group.label, 60, placeholder="…") for group in groups]
     axes.set_yticks(-np.arange(len(groups)), labels, parse_math=False)
     axes.xaxis.set_major_formatter(PercentFormatter(1))

@@ -1,6 +1,6 @@
 """A guess at the thesis's decay of β, for which it gives no rule."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keras import ops
 
@@ -28,12 +28,12 @@ class DecayingAdaBest(federated.AdaBest):
         super().__init__(beta=check_number("beta", beta, 1), unequal=unequal)
         self.factor, self.window = check_number("factor", factor, 1), check_count("window", window)
 
-    def initial_server_state(self, zeros: federated.Weights) -> Watch:
+    def initial_server_state(self, zeros: federated.Weights) -> Any:
         return Watch(zeros, self.beta, 0.0, 0.0)
 
     def update_server(
         self, server: federated.Server, cohort: federated.Cohort
-    ) -> tuple[federated.Weights, Watch]:
+    ) -> tuple[federated.Weights, Any]:
         _, beta, total, earlier = server.state
         h = beta * (server.aggregate - cohort.aggregate)
         total, ends = total + h.norm(), ops.equal(server.round % self.window, 0)

@@ -87,7 +87,7 @@ def read(arguments: Sequence[str]) -> Sweep:
     program = Program(arguments[0])
     given, flag = program.parse(arguments[1:]), program.contender
     whole = {name for name in program.flag_names if flags.FLAGS[name].flag_type() == "int"}
-    vary = tuple(axes.parse(text, whole) for text in texts)
+    vary = tuple(axes.parse(text, whole) for text in texts or ())
     _check_axes(vary, program, given)
     for axis in vary:
         if axis.name == flag:  # the same as repeating the flag

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import keras
 import numpy as np
-from accuracy import PRESET, accuracy, fit, per_class, report, restore, snapshot
 
 import tfgda
+from accuracy import PRESET, accuracy, fit, per_class, report, restore, snapshot
 from tfgda.data import Split
 
 STEPS, BATCH_SIZE, SEEDS, TUNING_SEED = 60, 32, range(3), 100
@@ -77,9 +77,7 @@ def main(path: str, kind: str, batch_norm: str) -> None:
     report(f"probe {found}", ours, np.subtract(ours, theirs))
     grid_steps = len(grid) * (STEPS + len(study.validation.y) / BATCH_SIZE / 3)
     work = np.mean([rates.cost for rates in found]) / grid_steps
-    print(
-        f"The probe's share of the grid: {work:.3f} of the work, {probe_seconds / grid_seconds:.3f} of the time"
-    )
+    print(f"Over the grid's: work {work:.3f}, time {probe_seconds / grid_seconds:.3f}")
 
 
 if __name__ == "__main__":

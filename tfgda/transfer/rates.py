@@ -101,7 +101,8 @@ class _Probe:
     def __init__(
         self, model: AdaptedModel, data: Batches, steps: int, optimizer: Any, seed: int
     ) -> None:
-        self._model, self._data, self._steps, self._optimizer = model, data, steps, optimizer
+        self._model, self._steps, self._optimizer = model, steps, optimizer
+        self._x, self._y = data.x, np.asarray(data.y)
         self._loss = tasks.loss_for(model.task, model.loss if model.compiled else None)
         self._rng = np.random.default_rng(seed)
         rows = self._rng.permutation(len(data.x))
@@ -123,12 +124,10 @@ class _Probe:
         # Always full batches, so that one program serves. A pass is a third of a step's work.
         batches = np.resize(rows, (-(-len(rows) // self._batch_size), self._batch_size))
         self.cost += len(batches) / 3
-        return np.concatenate([model.predict_on_batch(self._data.x[b]) for b in batches])[
-            : len(rows)
-        ]
+        return np.concatenate([model.predict_on_batch(self._x[b]) for b in batches])[: len(rows)]
 
     def _held_out_loss(self, outputs: Any) -> float:
-        return float(np.mean(keras.losses.get(self._loss)(self._data.y[self._held], outputs)))
+        return float(np.mean(keras.losses.get(self._loss)(self._y[self._held], outputs)))
 
     def _fresh(self, rate: float) -> Any:
         return keras_internals.fresh_copy(self._optimizer, rate, self._model.weights)
@@ -138,7 +137,7 @@ class _Probe:
         extractor, top = halves(self._model)
         features, held = (self._predict(extractor, rows) for rows in (self._rows, self._held))
         order = self._order(min(self._steps, _MOST_HEAD_STEPS))
-        labels, trials = self._data.y[self._rows], _Trials(top, self._fresh(1.0), self._loss)
+        labels, trials = self._y[self._rows], _Trials(top, self._fresh(1.0), self._loss)
 
         def loss_at(rate: float) -> float:
             trials.restart()
@@ -160,7 +159,7 @@ class _Probe:
             trials.restart()
             trials.optimizer.backbone.learning_rate = rate
             for batch in order:
-                model.train_on_batch(self._data.x[batch], self._data.y[batch])
+                model.train_on_batch(self._x[batch], self._y[batch])
             self.cost += len(order)
             return self._held_out_loss(self._predict(model, self._held))
 
