@@ -188,6 +188,7 @@ class RoundSteps:
             total_rate=tally.weighted_rate / tally.weight,
             share=tally.weight / settings.population_weight,
         )
+        cohort.clients = tally.clients
         cloud, own = self._algorithm.update_server(self._server(state), cohort)
         _check_same_type("update_server", own, state.algorithm)
         statistics = mean.statistics.map(

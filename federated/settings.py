@@ -28,7 +28,8 @@ def _of_optimizer(optimizer: Any, copy: Any) -> Iterator[Dial]:
 
 def dials(algorithm: Algorithm, trainer: Trainer) -> list[Dial]:
     # Not inherited: a subclass may branch on them.
-    found = [Dial(algorithm, name) for name in vars(type(algorithm)).get("numeric_settings", ())]
+    names = vars(type(algorithm)).get("numeric_settings", ())
+    found = [Dial(algorithm, n) for n in names if not isinstance(getattr(algorithm, n), str)]
     found.append(Dial(trainer, "epochs", whole=True))
     for optimizer, copy in zip(trainer.optimizer.optimizers, trainer.optimizer.copies, strict=True):
         found += _of_optimizer(optimizer, copy)

@@ -3,6 +3,7 @@ Bias Estimation", 2022; Algorithm 3 of Varno's thesis."""
 
 from typing import NamedTuple
 
+from federated.algorithms import automatic_beta
 from federated.algorithms.base import Algorithm, Client, Cohort, Server, Training
 from federated.trees import Tree
 from federated.weights import Tensor, Weights
@@ -24,14 +25,15 @@ class AdaBest(Algorithm):
         mu: the weight of a new pseudo-gradient in h_i, at least 0.
         beta: how much of the past the server's h keeps, from 0 to 1. The thesis takes 0.96
             when 10% of the clients train in a round, 0.98 for all, and 0.2 to 0.6 for 1%.
+            "auto" sets it anew in each round; see `automatic_beta`.
         unequal: "weight" or "rescale"; see `Algorithm`.
     """
 
     numeric_settings = ("mu", "beta")
 
-    def __init__(self, mu: float = 0.02, beta: float = 0.96, unequal: str = "weight") -> None:
+    def __init__(self, mu: float = 0.02, beta: float | str = 0.96, unequal: str = "weight") -> None:
         self.mu = check_number("mu", mu)
-        self.beta = check_number("beta", beta, maximum=1)
+        self.beta = beta if beta == "auto" else check_number("beta", beta, maximum=1)
         super().__init__(unequal)
 
     def initial_server_state(self, zeros: Weights) -> Weights:
@@ -49,5 +51,7 @@ class AdaBest(Algorithm):
         return Memory(h_i, client.round), ()
 
     def update_server(self, server: Server, cohort: Cohort) -> tuple[Weights, Weights]:
-        h = self.beta * (server.aggregate - cohort.aggregate)
+        step = server.aggregate - cohort.aggregate
+        beta = automatic_beta.of(step, cohort) if isinstance(self.beta, str) else self.beta
+        h = beta * step
         return cohort.aggregate - h, h

@@ -38,14 +38,19 @@ class Server(NamedTuple):
     state: Tree
 
 
-class Cohort(NamedTuple):
-    """The means of what the round's clients reported, weighted as `Algorithm.by_size` says."""
-
+class _Means(NamedTuple):
     aggregate: Weights  # θ̄^t
     pseudo_gradient: Weights  # ḡ = θ^(t−1) − θ̄^t
     message: Tree
     total_rate: Tensor
     share: Tensor  # of the population, by the same weights: Σ p_i, or f
+
+
+class Cohort(_Means):
+    """The means of what the round's clients reported, weighted as `Algorithm.by_size` says."""
+
+    #: How many reported. It is no field, so that a cohort unpacks into the five means.
+    clients: Tensor = 1.0
 
 
 class Setup(NamedTuple):
