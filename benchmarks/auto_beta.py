@@ -1,4 +1,4 @@
-"""Sets `AdaBest(beta="auto")` beside AdaBest, FedDyn and FedAvgM, each tuned over six values.
+"""Sets `AdaBest(beta="auto")` beside AdaBest, FedDyn and FedAvgM, each tuned over five values.
 
 python benchmarks/auto_beta.py /usr/share/datasets/fashion-mnist|cifar10.npz
 """
@@ -15,9 +15,9 @@ import federated
 import tfgda
 from tfgda.intervals import mean_and_margin
 
-CLIENTS, EXAMPLES, HELD_OUT = 100, 450, 3000
+CLIENTS, EXAMPLES, HELD_OUT = 100, 225, 3000
 #: For each size of cohort.
-ROUNDS = {1: 600, 10: 300, 100: 100}
+ROUNDS = {1: 600, 10: 200, 100: 50}
 ALPHAS, SEEDS, TUNING_SEED = (0.03, 0.3, None), range(3), 3
 SCORES = 5  # in the last fifth of the rounds
 
@@ -38,9 +38,9 @@ class FedAvgM(federated.Algorithm):
 
 
 GRIDS = {
-    "β": (lambda beta: federated.AdaBest(beta=beta), (0.2, 0.6, 0.8, 0.9, 0.96, 0.98)),
-    "FedDyn": (federated.FedDyn, (0.0006, 0.002, 0.006, 0.02, 0.06, 0.2)),
-    "FedAvgM": (FedAvgM, (0.0, 0.2, 0.6, 0.8, 0.9, 0.96)),
+    "β": (lambda beta: federated.AdaBest(beta=beta), (0.2, 0.6, 0.8, 0.9, 0.96)),
+    "FedDyn": (federated.FedDyn, (0.002, 0.006, 0.02, 0.06, 0.2)),
+    "FedAvgM": (FedAvgM, (0.0, 0.3, 0.6, 0.8, 0.9)),
 }
 
 
