@@ -7,15 +7,19 @@ import math
 import shutil
 import statistics
 
+import keras
 import numpy as np
 import pytest
 from absl.testing import flagsaver
 
 import federated
+from helpers import classifier, flat, population
 from programs import assert_one_line, call, ctrl_c, metrics, stopping, succeed, summary
 from tfgda_apps.experiments import settings
 from tfgda_apps.experiments.program import Program
+from tfgda_apps.federate.client_report import write_mixes
 from tfgda_apps.reproduce import presets
+from tfgda_apps.reproduce.decaying import DecayingAdaBest
 from tfgda_apps.sweep import axes, search
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("quick_lowering")]
@@ -214,3 +218,24 @@ def test_a_preset_runs_and_prints_the_thesis_beside_its_own_figures(tmp_path):
     line = next(line for line in result.stdout.splitlines() if "94.64 ± 0.11" in line)
     assert f"{summary(run)['test_all_clients_accuracy']:.1%}" in line
     assert "94.64 ± 0.11" in Tags(tmp_path / "out" / "report.html").text
+
+
+def test_a_client_without_test_rows_gets_the_accuracy_of_its_mix_of_classes(tmp_path):
+    by_class = {0: {"accuracy": 1.0}, 2: {"accuracy": 0.2}}
+    labels = {"mixed": np.array([0, 0, 0, 2, 1]), "untested": np.array([1, 3])}
+    write_mixes(tmp_path / "mixes.csv", by_class, labels)
+    mixed, untested = table(tmp_path / "mixes.csv")
+    assert (float(mixed["accuracy"]), untested["accuracy"]) == (pytest.approx(0.8), "")
+
+
+def test_beta_is_lowered_after_each_window_in_which_h_did_not_fall():
+    # At so low a rate the gradient is constant, and momentum only lengthens the steps.
+    model = classifier(optimizer=keras.optimizers.SGD(1e-3))
+    algorithm = DecayingAdaBest(beta=0.8, factor=0.5, window=2)
+    simulation, betas = federated.Simulation(model, algorithm, population(4, 4)), []
+    for _ in range(5):
+        before = flat(simulation.get_weights("aggregate"))
+        logs = simulation.run_round("ab")
+        step = before - flat(simulation.get_weights("aggregate"))
+        betas.append(logs["h_norm"] / np.linalg.norm(step))
+    assert betas == pytest.approx([0.8, 0.8, 0.8, 0.8, 0.4], rel=1e-3)

@@ -194,3 +194,17 @@ def test_predict_overwrites_nothing_and_names_what_is_missing(folder):
     assert_one_line(call("predict", folder, *flags, "--output=small.keras"), "exists already")
     assert_one_line(call("predict", folder, *flags), "has no model.keras")
     assert_one_line(call("predict", folder, "--data=photos"), "--run is missing")
+
+
+@pytest.mark.slow
+def test_without_rates_it_probes_once_and_trains_as_if_they_were_given(folder):
+    flags = *PHOTOS, "--batch_size=8"
+    first = call("finetune", folder, *flags, "--steps=4", "--output_dir=out")
+    using = next(line for line in first.stdout.splitlines() if line.startswith("Using"))
+    assert (folder / "out" / "rates.png").exists()
+    longer = call("finetune", folder, *flags, "--steps=6", "--output_dir=out")
+    assert using in longer.stdout
+    assert "Probing" not in longer.stdout
+    given = succeed("finetune", folder, *flags, "--steps=6", *using.split()[1:], output="given")
+    assert not (given / "rates.png").exists()
+    assert summary(given)["distance"] == pytest.approx(summary(folder / "out")["distance"])
