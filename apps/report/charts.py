@@ -40,6 +40,7 @@ def _spent(run: Run, cost: str) -> dict[int, float]:
 
 
 def _draw(axes: Any, groups: Sequence[Group], metric: str, title: str, along: str) -> None:
+    corners = []
     for index, group in enumerate(groups):
         curves = [run.curve(metric) for run in group.runs]
         # Only where all seeds have a value, so that the mean is always of the same runs.
@@ -53,6 +54,10 @@ def _draw(axes: Any, groups: Sequence[Group], metric: str, title: str, along: st
         values = np.array([[curve[one] for one in at] for curve in curves])
         style = {"color": f"C{index}", "marker": "." if len(at) <= 20 else None}
         mean_in_band(axes, x, values, metric, False, **style)
+        corners += [(x[0], values.min()), (x[-1], values.max())]
+    # The runs set the view. The wide band of a few seeds would flatten their curves.
+    axes.ignore_existing_data_limits = True
+    axes.update_datalim(corners)
     axes.set_xlabel(along)
     if along == "bytes":
         axes.xaxis.set(major_formatter=EngFormatter("B"), major_locator=MaxNLocator(5))
