@@ -18,7 +18,7 @@ from . import flag_values
 _RECORD = "run.json"
 _FORMAT_VERSION = 1
 _LENGTHS = ("rounds", "steps", "epochs")
-_PATHS = ("data", "test_data", "source_data", "model", "backbone")
+PATHS = ("data", "test_data", "source_data", "model", "backbone")
 FREE_TO_CHANGE = (
     *flag_values.OF_THE_LAUNCH,
     *("checkpoint_freq", "chunk_size"),
@@ -30,7 +30,7 @@ _NEWER_FLAGS = ("precision", "backbone", "method", "features", "score_all_client
 
 def may_change(name: str) -> bool:
     """Whether a run can go on with another value of this flag. Files are known by their bytes."""
-    return name in (*_LENGTHS, *_PATHS, *FREE_TO_CHANGE)
+    return name in (*_LENGTHS, *PATHS, *FREE_TO_CHANGE)
 
 
 def check_usable(path: Path) -> None:
@@ -53,12 +53,12 @@ def _contents(path: Path, output: Path) -> str:
     return f"{size:,} bytes with digest {digest.hexdigest()[:12]}"
 
 
-def _identity(options: Any) -> dict[str, str]:
+def identity_of(options: Any) -> dict[str, str]:
     identity = {}
     for name, value in vars(options).items():
         if name in _LENGTHS and value:
             identity["the unit of length"] = f"--{name}"
-        elif name in _PATHS and value and Path(value).is_absolute():
+        elif name in PATHS and value and Path(value).is_absolute():
             identity[f"--{name}"] = _contents(Path(value), options.output_dir.resolve())
         elif name not in (*_LENGTHS, *FREE_TO_CHANGE):
             identity[f"--{name}"] = " ".join(flag_values.texts(value)) or "unset"
@@ -179,7 +179,7 @@ class Command(Folders):
 @contextlib.contextmanager
 def claimed(options: Any, facts: Mapping[str, Sequence[str] | int]) -> Iterator[Command]:
     """`facts` about the data help to show how it changed."""
-    identity = _identity(options) | {name: str(value) for name, value in facts.items()}
+    identity = identity_of(options) | {name: str(value) for name, value in facts.items()}
     length = next(value for name in _LENGTHS if (value := getattr(options, name, None)))
     path = options.output_dir
     if flags.FLAGS["output_dir"].value is None:

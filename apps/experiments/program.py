@@ -5,6 +5,7 @@ import dataclasses
 import importlib
 import io
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -70,4 +71,8 @@ class Program:
         with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(cli.DivergedError):
             job.run(options)
         summary = runs.read_summary(folder)
-        return summary.get("runs", [summary | {"folder": "."}])
+        summaries = summary.get("runs", [summary | {"folder": "."}])
+        if left_out := sum(one.get("clients_left_out", 0) for one in summaries):
+            message = f"{left_out} client updates in {folder} were not finite and were left out."
+            warnings.warn(message, stacklevel=2)
+        return summaries

@@ -43,7 +43,10 @@ def applies(name: str, flags: Flags) -> bool:
 def check_applies(name: str, all_flags: list[Flags]) -> None:
     if not any(applies(name, flags) for flags in all_flags):
         part = name.partition(".")[0]
-        raise FlagError(f"{name} has no effect: no --algorithm, --method or --optimizer is {part}.")
+        raise FlagError(
+            f"{name} has no effect: no --algorithm, --method or --optimizer is given as {part}. "
+            "Give one so, or drop it."
+        )
 
 
 def arguments(flags: Flags) -> Iterator[str]:

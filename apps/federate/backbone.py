@@ -63,9 +63,11 @@ class Backbone:
             freeze=method.freeze,
         )
 
-    def calibrate(self, model: keras.Model, clients: Any) -> None:
+    def calibrate(self, model: keras.Model, clients: Any, alone: bool) -> None:
+        """Clients that train `alone` must not start from a head that all their labels made."""
         if self.method.normalize is True:
-            federated.calibrate(model, clients, set_head=self.method.head == methods.CLASS_MEANS)
+            set_head = self.method.head == methods.CLASS_MEANS and not alone
+            federated.calibrate(model, clients, set_head=set_head)
 
     def inputs(self, rows: Rows) -> np.ndarray:
         """What the clients train on: their features if the backbone is frozen."""
@@ -76,7 +78,8 @@ class Backbone:
         if not self.method.freeze:
             return rows.x
         model = self.adapt(rows.x, 2)
-        key = _digest(rows.x, *model.backbone.get_weights()), self._options.image_size, rows.x.shape
+        cut = self._options.backbone, self._options.features, self._options.image_size
+        key = _digest(rows.x, *model.backbone.get_weights()), rows.x.shape, cut
         if key not in _FEATURES:
             print(f"Computing the features of {len(rows.y):,} examples", flush=True)
             _FEATURES.clear()

@@ -57,7 +57,7 @@ class Trial:
         weights = own.class_weight(task.labels.weights, task.rows.y[training])
         clients = self._clients(deal.train)
         if task.backbone:
-            task.backbone.calibrate(own.model, clients)
+            task.backbone.calibrate(own.model, clients, alone)
         self.simulation = federated.Simulation(
             own.model,
             options.algorithm[0].build(federated.Algorithm),

@@ -6,7 +6,6 @@ from typing import Any
 from absl import flags
 
 import tfgda
-from tfgda.transfer.rates import FEWEST_EXAMPLES
 
 from .. import resuming
 from . import methods
@@ -14,6 +13,8 @@ from .options import Options
 from .task import Task
 from .trial import Trial
 
+# Below this, too few are held out for the probe to be safer than the defaults.
+_FEWEST_EXAMPLES = 200
 _FLAGS = ("head_learning_rate", "learning_rate")
 _PROBED = (("head_learning_rate", "learning_rate"), ("head_learning_rate", None))
 
@@ -29,7 +30,7 @@ def _are_open(options: Options) -> bool:
 
 def settle(options: Options, task: Task) -> tuple[Options, tfgda.Rates | None]:
     """The options with their rates, and any probe that found them."""
-    if not _are_open(options) or len(task.splits.train.y) < FEWEST_EXAMPLES:
+    if not _are_open(options) or len(task.splits.train.y) < _FEWEST_EXAMPLES:
         return options, None
     names = [name for name in _FLAGS if getattr(options, name) is not None]
     saved, found = resuming.saved_flags(options.output_dir), None

@@ -47,6 +47,14 @@ class Run:
             f" {parts[1].replace('_', ' ', 1)}" if left_out else ""
         )
 
+    @property
+    def is_being_extended(self) -> bool:
+        """Then its summary is of a shorter run than its flags or its metrics are."""
+        length = f"{self.unit}s"
+        asked = int(self.flags.get(length, 0)) if (self.path / "flags.txt").exists() else 0
+        reached = max(asked, self.metrics[self.unit][-1])
+        return not self.summary["diverged"] and reached > self.summary[length]
+
     def curve(self, metric: str) -> dict[int, float]:
         pairs = zip(self.metrics[self.unit], self.metrics.get(metric, ()), strict=False)
         return {int(at): value for at, value in pairs if np.isfinite(value)}
@@ -80,7 +88,7 @@ def _flags(folder: Path) -> dict[str, str]:
 
 
 def read_run(folder: Path) -> Run | None:
-    """None for a folder that only gathers runs, or that is another program's."""
+    """None for a folder that only gathers runs, is unfinished, or is another program's."""
     try:
         content = json.loads((folder / "summary.json").read_bytes())
         if not isinstance(content, dict) or "format_version" not in content:
@@ -93,7 +101,9 @@ def read_run(folder: Path) -> Run | None:
         names = {name for row in rows for name, v in row.items() if isinstance(v, int | float)}
         columns = {name: np.array([row.get(name, np.nan) for row in rows], float) for name in names}
         run = Run(folder, content, _flags(folder.resolve()), columns)
-        run.curve("loss")
+        if run.is_being_extended:
+            warnings.warn(f"{folder} is not finished, and is left out.", stacklevel=2)
+            return None
     except InputError:
         raise
     except (ValueError, TypeError, KeyError, StopIteration, FileNotFoundError) as error:

@@ -23,7 +23,7 @@ img { max-width: 100% }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 td, th { padding: .25em .7em; border-bottom: 1px solid #e3e3e3; vertical-align: bottom }
 td + td { white-space: nowrap }
-td:first-child, th:first-child { text-align: left }
+td:first-child, th:first-child { text-align: left; overflow-wrap: anywhere; min-width: 9em }
 .wide { overflow-x: auto }
 .note, figcaption { color: #555 }
 .legend { display: flex; flex-wrap: wrap; gap: .1em 1.5em; padding: 0; list-style: none }

@@ -106,4 +106,6 @@ def as_markdown(lines: Sequence[Sequence[str]]) -> str:
 
 
 def as_latex(lines: Sequence[Sequence[str]]) -> str:
-    return _typeset(lines, "latex_booktabs").replace("±", r"$\pm$")
+    symbols = {"±": "pm", "α": "alpha", "β": "beta", "μ": "mu", "σ": "sigma", "θ": "theta"}
+    commands = {ord(symbol): f"$\\{name}$" for symbol, name in symbols.items()}
+    return _typeset(lines, "latex_booktabs").translate(commands)

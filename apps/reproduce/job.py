@@ -3,6 +3,7 @@
 import itertools
 import textwrap
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from tfgda import files, plots, runs
@@ -32,7 +33,7 @@ def _identity(plan: Plan) -> dict[str, str]:
 
 def _announce(plan: Plan, cells: Sequence[Cell]) -> None:
     print(f"{plan.preset.title}\n{textwrap.fill(plan.preset.claim, 100)}\n", flush=True)
-    for name in dict.fromkeys(name for cell in plan.cells for name in cell.lacks):
+    for name in dict.fromkeys(name for cell in plan.cells if cell.chosen for name in cell.lacks):
         print(f"Not run: the cells of {name}. Give --path={name}=PATH for them.", flush=True)
     if plan.options.size == "full" or plan.options.estimate:
         print("Timing a little of each model's training", flush=True)
@@ -53,28 +54,41 @@ def _pretrained(plan: Plan) -> Flags:
     return {"backbone": (str(path / "model.keras"),), "source_data": plan.source["data"]}
 
 
+def _folder(plan: Plan, cell: Cell) -> Path:
+    return plan.output_dir / reporting.unique_name(" ".join(case.name for case in cell.cases))
+
+
+def _finished(plan: Plan, cell: Cell) -> list[groups.Run]:
+    """Also those of an earlier command with another --only, if they are as long as is asked now."""
+    if not ((path := _folder(plan, cell)) / "summary.json").exists():
+        return []
+    summaries = runs.read_summary(path).get("runs", [{"folder": "."}])
+    found = [groups.read_run(path / summary["folder"]) for summary in summaries]
+    lengths = {n: cell.flags[n][-1] for n in ("rounds", "steps", "epochs") if n in cell.flags}
+    whole = all(run and lengths.items() <= run.flags.items() for run in found)
+    return list(filter(None, found)) if whole else []
+
+
 def run(plan: Plan) -> None:
-    cells = [cell for cell in plan.cells if not cell.lacks]
+    cells = [cell for cell in plan.cells if cell.chosen and not cell.lacks]
     for name in plan.given:
         settings.check_applies(name, [cell.flags for cell in cells])
     _announce(plan, cells)
     if plan.options.estimate:
         return
     with folder.claimed(plan.output_dir, _identity(plan)):
-        pretrained, results = _pretrained(plan), {}
+        pretrained = _pretrained(plan)
         for number, cell in enumerate(cells, 1):
             print(f"{number}/{len(cells)}: {', '.join(_labels(cell))}", flush=True)
-            path = plan.output_dir / reporting.unique_name(" ".join(c.name for c in cell.cases))
-            summaries = plan.program.run({**cell.flags, **pretrained}, path)
-            found = (groups.read_run(path / summary["folder"]) for summary in summaries)
-            results[_labels(cell)] = list(filter(None, found))
-        _conclude(plan, results)
+            plan.program.run({**cell.flags, **pretrained}, _folder(plan, cell))
+        results = {_labels(cell): _finished(plan, cell) for cell in plan.cells}
+        _conclude(plan, {labels: own for labels, own in results.items() if own})
 
 
 def _table(plan: Plan, results: Results) -> tuple[list[list[str]], list[dict[str, Any]]]:
     """As cells of text, and as rows of numbers."""
     preset, lines, rows = plan.preset, [], []
-    for cell in plan.cells:
+    for cell in (cell for cell in plan.cells if cell.chosen or _labels(cell) in results):
         labels = _labels(cell)
         own, first = (
             results.get(labels),

@@ -6,11 +6,12 @@ import numpy as np
 
 from .. import reporting
 from ..report.groups import Run
+from ..report.tables import accuracy_metric
 
 _DERIVED: dict[str, Callable[[Run], float]] = {
-    "peak_accuracy": lambda run: max(run.curve("test_accuracy").values()),
-    "round_seconds": lambda run: float(np.median(run.metrics["seconds"])),
-    "traffic": lambda run: run.summary["bytes_down"] + run.summary["bytes_up"],
+    "peak_accuracy": lambda run: max(run.curve(accuracy_metric(run)).values()),
+    "round_seconds": lambda run: float(np.median(run.metrics.get("seconds", np.nan))),
+    "traffic": lambda run: sum(run.summary.get(name, 0) for name in ("bytes_down", "bytes_up")),
 }
 
 

@@ -33,6 +33,7 @@ class Cell(NamedTuple):
     cases: tuple[Case, ...]
     flags: Flags
     lacks: list[str]  # the names of inputs for which no path is known
+    chosen: bool  # by --only
 
 
 class Plan(NamedTuple):
@@ -123,14 +124,23 @@ def read(arguments: Sequence[str]) -> Plan:
         return _parse(program, case.arguments) | ({axis: (path,)} if path else {})
 
     axes, cells = _chosen(preset, options, given), []
-    for cases in itertools.product(*axes.values()):
+    compared = [_parse(program, case.arguments) for case in [*axes.values()][-1]]
+    if len(given.get(program.contender, ())) > 1 or (
+        program.contender in given and any(program.contender in own for own in compared)
+    ):
+        raise FlagError(
+            f"The preset decides what is compared. Drop --{program.contender}, and change a "
+            "setting as in --adabest.beta=0.9, or use tfgda-sweep."
+        )
+    for cases in itertools.product(*preset.axes.values()):
         own = _merged([common, *map(layer, axes, cases), given])
         lacks = [c.name for a, c in zip(axes, cases, strict=True) if a in _INPUTS and a not in own]
-        cells.append(Cell(cases, own, lacks))
-        if not lacks:
+        chosen = all(case in axes[axis] for axis, case in zip(axes, cases, strict=True))
+        cells.append(Cell(cases, own, lacks, chosen))
+        if chosen and not lacks:
             program.read(own)
-    if all(cell.lacks for cell in cells):
-        name = cells[0].lacks[0]
+    if all(cell.lacks for cell in cells if cell.chosen):
+        name = next(cell for cell in cells if cell.chosen).lacks[0]
         raise FlagError(
             f"{preset.name} needs {name}, which it cannot fetch. Give --path={name}=PATH."
         )

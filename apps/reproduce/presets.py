@@ -78,6 +78,8 @@ def read(name: str, size: str) -> Preset:
         axes.setdefault(axis, []).append(Case(label, [f"--{flag.strip()}" for flag in rest]))
     if own.program not in CONTENDERS or not axes or not own.show:
         raise FlagError(f"{path} needs --program, --case and --show, like those in {FOLDER}.")
+    if own.source and "data" not in axes:
+        raise FlagError(f"{path} has a --source but no data for it. Add a --case=data=LABEL.")
     claim = " ".join(own.claim)
     return Preset(path.stem, own.title, claim, own.program, arguments, axes, own.show, own.source)
 

@@ -6,6 +6,8 @@ import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfgda import InputError, files, runs
 
 from .. import cli, reporting, resuming
@@ -14,7 +16,9 @@ from . import search
 from .options import Sweep
 from .search import Point
 
-_SMALLER_IS_BETTER = ("loss", "mae", "mse", "error")
+#: Parts of metrics' names.
+_SMALLER_IS_BETTER = ("loss", "mae", "mse", "error", "crossentropy", "divergence", "hinge")
+_LARGER_IS_BETTER = ("accuracy", "auc", "precision", "recall", "f1", "iou", "r2")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Result:
     @property
     def score(self) -> float:
         """The higher the better."""
-        sign = -1 if self.metric.endswith(_SMALLER_IS_BETTER) else 1
+        sign = -1 if any(part in self.metric for part in _SMALLER_IS_BETTER) else 1
         return -math.inf if self.diverged else sign * self.estimate(self.metric)[self.metric]
 
     @property
@@ -51,7 +55,8 @@ def _flags(sweep: Sweep, contender: str, point: Point) -> settings.Flags:
 
 
 def _metric(asked: str | None, summary: dict[str, Any]) -> str:
-    choices = [name for name in summary if name.startswith("val_")]
+    known = (*_SMALLER_IS_BETTER, *_LARGER_IS_BETTER)
+    choices = [n for n in summary if n.startswith("val_") and any(part in n for part in known)]
     metric = asked or ("val_mae" if "val_mae" in summary else "val_accuracy")
     if metric not in choices:
         remedy = f"Use {' or '.join(choices)}." if choices else "Leave some data to validate on."
@@ -92,11 +97,25 @@ def _write_points(sweep: Sweep, results: list[Result]) -> None:
 def _lines(sweep: Sweep) -> list[str]:
     program, (vary, trials, metric) = sweep.program, vars(sweep.options).values()
     own = {"vary": [axis.text for axis in vary], "trials": [trials], "metric": [metric]}
+    contenders = {program.contender: tuple(sweep.contenders)}
+    if not vary:
+        own["vary"], contenders = [f"{program.contender}={','.join(sweep.contenders)}"], {}
     return [
         program.name,
-        *settings.arguments({**sweep.given, program.contender: tuple(sweep.contenders)}),
+        *settings.arguments({**sweep.given, **contenders}),
         *(f"--{name}={value}" for name, values in own.items() for value in values if value),
     ]
+
+
+def _identity(sweep: Sweep) -> dict[str, str]:
+    """What all points share. Files are known by their bytes."""
+    fixed = {n: " ".join(texts) for n, texts in sweep.given.items() if not resuming.may_change(n)}
+    contender = next(iter(sweep.contenders))
+    first = {axis.name: axis.values[0] for axis in sweep.axes_of(contender)}
+    flags = {**_flags(sweep, contender, first), "output_dir": (str(sweep.output_dir),)}
+    of_point = resuming.identity_of(sweep.program.read(flags))
+    paths = {name: of_point[f"--{name}"] for name in resuming.PATHS if name in sweep.given}
+    return {"the program": sweep.program.name} | {f"--{n}": t for n, t in (fixed | paths).items()}
 
 
 def run(sweep: Sweep) -> None:
@@ -107,10 +126,8 @@ def run(sweep: Sweep) -> None:
         first = {axis.name: axis.values[0] for axis in axes}
         for change in [{}, *({axis.name: value} for axis in axes for value in axis.values)]:
             program.check_parts(_flags(sweep, contender, first | change))
-    fixed = {n: " ".join(texts) for n, texts in sweep.given.items() if not resuming.may_change(n)}
-    identity = {"the program": program.name} | {f"--{n}": text for n, text in fixed.items()}
     results: dict[str, Result] = {}
-    with folder.claimed(sweep.output_dir, identity):
+    with folder.claimed(sweep.output_dir, _identity(sweep)):
         for contender, given in sweep.contenders.items():
             axes, score = (
                 sweep.axes_of(contender),
@@ -158,7 +175,14 @@ def _conclude(sweep: Sweep, results: list[Result]) -> None:
         for axis in sweep.axes_of(one.contender):
             if _at_edge(one.point[axis.name], axis.values):
                 print(f"{one.contender}: the best {axis.name} is at an end. Try values beyond it.")
+    if len({_validation_rows(path, one) for one in results}) > 1:
+        print("The points were validated on different rows, so their scores do not compare.")
     print(f"\nResults are in {path}. Repeat the best with --flagfile={path / 'best.flags'}")
+
+
+def _validation_rows(path: Path, result: Result) -> bytes:
+    with np.load(path / result.folder / result.summaries[0]["folder"] / "split.npz") as split:
+        return np.sort(split["validation_rows"]).tobytes()
 
 
 def _at_edge(value: str, values: tuple[str, ...]) -> bool:

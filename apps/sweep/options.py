@@ -78,6 +78,15 @@ def _check_axes(vary: Sequence[Axis], program: Program, given: Flags) -> None:
             raise FlagError(f"--{name} is given twice, by --vary and otherwise. Keep one.")
 
 
+def _rule_out_probes(sweep: Sweep) -> None:
+    """A method that found its own rates would be tuned more than its rivals."""
+    for contender, given in sweep.contenders.items():
+        if not any(axis.name.endswith("learning_rate") for axis in sweep.axes_of(contender)):
+            first = {axis.name: axis.values[:1] for axis in sweep.axes_of(contender)}
+            if rate := sweep.program.read({**given, **first}).head_learning_rate:
+                sweep.contenders[contender] = {**given, "head_learning_rate": (str(rate),)}
+
+
 def read(arguments: Sequence[str]) -> Sweep:
     if not arguments or arguments[0] not in CONTENDERS:
         raise FlagError(f"Name the program first: tfgda-sweep {'|'.join(CONTENDERS)} --vary=...")
@@ -104,4 +113,7 @@ def read(arguments: Sequence[str]) -> Sweep:
     contenders: dict[str, Flags] = {p.text: given | {flag: (p.text,)} for p in getattr(own, flag)}
     for axis in vary:
         settings.check_applies(axis.name, list(contenders.values()))
-    return Sweep(Options(vary, trials, metric), program, given, contenders, own.output_dir)
+    sweep = Sweep(Options(vary, trials, metric), program, given, contenders, own.output_dir)
+    if program.name == "finetune" and len(contenders) > 1:
+        _rule_out_probes(sweep)
+    return sweep

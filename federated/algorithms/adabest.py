@@ -33,7 +33,8 @@ class AdaBest(Algorithm):
 
     def __init__(self, mu: float = 0.02, beta: float | str = 0.96, unequal: str = "weight") -> None:
         self.mu = check_number("mu", mu)
-        self.beta = beta if beta == "auto" else check_number("beta", beta, maximum=1)
+        name = 'beta, unless "auto",' if isinstance(beta, str) else "beta"
+        self.beta = beta if beta == "auto" else check_number(name, beta, maximum=1)
         super().__init__(unequal)
 
     def initial_server_state(self, zeros: Weights) -> Weights:

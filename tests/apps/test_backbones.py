@@ -1,5 +1,7 @@
 """`tfgda-federate --backbone`."""
 
+import json
+
 import keras
 import numpy as np
 import pytest
@@ -43,6 +45,15 @@ def test_a_frozen_backbone_sends_only_a_head_and_saves_a_whole_model(folder):
 
     succeed("federate", folder, *FLAGS, "--rounds=2", "--algorithm=fedavg", output="again")
     assert_same_run(succeed("federate", folder, "--flagfile=out/flags.txt", output="again"), run)
+
+
+@pytest.mark.slow
+def test_a_site_alone_starts_from_no_other_sites_labels(folder):
+    flags = "--rounds=1", "--learning_rate=1e-12", "--baselines", "--partition=shards"
+    run = succeed("federate", folder, *FLAGS[:4], *flags, "--shards_per_client=1")
+    alone = json.loads(next(run.glob("comparisons/alone/**/summary.json")).read_text())
+    assert alone["test_loss"] == pytest.approx(np.log(3), 1e-4)
+    assert summary(run)["test_loss"] < 0.5
 
 
 @pytest.mark.slow

@@ -69,6 +69,18 @@ def test_a_sweep_chooses_by_validation_and_resumes(tmp_path):
     assert metrics(again) == metrics(out / best["folder"])
     changed = call("sweep", tmp_path, "--flagfile=out/flags.txt", "--output_dir=out", "--seed=1")
     assert_one_line(changed, "--seed was unset and is now 1")
+    np.savez(tmp_path / "d.npz", x_train=-x, y_train=y)
+    other_data = call("sweep", tmp_path, *flags[:-3], "--vary=learning_rate=0.2,0.4", flags[-1])
+    assert_one_line(other_data, "--data was")
+
+
+@pytest.mark.slow
+def test_a_sweep_probes_for_no_method_beside_another(tmp_path):
+    flags = "finetune", "--steps=2", "--vary=method=fast,baseline"
+    out = succeed("sweep", tmp_path, *flags)
+    assert not list(out.glob("*/rates.png"))
+    succeed("sweep", tmp_path, "--flagfile=out/flags.txt")
+    assert len(table(out / "points.csv")) == 2
 
 
 @pytest.mark.slow
@@ -122,6 +134,7 @@ def test_a_setting_goes_into_its_own_part():
         ("report", [".", "--target=80"], "Write 80% as 0.8"),
         ("reproduce", ["table_9"], "There is no preset table_9"),
         ("reproduce", ["table_5_4"], "--path=Caltech-101=PATH"),
+        ("reproduce", ["figure_d_4", "--algorithm=fedavg"], "decides what is compared"),
         ("reproduce", ["table_7_2", "--only=SVHN"], "has no SVHN"),
         ("reproduce", ["table_7_2", "--size=full", "--data=digits"], "could mean any of EMNIST"),
     ],
@@ -176,6 +189,10 @@ def test_a_report_has_the_runs_figures_and_keeps_text_as_text(tmp_path):
 
     (tmp_path / "table.csv").write_text("mine")
     assert_one_line(call("report", tmp_path, "runs", "--output_dir=."), "is no report's")
+    (odd / "flags.txt").write_text((odd / "flags.txt").read_text().replace("rounds=3", "rounds=9"))
+    with pytest.warns(UserWarning, match="odd is not finished"):
+        succeed("report", tmp_path, "runs")
+    assert len(table(out / "table.csv")) == 1
     (odd / "metrics.csv").write_text("")
     assert_one_line(call("report", tmp_path, "runs"), "missing or damaged")
 
@@ -209,8 +226,8 @@ def test_every_cell_of_a_preset_has_valid_flags_and_meets_its_thesis_figure(name
 @pytest.mark.slow
 def test_a_preset_runs_and_prints_the_thesis_beside_its_own_figures(tmp_path):
     flags = "table_7_2", "--size=full", "--only=emnist", "--only=10%", "--only=0.3", "--seeds=1"
-    flags += "--only=AdaBest", "--data=digits", *SMALL
-    result = call("reproduce", tmp_path, *flags, "--output_dir=out")
+    flags += "--data=digits", *SMALL
+    result = call("reproduce", tmp_path, *flags, "--only=AdaBest", "--output_dir=out")
     assert result.returncode == 0, result.stderr
     assert result.stdout.index("will train for about") < result.stdout.index("1/1")
     (run,) = (path for path in (tmp_path / "out").iterdir() if path.is_dir())
@@ -218,6 +235,9 @@ def test_a_preset_runs_and_prints_the_thesis_beside_its_own_figures(tmp_path):
     line = next(line for line in result.stdout.splitlines() if "94.64 ± 0.11" in line)
     assert f"{summary(run)['test_all_clients_accuracy']:.1%}" in line
     assert "94.64 ± 0.11" in Tags(tmp_path / "out" / "report.html").text
+    out = succeed("reproduce", tmp_path, *flags, "--only=FedAvg")
+    assert [row["algorithm"] for row in table(out / "table.csv")] == ["FedAvg", "AdaBest"]
+    assert (out / "table.tex").read_text().isascii()
 
 
 def test_a_client_without_test_rows_gets_the_accuracy_of_its_mix_of_classes(tmp_path):

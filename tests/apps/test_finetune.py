@@ -197,7 +197,8 @@ def test_predict_overwrites_nothing_and_names_what_is_missing(folder):
 
 
 @pytest.mark.slow
-def test_without_rates_it_probes_once_and_trains_as_if_they_were_given(folder):
+def test_without_rates_it_probes_once_and_trains_as_if_they_were_given(folder, monkeypatch):
+    monkeypatch.setattr("tfgda_apps.finetune.rates._FEWEST_EXAMPLES", 8)
     flags = *PHOTOS, "--batch_size=8"
     first = call("finetune", folder, *flags, "--steps=4", "--output_dir=out")
     using = next(line for line in first.stdout.splitlines() if line.startswith("Using"))

@@ -7,6 +7,7 @@ from keras import layers
 
 import tfgda
 from sources import blobs, source, values
+from tfgda.transfer.rates import _search
 
 
 def test_the_model_and_its_optimizer_are_left_as_they_were(tmp_path):
@@ -33,6 +34,21 @@ def test_the_heads_rate_follows_the_curvature_of_a_regression(scale):
     limit = 1 / max(scale**2, 1)
     assert limit / 10 < rates.head < 2 * limit
     assert rates.backbone == 0
+
+
+@pytest.mark.parametrize(
+    ("loss_at", "expected"),
+    [
+        (lambda rate: 1.0, 1e-2),
+        (lambda rate: 1 + 1e-3 * np.log10(rate), 1e-2),
+        (lambda rate: -np.log(rate), 1),
+        (lambda rate: np.log(rate / 2e-4) ** 2, 2e-4),
+        (lambda rate: np.log(rate / 1e-5) ** 2 if rate < 1e-4 else np.nan, 1e-5),
+    ],
+    ids=["flat", "nearly flat", "ever better", "a dip", "divergent at first"],
+)
+def test_the_search_stops_at_a_dip_a_plateau_or_the_end_of_its_ladder(loss_at, expected):
+    assert _search(loss_at, 1e-2, reach=2, tolerance=0.005)[0] == pytest.approx(expected)
 
 
 def test_bad_input_is_refused():

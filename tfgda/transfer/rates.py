@@ -18,11 +18,13 @@ from tfgda.transfer import tasks
 from tfgda.transfer.halves import halves
 from tfgda.transfer.model import AdaptedModel, adapted
 
-FEWEST_EXAMPLES = 8
+_FEWEST_EXAMPLES = 8
 _MOST_EXAMPLES, _MOST_HELD_OUT = 4096, 256
 _MOST_HEAD_STEPS, _MOST_BACKBONE_STEPS = 500, 50
-# Rates lie on a ladder with two rungs to a factor of ten.
-_RUNG, _MOST_RUNGS = 10**0.5, 12
+# Rates lie on a ladder around a usual rate, with two rungs to a factor of ten.
+_RUNG, _LOWEST, _HIGHEST, _USUAL = 10**0.5, -8, 4, 1e-2
+# On easy classes the loss falls at ever higher rates. A smaller share of the first loss is no gain.
+_TOLERANCE = 0.005
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,30 +51,29 @@ class Rates:
         return rates.losses_by_rate(self.losses, chosen, None if path is None else Path(path))
 
 
-def _descend(loss_at: Callable[[float], float], start: float, reach: int) -> dict[float, float]:
-    """Walks the ladder until the best rate has `reach` worse ones on each side."""
+def _search(
+    loss_at: Callable[[float], float], start: float, reach: int, tolerance: float
+) -> tuple[float, dict[float, float]]:
+    """Walks the ladder until no rate within `reach` is better by more than the `tolerance`."""
     losses: dict[int, float] = {}
-    while len(losses) < _MOST_RUNGS:
-        best = min(sorted(losses), key=losses.__getitem__, default=0)
-        untried = [rung for rung in range(best - reach, best + reach + 1) if rung not in losses]
-        if not untried:
-            break
-        loss = loss_at(start * _RUNG ** untried[0])
-        losses[untried[0]] = loss if math.isfinite(loss) else math.inf
-    return {start * _RUNG**rung: losses[rung] for rung in sorted(losses)}
-
-
-def _lowest(losses: dict[float, float]) -> float:
-    """The bottom of the parabola through the best rate and its neighbours."""
-    rates, values = list(losses), list(losses.values())
-    best = int(np.argmin(values))
-    if not math.isfinite(values[best]):
+    best, centre = 0, None
+    while best != centre:
+        centre = best
+        for rung in range(max(centre - reach, _LOWEST), min(centre + reach, _HIGHEST) + 1):
+            if rung not in losses:
+                loss = loss_at(start * _RUNG**rung)
+                losses[rung] = loss if math.isfinite(loss) else math.inf
+        lowest = min(losses.values())
+        good = [rung for rung, loss in losses.items() if loss <= lowest + tolerance]
+        best = min(good, key=lambda rung: (abs(rung), rung)) if lowest < math.inf else min(losses)
+    if losses[best] == math.inf:
         raise InputError("The loss is not finite at any rate. Check the data and its labels.")
-    shift = 0.0
-    if 0 < best < len(rates) - 1:
-        below, above = values[best - 1] - values[best], values[best + 1] - values[best]
-        shift = (below - above) / (below + above) / 2 if 0 < below + above < math.inf else 0.0
-    return float(f"{rates[best] * _RUNG**shift:.2g}")
+    below, above = (losses.get(best + side, math.inf) - losses[best] for side in (-1, 1))
+    # To the bottom of the parabola through the three.
+    is_dip = min(below, above) > 0 and below + above < math.inf
+    shift = (below - above) / (below + above) / 2 if is_dip else 0.0
+    tried = {start * _RUNG**rung: losses[rung] for rung in sorted(losses)}
+    return float(f"{start * _RUNG ** (best + shift):.2g}"), tried
 
 
 class _Trials:
@@ -110,7 +111,7 @@ class _Probe:
         self._held = rows[:held]
         self._rows = rows[held:][: min(steps * data.batch_size, _MOST_EXAMPLES)]
         self._batch_size = min(data.batch_size, len(self._rows))
-        self.cost = 0.0
+        self.cost = self._tolerance = 0.0
 
     def _order(self, steps: int) -> np.ndarray:
         """Positions among the probe's rows, a line for each step."""
@@ -132,7 +133,7 @@ class _Probe:
     def _fresh(self, rate: float) -> Any:
         return keras_internals.fresh_copy(self._optimizer, rate, self._model.weights)
 
-    def head(self) -> dict[float, float]:
+    def head(self) -> tuple[float, dict[float, float]]:
         """Features are computed once, so each rate can afford a run of the full length."""
         extractor, top = halves(self._model)
         features, held = (self._predict(extractor, rows) for rows in (self._rows, self._held))
@@ -146,11 +147,13 @@ class _Probe:
                 top.train_on_batch(features[batch], labels[batch])
             return self._held_out_loss(top.predict_on_batch(held))
 
-        losses = _descend(loss_at, 1e-2, reach=2)
+        first = self._held_out_loss(top.predict_on_batch(held))
+        self._tolerance = _TOLERANCE * abs(first) if math.isfinite(first) else 0.0
+        found = _search(loss_at, _USUAL, 2, self._tolerance)
         trials.restart()
-        return losses
+        return found
 
-    def backbone(self, head_rate: float) -> dict[float, float]:
+    def backbone(self, head_rate: float) -> tuple[float, dict[float, float]]:
         model = self._model.uncompiled()
         order = self._rows[self._order(min(math.ceil(self._steps / 4), _MOST_BACKBONE_STEPS))]
         trials = _Trials(model, FAST(model, self._fresh(head_rate), self._fresh(1.0)), self._loss)
@@ -163,7 +166,7 @@ class _Probe:
             self.cost += len(order)
             return self._held_out_loss(self._predict(model, self._held))
 
-        return _descend(loss_at, head_rate / 30, reach=1)
+        return _search(loss_at, min(head_rate, _USUAL) / 30, 1, self._tolerance)
 
 
 def find_rates(
@@ -188,9 +191,9 @@ def find_rates(
         seed: decides the probe's examples.
     """
     model, data = adapted(model, "find_rates"), Batches(x, np.asarray(y), batch_size)
-    if len(x) < FEWEST_EXAMPLES:
+    if len(x) < _FEWEST_EXAMPLES:
         raise InputError(
-            f"Finding rates takes {FEWEST_EXAMPLES} examples or more. Set them by hand."
+            f"Finding rates takes {_FEWEST_EXAMPLES} examples or more. Set them by hand."
         )
     if isinstance(optimizer := keras.optimizers.get(optimizer), FAST):
         raise InputError("optimizer must be a plain one, such as keras.optimizers.Adam().")
@@ -199,11 +202,10 @@ def find_rates(
     )
     before = _Snapshot(model.variables)
     try:
-        losses = {"head": probe.head()}
-        head, backbone = _lowest(losses["head"]), 0.0
+        losses, backbone = {}, 0.0
+        head, losses["head"] = probe.head()
         if model.backbone_parameters():
-            losses["backbone"] = probe.backbone(head)
-            backbone = _lowest(losses["backbone"])
+            backbone, losses["backbone"] = probe.backbone(head)
     finally:
         before.restore()
     return Rates(head, backbone, losses, probe.cost)
