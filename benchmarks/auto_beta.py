@@ -39,7 +39,7 @@ class FedAvgM(federated.Algorithm):
 
 GRIDS = {
     "β": (lambda beta: federated.AdaBest(beta=beta), (0.2, 0.6, 0.8, 0.9, 0.96)),
-    "FedDyn": (federated.FedDyn, (0.002, 0.006, 0.02, 0.06, 0.2)),
+    "FedDyn": (federated.FedDyn, (0.02, 0.06, 0.2, 0.6, 2.0)),
     "FedAvgM": (FedAvgM, (0.0, 0.3, 0.6, 0.8, 0.9)),
 }
 

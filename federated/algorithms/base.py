@@ -52,7 +52,7 @@ class Cohort(_Means):
     #: How many reported. It is no field, so that a cohort unpacks into the five means.
     clients: Tensor = 1.0
 
-    def _replace(self, **means: Any) -> "Cohort":  # type: ignore[override]
+    def _replace(self, **means: Any) -> "Cohort":
         changed = super()._replace(**means)
         changed.clients = self.clients
         return changed
