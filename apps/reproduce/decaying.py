@@ -8,14 +8,15 @@ import federated
 from federated.weights import Tensor
 from tfgda.errors import check_count, check_number
 
-# A mean of ‖h‖ that falls by less than this share, from one window to the next, is a plateau.
+# A mean of ‖h‖ that falls by less than this share, from one window to the next, is a plateau. It
+# is taken over the learning rate, whose decay alone would keep ‖h‖ falling.
 _FALL = 0.05
 
 
 class Watch(NamedTuple):
     h: federated.Weights
     beta: Tensor
-    total: Tensor  # of ‖h‖ in this window of rounds
+    total: Tensor  # of ‖h‖ over the rate, in this window of rounds
     earlier: Tensor  # the same for the last window
 
 
@@ -36,7 +37,8 @@ class DecayingAdaBest(federated.AdaBest):
     ) -> tuple[federated.Weights, Any]:
         _, beta, total, earlier = server.state
         h = beta * (server.aggregate - cohort.aggregate)
-        total, ends = total + h.norm(), ops.equal(server.round % self.window, 0)
+        total += ops.divide_no_nan(h.norm(), cohort.total_rate)
+        ends = ops.equal(server.round % self.window, 0)
         flat = ends & (earlier > 0) & (total > (1 - _FALL) * earlier)
         beta = ops.where(flat, self.factor * beta, beta)
         watch = Watch(h, beta, ops.where(ends, 0.0, total), ops.where(ends, total, earlier))
