@@ -65,7 +65,8 @@ class Study:
         """The mean accuracy toward the end, or NaN if the run diverged."""
         keras.utils.set_random_seed(seed)
         hidden = [keras.layers.Dense(48, "relu") for _ in range(2)]
-        model = keras.Sequential([keras.Input(data[0].shape[1:]), *hidden, keras.layers.Dense(10)])
+        last = keras.layers.Dense(int(data[1].max()) + 1)
+        model = keras.Sequential([keras.Input(data[0].shape[1:]), *hidden, last])
         model.compile(
             keras.optimizers.SGD(0.1, weight_decay=1e-4, global_clipnorm=10.0),
             keras.losses.SparseCategoricalCrossentropy(from_logits=True),

@@ -47,17 +47,17 @@ def test_adabest_h_is_a_power_series_of_pseudo_gradients():
         assert logs["h_norm"] == pytest.approx(np.linalg.norm(series), rel=1e-4)
 
 
-@pytest.mark.parametrize(("rate", "limited"), [(0.001, False), (0.5, True)])
-def test_automatic_beta_follows_the_cohort_until_the_step_is_long(rate, limited):
+@pytest.mark.parametrize(("rate", "limited"), [(0.001, False), (2.0, True)])
+def test_automatic_beta_follows_the_cohort_and_the_round_until_the_step_is_long(rate, limited):
     optimizer = keras.optimizers.SGD(rate)
     simulation = simulate(federated.AdaBest(beta="auto"), optimizer=optimizer)
-    for cohort in SCHEDULE:
+    for t, cohort in enumerate(SCHEDULE, 1):
         before = flat(simulation.get_weights("aggregate"))
         simulation.run_round(cohort)
         after, m = flat(simulation.get_weights("aggregate")), len(cohort)
         step = before - after
         limit = 0.03 * m**0.5 * np.linalg.norm(after) / np.linalg.norm(step)
-        beta = limit if limited else m / (m + 1)
+        beta = limit if limited else min(m / (m + 1), t / (t + 3))
         assert_close(simulation.get_weights("cloud"), after - beta * step, atol=1e-6)
 
 

@@ -53,6 +53,7 @@ class AdaBest(Algorithm):
 
     def update_server(self, server: Server, cohort: Cohort) -> tuple[Weights, Weights]:
         step = server.aggregate - cohort.aggregate
-        beta = automatic_beta.of(step, cohort) if isinstance(self.beta, str) else self.beta
+        automatic = isinstance(self.beta, str)
+        beta = automatic_beta.of(step, cohort, server.round) if automatic else self.beta
         h = beta * step
         return cohort.aggregate - h, h
