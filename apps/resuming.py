@@ -17,7 +17,7 @@ from . import flag_values
 
 _RECORD = "run.json"
 _FORMAT_VERSION = 1
-_LENGTHS = ("rounds", "steps", "epochs")
+LENGTHS = ("rounds", "steps", "epochs")
 PATHS = ("data", "test_data", "source_data", "model", "backbone")
 FREE_TO_CHANGE = (
     *flag_values.OF_THE_LAUNCH,
@@ -30,7 +30,7 @@ _NEWER_FLAGS = ("precision", "backbone", "method", "features", "score_all_client
 
 def may_change(name: str) -> bool:
     """Whether a run can go on with another value of this flag. Files are known by their bytes."""
-    return name in (*_LENGTHS, *PATHS, *FREE_TO_CHANGE)
+    return name in (*LENGTHS, *PATHS, *FREE_TO_CHANGE)
 
 
 def check_usable(path: Path) -> None:
@@ -56,11 +56,11 @@ def _contents(path: Path, output: Path) -> str:
 def identity_of(options: Any) -> dict[str, str]:
     identity = {}
     for name, value in vars(options).items():
-        if name in _LENGTHS and value:
+        if name in LENGTHS and value:
             identity["the unit of length"] = f"--{name}"
         elif name in PATHS and value and Path(value).is_absolute():
             identity[f"--{name}"] = _contents(Path(value), options.output_dir.resolve())
-        elif name not in (*_LENGTHS, *FREE_TO_CHANGE):
+        elif name not in (*LENGTHS, *FREE_TO_CHANGE):
             identity[f"--{name}"] = " ".join(flag_values.texts(value)) or "unset"
     return identity
 
@@ -180,7 +180,7 @@ class Command(Folders):
 def claimed(options: Any, facts: Mapping[str, Sequence[str] | int]) -> Iterator[Command]:
     """`facts` about the data help to show how it changed."""
     identity = identity_of(options) | {name: str(value) for name, value in facts.items()}
-    length = next(value for name in _LENGTHS if (value := getattr(options, name, None)))
+    length = next(value for name in LENGTHS if (value := getattr(options, name, None)))
     path = options.output_dir
     if flags.FLAGS["output_dir"].value is None:
         path = _unfinished(path.parent, identity, length) or path

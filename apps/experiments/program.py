@@ -20,6 +20,14 @@ from .settings import Flags
 CONTENDERS = {"federate": "algorithm", "finetune": "method"}
 
 
+def summaries_in(folder: Path) -> list[dict[str, Any]]:
+    """Of each seed of a finished command, with its own "folder"."""
+    from tfgda import runs
+
+    summary = runs.read_summary(folder)
+    return summary.get("runs", [summary | {"folder": "."}])
+
+
 class Program:
     """Defines the program's flags, so a process has only one."""
 
@@ -65,13 +73,10 @@ class Program:
         """Runs or resumes one contender in silence, and returns each seed's summary."""
         with cli.quiet_libraries():
             job = importlib.import_module(".job", self._package.__name__)
-        from tfgda import runs
-
         options = self.read({**given, "output_dir": (str(folder),)})
         with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(cli.DivergedError):
             job.run(options)
-        summary = runs.read_summary(folder)
-        summaries = summary.get("runs", [summary | {"folder": "."}])
+        summaries = summaries_in(folder)
         if left_out := sum(one.get("clients_left_out", 0) for one in summaries):
             message = f"{left_out} client updates in {folder} were not finite and were left out."
             warnings.warn(message, stacklevel=2)

@@ -10,6 +10,7 @@ from tfgda import files, plots, runs
 
 from .. import reporting, resuming
 from ..experiments import folder, settings
+from ..experiments.program import summaries_in
 from ..experiments.settings import Flags
 from ..federate.trial import PANELS as FEDERATE_PANELS
 from ..finetune.trial import PANELS as FINETUNE_PANELS
@@ -62,9 +63,8 @@ def _finished(plan: Plan, cell: Cell) -> list[groups.Run]:
     """Also those of an earlier command with another --only, if they are as long as is asked now."""
     if not ((path := _folder(plan, cell)) / "summary.json").exists():
         return []
-    summaries = runs.read_summary(path).get("runs", [{"folder": "."}])
-    found = [groups.read_run(path / summary["folder"]) for summary in summaries]
-    lengths = {n: cell.flags[n][-1] for n in ("rounds", "steps", "epochs") if n in cell.flags}
+    found = [groups.read_run(path / summary["folder"]) for summary in summaries_in(path)]
+    lengths = {n: cell.flags[n][-1] for n in resuming.LENGTHS if n in cell.flags}
     whole = all(run and lengths.items() <= run.flags.items() for run in found)
     return list(filter(None, found)) if whole else []
 

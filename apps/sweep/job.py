@@ -50,10 +50,6 @@ class Result:
         return "diverged" if self.diverged else reporting.figure(self.estimate(name), name)
 
 
-def _flags(sweep: Sweep, contender: str, point: Point) -> settings.Flags:
-    return {**sweep.contenders[contender], **{name: (value,) for name, value in point.items()}}
-
-
 def _metric(asked: str | None, summary: dict[str, Any]) -> str:
     known = (*_SMALLER_IS_BETTER, *_LARGER_IS_BETTER)
     choices = [n for n in summary if n.startswith("val_") and any(part in n for part in known)]
@@ -67,7 +63,7 @@ def _metric(asked: str | None, summary: dict[str, Any]) -> str:
 def _try(sweep: Sweep, results: dict[str, Result], contender: str, point: Point) -> float:
     name = reporting.unique_name(" ".join([contender, *map("=".join, point.items())]))
     if name not in results:
-        summaries = sweep.program.run(_flags(sweep, contender, point), sweep.output_dir / name)
+        summaries = sweep.program.run(sweep.flags_at(contender, point), sweep.output_dir / name)
         metric = _metric(sweep.options.metric, summaries[0])
         results[name] = result = Result(contender, point, name, summaries, metric)
         print(f"{contender} {result.values}: {metric} {result.shown(metric)}", flush=True)
@@ -111,8 +107,7 @@ def _identity(sweep: Sweep) -> dict[str, str]:
     """What all points share. Files are known by their bytes."""
     fixed = {n: " ".join(texts) for n, texts in sweep.given.items() if not resuming.may_change(n)}
     contender = next(iter(sweep.contenders))
-    first = {axis.name: axis.values[0] for axis in sweep.axes_of(contender)}
-    flags = {**_flags(sweep, contender, first), "output_dir": (str(sweep.output_dir),)}
+    flags = {**sweep.flags_at(contender, {}), "output_dir": (str(sweep.output_dir),)}
     of_point = resuming.identity_of(sweep.program.read(flags))
     paths = {name: of_point[f"--{name}"] for name in resuming.PATHS if name in sweep.given}
     return {"the program": sweep.program.name} | {f"--{n}": t for n, t in (fixed | paths).items()}
@@ -123,9 +118,8 @@ def run(sweep: Sweep) -> None:
     for contender in sweep.contenders:
         # So that no value is refused after others have taken their time.
         axes = sweep.axes_of(contender)
-        first = {axis.name: axis.values[0] for axis in axes}
         for change in [{}, *({axis.name: value} for axis in axes for value in axis.values)]:
-            program.check_parts(_flags(sweep, contender, first | change))
+            program.check_parts(sweep.flags_at(contender, change))
     results: dict[str, Result] = {}
     with folder.claimed(sweep.output_dir, _identity(sweep)):
         for contender, given in sweep.contenders.items():
@@ -155,7 +149,7 @@ def _conclude(sweep: Sweep, results: list[Result]) -> None:
         cli.fail(f"Every point diverged. Search lower learning rates. The runs are in {path}.")
     _write_lines(path / "flags.txt", _lines(sweep))
     _write_lines(
-        path / "best.flags", list(settings.arguments(_flags(sweep, best.contender, best.point)))
+        path / "best.flags", list(settings.arguments(sweep.flags_at(best.contender, best.point)))
     )
     summary = {
         one.contender: {"point": one.point, "folder": one.folder, "diverged": one.diverged}

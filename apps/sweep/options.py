@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,6 +40,12 @@ class Sweep(NamedTuple):
     def axes_of(self, contender: str) -> list[Axis]:
         own = self.contenders[contender]
         return [axis for axis in self.options.vary if settings.applies(axis.name, own)]
+
+    def flags_at(self, contender: str, point: Mapping[str, str]) -> Flags:
+        """An axis that the `point` lacks has its first value."""
+        first = {axis.name: axis.values[0] for axis in self.axes_of(contender)}
+        varied = {name: (value,) for name, value in {**first, **point}.items()}
+        return {**self.contenders[contender], **varied}
 
 
 def define() -> None:
@@ -81,10 +87,10 @@ def _check_axes(vary: Sequence[Axis], program: Program, given: Flags) -> None:
 def _rule_out_probes(sweep: Sweep) -> None:
     """A method that found its own rates would be tuned more than its rivals."""
     for contender, given in sweep.contenders.items():
-        if not any(axis.name.endswith("learning_rate") for axis in sweep.axes_of(contender)):
-            first = {axis.name: axis.values[:1] for axis in sweep.axes_of(contender)}
-            if rate := sweep.program.read({**given, **first}).head_learning_rate:
-                sweep.contenders[contender] = {**given, "head_learning_rate": (str(rate),)}
+        if any(axis.name.endswith("learning_rate") for axis in sweep.axes_of(contender)):
+            continue
+        if rate := sweep.program.read(sweep.flags_at(contender, {})).head_learning_rate:
+            sweep.contenders[contender] = {**given, "head_learning_rate": (str(rate),)}
 
 
 def read(arguments: Sequence[str]) -> Sweep:
