@@ -18,6 +18,7 @@ OPTIMIZERS = {
         for name in ("SGD", "Adam", "AdamW", "Adagrad", "RMSprop", "Lion")
     },
     "radam": "tfgda.optimizers:RAdam",
+    "yogi": "tfgda.optimizers:Yogi",
 }
 #: Of `keras.datasets`. A file or folder of the same name comes first.
 KERAS_IMAGES = ("mnist", "fashion_mnist", "cifar10", "cifar100")

@@ -6,7 +6,7 @@ import importlib
 import inspect
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,9 @@ class Part:
             raise FlagError(
                 f"{self.text}: {self.module} has no {base.__name__} called {self.class_name}."
             )
+        return self.call(kind, **defaults)
+
+    def call(self, kind: Callable[..., Any], **defaults: Any) -> Any:
         try:
             return kind(**{**defaults, **self.settings})
         except TypeError as error:

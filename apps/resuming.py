@@ -25,7 +25,11 @@ FREE_TO_CHANGE = (
     *("state_device_gb", "state_memory_gb", "state_disk_gb", "state_dir"),
 )
 #: A record of a federation may predate these.
-_NEWER_FLAGS = ("precision", "backbone", "method", "features", "score_all_clients")
+_NEWER_FLAGS = (
+    *("precision", "backbone", "method", "features", "score_all_clients", "local_steps"),
+    *("server_optimizer", "aggregator", "privacy", "compression", "attack", "attackers"),
+    "conditions",
+)
 
 
 def may_change(name: str) -> bool:

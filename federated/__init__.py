@@ -1,31 +1,49 @@
 """Federated training of Keras models, simulated as compiled federated computations."""
 
-from federated import conformance, data, partition
+from federated import aggregators, attacks, compression, conformance, data, partition
 from federated.agreement import join_cluster
 from federated.algorithms.adabest import AdaBest
 from federated.algorithms.base import Algorithm, Client, Cohort, Server, Setup, Training
+from federated.algorithms.dmsgd import DmSGD
+from federated.algorithms.easgd import EASGD
 from federated.algorithms.fedavg import FedAvg
 from federated.algorithms.feddyn import FedDyn
+from federated.algorithms.fednova import FedNova
+from federated.algorithms.fedopt import FedAdagrad, FedAdam, FedAvgM, FedYogi
 from federated.algorithms.fedprox import FedProx
+from federated.algorithms.overlap import OverlapLocalSGD
 from federated.algorithms.scaffold import Scaffold
 from federated.algorithms.scaffold_m import ScaffoldM
 from federated.budget import Budget
 from federated.calibration import calibrate
+from federated.clients.conditions import Conditions
 from federated.clients.lazy import LazyClients
 from federated.comparison import compare
-from federated.simulation import Simulation, fit_together
+from federated.privacy.mechanism import Privacy
+from federated.simulation import Simulation
+from federated.together import fit_together
 from federated.weights import Weights
 
 __all__ = [
+    "EASGD",
     "AdaBest",
     "Algorithm",
     "Budget",
     "Client",
     "Cohort",
+    "Conditions",
+    "DmSGD",
+    "FedAdagrad",
+    "FedAdam",
     "FedAvg",
+    "FedAvgM",
     "FedDyn",
+    "FedNova",
     "FedProx",
+    "FedYogi",
     "LazyClients",
+    "OverlapLocalSGD",
+    "Privacy",
     "Scaffold",
     "ScaffoldM",
     "Server",
@@ -33,8 +51,11 @@ __all__ = [
     "Simulation",
     "Training",
     "Weights",
+    "aggregators",
+    "attacks",
     "calibrate",
     "compare",
+    "compression",
     "conformance",
     "data",
     "fit_together",

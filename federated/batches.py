@@ -105,10 +105,10 @@ def fold(
     start: Carry,
     draw: Callable[[Tensor], Batch],
     per_epoch: Tensor,
-    epochs: int,
+    steps: Tensor,
     short: Tensor | None,
 ) -> Carry:
-    """Calls `step` with each batch that `draw` gives for its number, and with that number.
+    """Calls `step` so many times: with the batch that `draw` gives for a number, and that number.
 
     Batches stay padded if `short` is None. Otherwise each epoch's last has that many rows, if any.
     In an export that number is unknown, and each batch is cut by its mask.
@@ -124,9 +124,12 @@ def fold(
 
     def epoch(state: tuple[Tensor, Carry]) -> tuple[Tensor, Carry]:
         last = state[0] + per_epoch - 1
-        return advance(runtime.loop(lambda inner: inner[0] < last, advance, state), short_rows)
+        state = runtime.loop(lambda inner: inner[0] < ops.minimum(last, steps), advance, state)
+        # A loop of one turn, or of none if the steps end within this epoch.
+        end = ops.minimum(last + 1, steps)
+        return runtime.loop(lambda inner: inner[0] < end, lambda s: advance(s, short_rows), state)
 
     short_rows = 0 if short is None else short.shape[0]
     first = ops.zeros((), "int32"), start
     body = epoch if short_rows else advance
-    return runtime.loop(lambda state: state[0] < epochs * per_epoch, body, first)[1]
+    return runtime.loop(lambda state: state[0] < steps, body, first)[1]

@@ -12,7 +12,7 @@ from federated.clients.ledger import Settings, Visit
 from federated.clients.population import ClientData
 from federated.clients.table import INITIAL_ROW, SPARE_ROW
 from federated.process import Process
-from federated.round_steps import ClientState, ServerState
+from federated.round_values import ClientState, ServerState
 from federated.runtime import stacked
 from federated.runtime.dials import Dials
 from federated.runtime.layout import Layout
@@ -32,6 +32,7 @@ class Seats(NamedTuple):
     n: Tensor
     key: Tensor
     running_mean_size: Tensor
+    orders: Tree
 
 
 class Fixed(NamedTuple):
@@ -73,7 +74,7 @@ def _round(process: Process, lanes: int, dials: Dials, index: Tensor, *run: Any)
         fixed.frozen,
         trees.map_leaves(lambda column: column[seats.source], table),
         ClientData(x, y, sample_weight, seats.start, seats.n),
-        Visit(seats.key, seats.running_mean_size, fixed.short_batch),
+        Visit(seats.key, seats.running_mean_size, fixed.short_batch, seats.orders),
     )
     next_round = dials.reading(
         lambda: stacked.as_function(process.next, lanes)(seats.real, argument)

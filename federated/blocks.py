@@ -12,30 +12,37 @@ import numpy as np
 
 from federated import block_program, runtime, trees
 from federated.block_program import MOST_ROUNDS, Carried, Fixed, Report, Seats, metric_types
-from federated.clients.ledger import Settings
+from federated.clients.ledger import Orders, Settings
 from federated.clients.population import ClientData
+from federated.clients.roster import Turnout
 from federated.clients.table import INITIAL_ROW, SPARE_ROW, StateTable
 from federated.federation import Federation, Logs
 from federated.weights import Tensor
 from tfgda.checkpoints.signals import DeferredSignals
 
-Cohorts = Sequence[Sequence[Hashable]]
+
+def _stacked(*values: Any) -> np.ndarray:
+    """Keys stay whole numbers."""
+    return np.array(values, "int32" if np.asarray(values[0]).dtype == np.int32 else "float32")
 
 
 class Block:
-    """A run's next rounds, planned. It may take fewer of the `cohorts` than it is given."""
+    """A run's next rounds, planned. It may take fewer of the `turnouts` than it is given."""
 
-    def __init__(self, federation: Federation, cohorts: Cohorts) -> None:
+    def __init__(self, federation: Federation, turnouts: Sequence[Turnout]) -> None:
         self.federation, store = federation, federation.store
-        self.layout = federation.layout(len(cohorts[0]))
-        self.cohorts, members = list[Sequence[Hashable]](), dict[Hashable, None]()
-        for cohort in cohorts[: MOST_ROUNDS if federation.population.is_resident else 1]:
-            new = [id_ for id_ in cohort if id_ not in members]
+        self.layout = federation.layout(turnouts[0].seats)
+        self.turnouts, members = list[Turnout](), dict[Hashable, None]()
+        for turnout in turnouts[: MOST_ROUNDS if federation.population.is_resident else 1]:
+            # A round must run as it would at the start of a block, or a resumed run would differ.
+            if not turnout.cohort or federation.layout(turnout.seats) != self.layout:
+                break
+            new = [id_ for id_ in turnout.cohort if id_ not in members]
             if store.dtype.itemsize and len(members) + len(new) > federation.table_capacity:
                 break
             members |= dict.fromkeys(federation.in_work_order(new))
-            self.cohorts.append(cohort)
-        self._orders = list(map(federation.in_work_order, self.cohorts))
+            self.turnouts.append(turnout)
+        self._orders = [federation.in_work_order(turnout.cohort) for turnout in self.turnouts]
         self._rows, columns = dict.fromkeys(members, SPARE_ROW), list[Tensor]()
         if store.dtype.itemsize:
             if store.table is None:
@@ -69,23 +76,28 @@ class Block:
             n=np.zeros(shape, "int32"),
             key=np.zeros((*shape, 2), "int32"),
             running_mean_size=np.zeros(shape, "float32"),
+            orders=(),
         )
+        if federation.process.takes_orders:
+            dtypes = Orders("int32", "float32", "int32", "int32")
+            seats = seats._replace(orders=Orders(*(np.zeros(shape, one) for one in dtypes)))
         settings, trained = [], set[Hashable]()
-        for index, order in enumerate(self._orders):
-            settings.append(ledger.settings(rates))
-            visits = ledger.visits(order)
+        for index, (turnout, order) in enumerate(zip(self.turnouts, self._orders, strict=True)):
+            settings.append(ledger.settings(rates)._replace(noise=turnout.noise))
+            visits = federation.visits(turnout, ledger)
             taken = []
             for id_ in order:
                 row, has_state = self._rows[id_], id_ in trained or id_ in federation.store
                 source = row if has_state else INITIAL_ROW
-                taken.append((True, source, row, *data[id_][3:], *visits[id_][:2]))
-            for column, values in zip(seats, zip(*taken, strict=True), strict=True):
+                visit = visits[id_]
+                taken.append((True, source, row, *data[id_][3:], *visit[:2], *visit.orders))
+            for column, values in zip(trees.leaves(seats), zip(*taken, strict=True), strict=True):
                 column[index, : len(order)] = values
             reporting = [id_ for id_ in order if ledger.sizes[id_]]
             ledger.record(order, reporting)
             trained.update(reporting)
         settings += settings[-1:] * (MOST_ROUNDS - len(settings))
-        return trees.map_leaves(lambda *own: np.array(own, "float32"), *settings), seats
+        return trees.map_leaves(_stacked, *settings), seats
 
     def finish(self, done: int, carried: Carried, report: Report) -> list[Logs]:
         federation, store = self.federation, self.federation.store
@@ -100,7 +112,7 @@ class Block:
             own = {name: values[index] for name, values in metrics.items()}
             if own["applied"]:
                 written, latest = written | dict.fromkeys(reported), reported
-            logs.append(federation.conclude(self.cohorts[index], reported, own))
+            logs.append(federation.conclude(self.turnouts[index], reported, own))
         if store.table:
             store.table.columns = trees.leaves(carried.table)
             store.note_written(written, self._rows, store.table)
@@ -111,7 +123,7 @@ class Block:
 def _call(blocks: Sequence[Block]) -> tuple[runtime.Program, list[Any], list[Any]]:
     """The first run's program for so many, its arguments, and the structure of its result."""
     federation, layout = blocks[0].federation, blocks[0].layout
-    count = np.array(min(len(block.cohorts) for block in blocks), "int32")
+    count = np.array(min(len(block.turnouts) for block in blocks), "int32")
     runs = [block.arguments for block in blocks]
     arguments, structure = trees.flatten((count, runs))
     if (layout, len(blocks)) not in federation.block_programs:

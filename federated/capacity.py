@@ -4,12 +4,14 @@ import math
 import shutil
 from pathlib import Path
 
+from federated.aggregators import RobustRule
 from federated.budget import GB
 from federated.clients.shelf import BOOKKEEPING_BYTES
 from federated.federation import Federation
 from federated.runtime import backend, host
 from tfgda.errors import InputError
 
+_FLOAT_BYTES = 4
 _FEWER = "use fewer rounds or clients per round, or an algorithm without client state"
 
 
@@ -78,6 +80,14 @@ def _host_bytes(federation: Federation, cohort: int, runs: int) -> int:
     each = federation.trainer.model.bytes_per_client // 4
     rows = population.total_size if population.is_resident else max(federation.distinct_sizes)
     kept, device = rows * population.row_bytes + federation.table_bytes, backend.known_memory()
+    if isinstance(federation.parts.aggregator, RobustRule) or federation.algorithm.gossips:
+        # All reports side by side, and a sorted or mixed copy of them.
+        model = federation.trainer.model.variables.trainable.size * _FLOAT_BYTES
+        if device is not None and (stacked := 3 * cohort * model) * runs > device:
+            raise InputError(
+                f"The {cohort:,} reports of a round, which this rule holds at once, need "
+                f"{_gb(stacked * runs)}, but the device has {_gb(device)}. Draw fewer clients."
+            )
     if device is not None and at_work * each + runs * kept > device:
         remedy = "chunk_size or batch_size" if at_work > 1 else "batch_size, or use a smaller model"
         raise InputError(

@@ -12,6 +12,7 @@ import keras
 from federated import compatibility
 from federated.algorithms.base import Algorithm
 from federated.clients.checks import check_clients, sizes_of
+from federated.parts import BASES, Parts
 from federated.simulation import Simulation, check_algorithm
 from federated.training import setup_of
 from tfgda.errors import InputError, check_count
@@ -64,13 +65,18 @@ def compare(
     settings.apply_defaults()
     compatibility.check_model(model)
     clients = check_clients(clients)  # reads any datasets once
+    given = settings.arguments
+    parts = Parts(**{name: given[name] for name in BASES})
     setup = setup_of(
         model.optimizer,
         set(sizes_of(clients).values()),
-        check_count("batch_size", settings.arguments["batch_size"]),
+        check_count("batch_size", given["batch_size"]),
+        given["local_steps"],
+        parts.conditions,
     )
     for algorithm in named.values():
         check_algorithm(algorithm)
+        parts.check(algorithm)
         algorithm.check(setup)
 
     folder = of_fit.pop("checkpoint_dir", None)

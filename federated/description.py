@@ -11,14 +11,14 @@ from typing import Any
 import keras
 from keras import ops
 
-from federated import compatibility, trees
+from federated import compatibility, parts, trees
 from federated.clients import lazy
 from federated.clients.population import Population
 from federated.federation import Federation
 from tfgda import keras_internals
 
 #: What holds where a description is silent.
-DEFAULTS = {"precision": "the model's"}
+DEFAULTS = {"precision": "the model's"} | dict.fromkeys(["local_steps", *parts.BASES], "None")
 _PROBED_STEPS = (0, 1, 10, 100, 1000, 10_000)
 
 
@@ -56,14 +56,25 @@ def _of_setup(federation: Federation) -> dict[str, str]:
         "the augmentation's", keras_internals.all_layers(augmentation) if augmentation else []
     )
     facts["loss_weights"] = keras_internals.loss_weights(model)
-    for index, optimizer in enumerate(trainer.optimizer.optimizers):
+    facts |= _of_optimizers("optimizer", trainer.optimizer.optimizers, federation.start_rates)
+    facts |= vars(federation.parts)
+    if given := federation.parts.server_optimizer:
+        facts["server_optimizer"] = type(given).__name__
+    if server := federation.server.optimizer:
+        facts |= _of_optimizers("server optimizer", server.pure.optimizers, server.start_rates)
+    return {name: re.sub(r" at 0x\w+", "", str(value)) for name, value in facts.items()}
+
+
+def _of_optimizers(kind: str, optimizers: Iterable[Any], start_rates: Any) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    for index, optimizer in enumerate(optimizers):
         schedule = keras_internals.schedule_of(optimizer)
         steps = (ops.convert_to_tensor(step, "int32") for step in _PROBED_STEPS)
-        rates = map(schedule, steps) if schedule else [federation.start_rates[index]]
+        rates = map(schedule, steps) if schedule else [start_rates[index]]
         settings = keras_internals.config_at_rate(optimizer, " ".join(map(_rounded, rates)))
-        owner = f"optimizer {index + 1}'s" if index else "the optimizer's"
+        owner = f"{kind} {index + 1}'s" if index else f"the {kind}'s"
         facts |= {f"{owner} {name}": value for name, value in settings.items() if name != "name"}
-    return {name: re.sub(r" at 0x\w+", "", str(value)) for name, value in facts.items()}
+    return facts
 
 
 def _config(part: Any) -> dict[str, Any]:

@@ -101,7 +101,7 @@ class Evaluator:
                 model.empty_metrics(),
                 lambda index: batches.in_order(data, batch_size, index),
                 per_epoch=batches.count(data, batch_size),
-                epochs=1,
+                steps=batches.count(data, batch_size),
                 short=None if model.pads else short,
             )
 

@@ -8,6 +8,7 @@ import numpy as np
 from keras import ops
 
 from federated import runtime, trees
+from federated.aggregators import SecureSum
 from federated.federation import Federation
 from federated.local_layers import Moving
 from federated.runtime import values
@@ -41,6 +42,13 @@ def write(federation: Federation, folder: Path) -> None:
         raise InputError(
             "An export holds TensorFlow graphs. Make it with KERAS_BACKEND=tensorflow."
         )
+    if federation.process.takes_orders or federation.parts.privacy:
+        raise InputError(
+            "An export draws plain cohorts of honest clients, so it cannot hold privacy, an "
+            "attack, conditions or gossip. Export a simulation without them."
+        )
+    if isinstance(federation.parts.aggregator, SecureSum):
+        raise InputError("TFF's own runtime has no secure sum. Export with the plain mean.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not empty. Export to a new folder.")
     if values.size_in_bytes(values.type_of(federation.start)) > _MOST_WEIGHT_BYTES:

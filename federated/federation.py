@@ -1,26 +1,30 @@
 """The state of a run, and the step from one round to the next."""
 
 import functools
-import itertools
+import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from federated import runtime, trees
+from federated import gossip, rosters, runtime, trees
 from federated.algorithms.base import Algorithm
 from federated.budget import Budget
+from federated.client_steps import ClientSteps
 from federated.clients.examples import Examples
 from federated.clients.lazy_list import LazyList
-from federated.clients.ledger import Ledger, Rules
+from federated.clients.ledger import Ledger, Orders, Rules, Visit
 from federated.clients.population import Population
+from federated.clients.roster import Traffic, Turnout
 from federated.clients.store import StateStore
 from federated.evaluation import to_logs
 from federated.local_layers import LocalLayers, Moving
 from federated.model import ModelWeights
+from federated.parts import Parts
 from federated.process import Process
-from federated.round_steps import ClientState, RoundSteps, ServerState
+from federated.round_values import ClientState, ServerState
 from federated.runtime.layout import Layout
+from federated.server_steps import ServerSteps
 from federated.training import Trainer
 from federated.trees import Tree
 from federated.weights import Tensor
@@ -57,6 +61,8 @@ class Federation:
         population: Population,
         executor: runtime.Runtime,
         *,
+        parts: Parts,
+        attackers: frozenset[Hashable],
         local_layers: LocalLayers,
         learning_rate_decay: float,
         seed: int,
@@ -65,18 +71,22 @@ class Federation:
     ) -> None:
         self.algorithm, self.population, self.runtime = algorithm, population, executor
         self.local_layers, self.keep_models, self.budget = local_layers, keep_models, budget
+        self.parts, self.attackers = parts, attackers
         population.place(executor.to_device)
         self.start = trainer.model.read()
         self.frozen = self.start.frozen.map(executor.to_device)
         self.local_mean = local_layers.local(self.start)
-        rules = Rules(
-            seed, learning_rate_decay, trainer.epochs, trainer.nominal_batch_size, algorithm.by_size
-        )
+        work = trainer.epochs, trainer.nominal_batch_size
+        by_size = algorithm.by_size and not parts.privacy
+        rules = Rules(seed, learning_rate_decay, *work, by_size, trainer.local_steps)
         self.ledger = Ledger(rules, population.sizes)
         self.left_out: dict[Hashable, None] = {}
         self.distinct_sizes = set(population.sizes.values())
         self.layout = functools.cache(self._layout)
+        self.server = ServerSteps(algorithm, parts, trainer, local_layers)
         self.build(trainer)
+        traffic = Traffic(self.process.bytes_down, self.process.bytes_up)
+        self.roster = rosters.choose(parts, algorithm, self.ledger, population.ids, traffic)
         # Uncompiled, because the starting weights are constants in these.
         eager = runtime.Runtime("eager")
         self.state: ServerState = eager.invoke(self.process.initialize, None)
@@ -90,8 +100,13 @@ class Federation:
 
     def build(self, trainer: Trainer) -> None:
         self.trainer = trainer
-        steps = RoundSteps(self.algorithm, trainer, self.local_layers, self.keep_models)
-        self.process = Process(steps, self.population.data_type, self.start)
+        client = ClientSteps(
+            self.algorithm, self.parts, trainer, self.local_layers, self.keep_models
+        )
+        peers = gossip.of(
+            self.algorithm, self.population.sizes, self.local_layers.shared(self.start)
+        )
+        self.process = Process(self.server, client, peers, self.population.data_type, self.start)
         self.block_programs: dict[tuple[Layout, int], Any] = {}
 
     def add_clients(self, clients: Mapping[Hashable, Examples]) -> None:
@@ -110,6 +125,11 @@ class Federation:
         if not cohort or len(set(cohort)) < len(cohort):
             raise InputError(f"A cohort must name one or more clients, each once; got {cohort!r}.")
 
+    def check_reports(self, size: int) -> None:
+        """Refuses so many in a round, if the algorithm or the aggregator cannot take them."""
+        self.algorithm.check_cohort(size, len(self.population.ids))
+        self.parts.mean.check_cohort(size)
+
     def check_model_unchanged(self) -> None:
         model, optimizer = self.trainer.model, self.trainer.optimizer.keras_optimizer
         if model.keras_model.optimizer is not optimizer or model.trainable_changed():
@@ -126,35 +146,59 @@ class Federation:
     def _layout(self, clients: int) -> Layout:
         sizes = np.fromiter(self.population.sizes.values(), int)
         typical = np.quantile(sizes, 1 - (np.arange(clients) + 0.5) / clients)
-        return self.runtime.layout(np.ceil(typical / self.trainer.batch_size))
+        steps = np.ceil(typical / self.trainer.batch_size)
+        return self.runtime.layout(np.sign(steps) if self.trainer.local_steps else steps)
 
     def suits_blocks(self, cohort: Sequence[Hashable]) -> bool:
         """Whether the whole round can be on the device at once, with one shape for all clients."""
         trainer = self.trainer
         return (
             self.runtime.vectorized
+            and len(cohort) > 0
             and (len(cohort) <= self.table_capacity or not self.store.dtype.itemsize)
             and self.population.fits_at_once(cohort)
             and (trainer.pads or len(set(map(trainer.short_rows, self.distinct_sizes))) == 1)
         )
 
-    def arguments(self, cohort: Sequence[Hashable]) -> tuple[list[Hashable], tuple[Any, ...]]:
+    def visits(self, turnout: Turnout, ledger: Ledger) -> dict[Hashable, Visit]:
+        """With no short batch. The `ledger` may be one that plans ahead."""
+        visits, attack = ledger.visits(turnout.cohort), self.parts.attack
+        for id_ in visits if self.process.takes_orders else ():
+            steps, behind = (
+                turnout.steps.get(id_, ledger.steps_of(id_)),
+                turnout.staleness.get(id_, 0),
+            )
+            # FedBuff's discount for a stale report.
+            scale = (attack.factor if attack and id_ in self.attackers else 1) / math.sqrt(
+                1 + behind
+            )
+            orders = Orders(steps, scale, behind, ledger.positions[id_])
+            visits[id_] = visits[id_]._replace(orders=orders)
+        return visits
+
+    def arguments(self, turnout: Turnout) -> tuple[list[Hashable], tuple[Any, ...]]:
         """The cohort in the order of its work, and the arguments of `process.next` for it."""
-        self.check_cohort(cohort)
-        sizes, visits = self.population.sizes, self.ledger.visits(cohort)
-        order, short_batch = self.in_work_order(cohort), self.trainer.short_batch
+        if not turnout.cohort:
+            # A computation needs a client, so one stands in that has no rows.
+            order, (*rest, data, (visit,)) = self.arguments(
+                turnout._replace(cohort=self.population.ids[:1])
+            )
+            visit = visit._replace(orders=visit.orders and visit.orders._replace(steps=0))
+            return order, (*rest, [data[0]._replace(n=0)], [visit])
+        sizes, visits = self.population.sizes, self.visits(turnout, self.ledger)
+        order, short_batch = self.in_work_order(turnout.cohort), self.trainer.short_batch
         return order, (
             self.state,
-            self.ledger.settings(self.trainer.optimizer.base_rates()),
+            self.ledger.settings(self.trainer.optimizer.base_rates())._replace(noise=turnout.noise),
             self.frozen,
             LazyList(len(order), lambda position: self.store[order[position]]),
             self.population.data(order, self.runtime.chunk_size),
             [visits[id_]._replace(short_batch=short_batch(sizes[id_])) for id_ in order],
         )
 
-    def run_round(self, cohort: Sequence[Hashable]) -> Logs:
+    def run_round(self, turnout: Turnout) -> Logs:
         """Chunk by chunk, so that it suits any cohort."""
-        order, arguments = self.arguments(cohort)
+        order, arguments = self.arguments(turnout)
         reported: dict[Hashable, None] = {}
 
         def receive(position: int, state: ClientState, good: Tensor) -> None:
@@ -170,24 +214,14 @@ class Federation:
                 self.store.commit()
                 self.average_local_layers(list(reported))
             self.state = result.state
-            return self.conclude(cohort, list(reported), metrics)
+            return self.conclude(turnout, list(reported), metrics)
 
-    def conclude(
-        self, cohort: Sequence[Hashable], reported: Sequence[Hashable], metrics: Logs
-    ) -> Logs:
+    def conclude(self, turnout: Turnout, reported: Sequence[Hashable], metrics: Logs) -> Logs:
         """Books a round, and returns its logs."""
-        self.ledger.record(self.in_work_order(cohort), reported if metrics.pop("applied") else ())
-        if len(reported) < len(cohort):
-            self.left_out |= dict.fromkeys(
-                itertools.filterfalse(set(reported).__contains__, cohort)
-            )
-        return {
-            **metrics,
-            "clients": len(reported),
-            "clients_left_out": len(cohort) - len(reported),
-            "bytes_down": len(cohort) * self.process.bytes_down,
-            "bytes_up": len(reported) * self.process.bytes_up,
-        }
+        attendance = self.roster.book(turnout, reported, metrics.pop("applied"))
+        if len(reported) < len(turnout.cohort):
+            self.left_out |= dict.fromkeys(self.roster.left_out(turnout, reported))
+        return metrics | attendance
 
     def average_local_layers(self, reported: Sequence[Hashable]) -> None:
         if reported and self.local_layers.positions:

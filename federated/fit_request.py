@@ -48,6 +48,7 @@ class Request:
             raise InputError(
                 f"clients_per_round is {drawn}, but there are only {clients} clients. Draw fewer."
             )
+        federation.check_reports(federation.roster.most_reports(drawn))
         if checkpoint_freq is not None:
             check_count("checkpoint_freq", checkpoint_freq)
             if checkpoint_dir is None:

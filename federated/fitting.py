@@ -3,14 +3,14 @@
 import contextlib
 import signal
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 
 from federated import rounds
 from federated.block_program import MOST_ROUNDS
-from federated.clients import sampling
+from federated.clients.roster import Turnout
 from federated.federation import Logs
 from federated.fit_request import Request
 from federated.progress import LogReader, Progress
@@ -67,9 +67,14 @@ class Fit:
             self._adopt_changes()
             self._checkpointer.begin([*self._request.callbacks, self.history])
             self.federation.publish()
-            # So that there is always an earlier checkpoint to fall back on.
-            if self._checkpointer.is_new:
-                self.save(force=True)
+        self.federation.roster.begin(self._size, len(self._epochs))
+        # So that there is always an earlier checkpoint to fall back on.
+        if self._checkpointer and self._checkpointer.is_new:
+            self.save(force=True)
+
+    @property
+    def _size(self) -> int:
+        return self._request.clients_per_round or len(self.federation.population.ids)
 
     def unattended_rounds(self) -> int:
         """How many can pass before something needs the model or the state."""
@@ -82,19 +87,17 @@ class Fit:
         until = (period - self._epochs.start % period for period in periods if period)
         return min([len(self._epochs), *until])
 
-    def next_cohorts(self, count: int) -> list[list[Hashable]]:
+    def next_turnouts(self, count: int) -> list[Turnout]:
         self._announce()
         self._adopt_changes()
-        population, seed = self.federation.population, self.federation.ledger.rules.seed
-        size = self._request.clients_per_round or len(population.ids)
+        federation, population = self.federation, self.federation.population
         # Data that is uploaded goes round by round, and the next is loaded meanwhile.
         epochs = self._epochs[: count if population.is_resident else 2]
-        cohorts = [sampling.draw_cohort(population.ids, size, seed, epoch + 1) for epoch in epochs]
+        turnouts = federation.roster.draw(len(epochs), self._size)
         if population.prefetchers:
-            population.expect(
-                [id_ for own in cohorts for id_ in self.federation.in_work_order(own)]
-            )
-        return cohorts[:count]
+            orders = (federation.in_work_order(turnout.cohort) for turnout in turnouts)
+            population.expect([id_ for order in orders for id_ in order])
+        return turnouts[:count]
 
     def end_rounds(self, all_logs: Sequence[Logs]) -> None:
         federation, checkpointer, request = self.federation, self._checkpointer, self._request
@@ -159,7 +162,7 @@ def run(requests: Sequence[Request]) -> list[keras.callbacks.History]:
             f"after round {ledger.counts.last_good_round}, whose weights the model holds. Lower "
             "the learning rate, or clip the gradients.",
             RuntimeWarning,
-            stacklevel=4,
+            stacklevel=3,
         )
     return [fit.history for fit in fits]
 
@@ -167,7 +170,7 @@ def run(requests: Sequence[Request]) -> list[keras.callbacks.History]:
 def _run_rounds(fits: Sequence[Fit], signals: DeferredSignals) -> None:
     count = 1
     while live := [fit for fit in fits if not fit.is_done]:
-        logs = rounds.advance({fit.federation: fit.next_cohorts(count) for fit in live})
+        logs = rounds.advance({fit.federation: fit.next_turnouts(count) for fit in live})
         for fit in live:
             fit.end_rounds(logs[fit.federation])
         seconds = sum(own[0]["seconds"] for own in logs.values())

@@ -1,7 +1,7 @@
 """A compiled Keras model as pure functions of its weights."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import federated_language as fl
@@ -107,6 +107,10 @@ class StatelessModel:
 
     def check_labels(self, sets: Mapping[str, Examples]) -> None:
         compatibility.check_labels(self.keras_model, self._outputs, sets)
+
+    def relabelled(self, y: Any, mapping: Callable[[int], np.ndarray]) -> np.ndarray:
+        """`mapping` takes the number of classes, and gives what each of them becomes."""
+        return compatibility.relabelled(self.keras_model, self._outputs, y, mapping)
 
     def check_metrics(self, sample: Examples) -> None:
         """Clients' metrics are added up, so a batch counted twice must double a user's own."""

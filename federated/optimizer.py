@@ -1,4 +1,4 @@
-"""The model's Keras optimizer as a pure function, with state that starts fresh for each client."""
+"""A Keras optimizer as a pure function, with its state passed in and out."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -40,12 +40,6 @@ class _Part:
     """A plain optimizer, and the trainable weights at `positions`, which it steps."""
 
     def __init__(self, optimizer: Any, weights: Sequence[Any], positions: list[int]) -> None:
-        for setting in ("use_ema", "gradient_accumulation_steps"):
-            if getattr(optimizer, setting):
-                raise InputError(
-                    f"Clients cannot train with an optimizer's {setting}, whose state would start "
-                    "anew in each round. Leave it unset."
-                )
         self.optimizer, self.positions = optimizer, positions
         self.schedule = keras_internals.schedule_of(optimizer)
         if self.schedule is None and not isinstance(optimizer.learning_rate, keras.Variable):
@@ -89,19 +83,28 @@ class _Part:
         return tuple(map(current, self._slots)), list(map(current, self._weights))
 
 
-class ClientOptimizer:
+class PureOptimizer:
     """FAST and `MultiOptimizer` have several parts, and so several rates; the head's is first.
+
+    Args:
+        given: a Keras optimizer, which is left as it is.
+        weights: the variables that it steps.
+        user: who steps with it, for messages.
 
     Attributes:
         loss_scale: the factor on the loss with which a client starts, or None.
     """
 
-    def __init__(self, model: Any) -> None:
-        self.keras_optimizer = model.optimizer
-        optimizer, weights = without_loss_scale(model.optimizer), model.trainable_weights
-        scaled = optimizer is not model.optimizer
-        self.loss_scale = model.optimizer.initial_scale if scaled else optimizer.loss_scale_factor
+    def __init__(self, given: Any, weights: Sequence[Any], user: str) -> None:
+        self.keras_optimizer, optimizer = given, without_loss_scale(given)
+        self.loss_scale = optimizer.loss_scale_factor if optimizer is given else given.initial_scale
         owners = [_optimizer_of(optimizer, weight) for weight in weights]
+        for setting in ("use_ema", "gradient_accumulation_steps"):
+            if any(getattr(owner, setting) for owner in owners):
+                raise InputError(
+                    f"{user} cannot train with an optimizer's {setting}, which relies on the loop "
+                    "of Keras's fit. Leave it unset."
+                )
         self._parts = [
             _Part(owner, weights, [index for index, own in enumerate(owners) if own is owner])
             for owner in dict.fromkeys(reversed(owners))
@@ -114,7 +117,7 @@ class ClientOptimizer:
 
     @property
     def copies(self) -> list[Any]:
-        """Those of the `optimizers` that take the clients' steps."""
+        """Those of the `optimizers` that take the steps."""
         return [part.copy for part in self._parts]
 
     def base_rates(self) -> np.ndarray:

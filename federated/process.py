@@ -7,22 +7,36 @@ import numpy as np
 from keras import ops
 
 from federated import batches, runtime, trees
+from federated.aggregators import Mean
+from federated.aggregators.base import Shares
 from federated.algorithms.base import Training
-from federated.clients.ledger import Pace, Settings, Visit
+from federated.builder import Builder
+from federated.client_steps import ClientSteps
+from federated.clients.ledger import Orders, Pace, Settings, Visit
 from federated.clients.population import ClientData
+from federated.gossip import Gossip
 from federated.local_layers import Moving
 from federated.model import ModelWeights
-from federated.round_steps import Result, RoundSteps, Upload
+from federated.privacy.mechanism import Noise
+from federated.round_values import Result
 from federated.runtime import values
+from federated.server_steps import ServerSteps
 from federated.training import Trained, Trainer
-from federated.trees import Tree
 
-_FLOAT = fl.TensorType(np.float32)
-VISIT_TYPE = Visit(fl.TensorType(np.int32, (2,)), _FLOAT, batches.SHORT_BATCH_TYPE)
+_FLOAT, _INT, _KEY = (
+    fl.TensorType(np.float32),
+    fl.TensorType(np.int32),
+    fl.TensorType(np.int32, (2,)),
+)
+VISIT_TYPE = Visit(_KEY, _FLOAT, batches.SHORT_BATCH_TYPE)
 
 
 def pace_type(trainer: Trainer) -> Pace:
     return Pace(fl.TensorType(np.float32, (len(trainer.optimizer.optimizers),)), _FLOAT, _FLOAT)
+
+
+def _bytes(placed: Any) -> int:
+    return values.size_in_bytes(placed.type_signature.member)
 
 
 class Process:
@@ -35,82 +49,112 @@ class Process:
         bytes_down, bytes_up: what one client receives and sends in a round, by the types of the
             weights and messages that `next` broadcasts and averages.
         state_bytes: what one client keeps between rounds.
+        takes_orders: whether each visit has `Orders`.
     """
 
-    def __init__(self, steps: RoundSteps, data_type: ClientData, start: ModelWeights) -> None:
+    def __init__(
+        self,
+        server: ServerSteps,
+        client: ClientSteps,
+        gossip: Gossip | None,
+        data_type: ClientData,
+        start: ModelWeights,
+    ) -> None:
         runtime.install_default()
-        self._locals: list[Any] = []
-        trainer, types = steps.trainer, steps.trainer.model.weights_type
+        self._server, self._client, self._gossip = server, client, gossip
+        self._build, parts, trainer = Builder(), client.parts, client.trainer
 
         def constants() -> Moving:
             moving = Moving(*start[:2])
             return trees.map_leaves(lambda t: ops.convert_to_tensor(np.asarray(t)), moving)
 
-        start_server = self._local(lambda: steps.start_server(constants()))
-        self.initial_client_state = self._local(lambda: steps.start_client(constants()))
+        start_server = self._build.local(lambda: server.start(constants()))
+        self.initial_client_state = self._build.local(lambda: client.start(constants()))
         self.initialize = fl.federated_computation(
             lambda: fl.federated_eval(start_server, fl.SERVER)
         )
 
-        state_type = start_server.type_signature.result
         client_type = self.initial_client_state.type_signature.result
         self.state_bytes = values.size_in_bytes(client_type)
-        settings_type = Settings(pace_type(trainer), _FLOAT, _FLOAT)
-        mean_gradient = types.trainable if trainer.track_gradient else None
-        # Given, since inferring it would trace the local steps twice.
-        trained_type = Trained(
-            Training(types.trainable, _FLOAT, mean_gradient),
-            types.statistics,
-            trainer.model.metrics_type,
+        self.takes_orders = bool(gossip or parts.attack or parts.conditions)
+        noise = Noise(_KEY, _FLOAT, _FLOAT) if parts.privacy else ()
+        visit = VISIT_TYPE._replace(
+            orders=Orders(_INT, _FLOAT, _INT, _INT) if self.takes_orders else ()
         )
 
         @fl.federated_computation(
-            fl.FederatedType(state_type, fl.SERVER),
-            fl.FederatedType(values.type_of(settings_type), fl.SERVER),
-            fl.FederatedType(values.type_of(types.frozen), fl.CLIENTS, all_equal=True),
+            fl.FederatedType(start_server.type_signature.result, fl.SERVER),
+            fl.FederatedType(
+                values.type_of(Settings(pace_type(trainer), _FLOAT, _FLOAT, noise)), fl.SERVER
+            ),
+            fl.FederatedType(values.type_of(trainer.model.weights_type.frozen), fl.CLIENTS, True),
             fl.FederatedType(client_type, fl.CLIENTS),
             fl.FederatedType(values.type_of(data_type), fl.CLIENTS),
-            fl.FederatedType(values.type_of(VISIT_TYPE), fl.CLIENTS),
+            fl.FederatedType(values.type_of(visit), fl.CLIENTS),
         )
         def next_round(
             state: Any, settings: Any, frozen: Any, client_states: Any, data: Any, visits: Any
         ) -> Result:
-            sent = fl.federated_broadcast(self._map(steps.send, state))
-            told = fl.federated_broadcast(settings)
-            client = self._map(steps.receive, sent, told, client_states, data.n, visits)
-            trained = self._map(
-                steps.train,
-                client,
-                sent[1].statistics,
-                client_states.local,
-                frozen,
-                data,
-                visits,
-                told.pace,
-                result=trained_type,
+            state, sent, told = self._distribute(state, settings, visits)
+            states, upload, tally, good = self._work(
+                sent, told, frozen, client_states, data, visits
             )
-            new_states, upload, tally, reported = self._map(
-                steps.report, client, client_states, trained
-            )
-            mean = Upload(
-                fl.federated_mean(upload.pseudo_gradient, tally.weight),
-                fl.federated_mean(upload.statistics, tally.size),
-                fl.federated_mean(upload.message, tally.weight),
-            )
-            new_state, metrics = self._map(
-                steps.update, state, settings, fl.federated_zip(mean), fl.federated_sum(tally)
-            )
-            self.bytes_down = values.size_in_bytes(sent.type_signature.member[1])
-            self.bytes_up = values.size_in_bytes(upload.type_signature.member)
-            return Result(new_state, new_states, reported, metrics)
+            state, metrics = self._conclude(state, settings, told, upload, tally)
+            return Result(state, states, good, metrics)
 
         self.next = next_round
 
-    def _local(self, function: Any, *types: fl.Type, result: Tree = None) -> Any:
-        self._locals.append(runtime.local_computation(*types, result=result)(function))
-        return self._locals[-1]
+    def _distribute(self, state: Any, settings: Any, visits: Any) -> tuple[Any, Any, Any]:
+        """The server's state, and what the clients are sent and told."""
+        at = self._build.map
+        outgoing = at(self._server.send, state)
+        sent, self.bytes_down = fl.federated_broadcast(outgoing), _bytes(outgoing[1])
+        if self._server.remembered:
+            state = at(self._server.remember, state, outgoing[1])
+            sent = at(self._client.recall, fl.federated_broadcast(state.history), sent[0], visits)
+        if self._client.parts.privacy:
+            settings = at(lambda all_: all_._replace(noise=()), settings)
+        return state, sent, fl.federated_broadcast(settings)
 
-    def _map(self, function: Any, *placed: Any, result: Tree = None) -> Any:
-        """Calls `function` where its arguments are."""
-        local = self._local(function, *(v.type_signature.member for v in placed), result=result)
-        return fl.federated_map(local, placed[0] if len(placed) == 1 else fl.federated_zip(placed))
+    def _work(
+        self, sent: Any, told: Any, frozen: Any, states: Any, data: Any, visits: Any
+    ) -> tuple[Any, Any, Any, Any]:
+        """The clients' new states, uploads and tallies, and whether each reports."""
+        at, steps, trainer = self._build.map, self._client, self._client.trainer
+        trainable, statistics, _ = trainer.model.weights_type
+        # Given, since inferring it would trace the local steps twice.
+        training = Training(trainable, _FLOAT, trainable if trainer.track_gradient else None)
+        result = Trained(training, statistics, trainer.model.metrics_type)
+        client = at(steps.receive, sent, told, states, data.n, visits)
+        start = client, sent[1].statistics, states.local, frozen
+        trained = at(steps.train, *start, data, visits, told.pace, result=result)
+        states, upload, tally, good = at(steps.report, client, states, trained, visits)
+        travelling = upload
+        if steps.parts.compression:
+            states, travelling, upload = at(steps.compress, states, upload, visits, good)
+        self.bytes_up = _bytes(travelling)
+        if self._gossip:
+            states = self._gossip.exchange(self._build, sent[0], states, visits, good)
+            self.bytes_up = self.bytes_down = self._gossip.bytes_each_way(
+                states.type_signature.member
+            )
+        return states, upload, tally, good
+
+    def _conclude(self, state: Any, settings: Any, told: Any, upload: Any, tally: Any) -> Any:
+        """The server's next state, and the round's metrics."""
+        build, parts = self._build, self._client.parts
+        if parts.privacy:
+            assert isinstance(parts.mean, Mean)
+            placed = upload.pseudo_gradient, tally.clients, state.clip, settings.noise
+            released = parts.privacy.aggregate(build, parts.mean, placed)
+            return build.map(self._server.update_privately, state, settings, *released)
+        by_size = self._client.algorithm.by_size
+        usual = told.mean_size if by_size else build.map(ops.ones_like, told.mean_size)
+        shares = Shares(tally.clients, tally.weight, tally.size, usual)
+        mean, logs = parts.mean.aggregate(build, upload, shares)
+        state, metrics = build.map(
+            self._server.update, state, settings, mean, fl.federated_sum(tally)
+        )
+        if logs:
+            metrics = build.map(lambda own, more: own | more, metrics, fl.federated_zip(logs))
+        return state, metrics

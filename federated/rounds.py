@@ -6,7 +6,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 
 from federated import blocks, trees
-from federated.blocks import Block, Cohorts
+from federated.blocks import Block
+from federated.clients.roster import Turnout
 from federated.federation import Federation, Logs
 from federated.runtime import backend
 
@@ -30,16 +31,16 @@ def _groups(planned: Sequence[Block]) -> list[Sequence[Block]]:
     return [group for own in alike.values() for group in _with_room(own)]
 
 
-def advance(cohorts: Mapping[Federation, Cohorts]) -> dict[Federation, list[Logs]]:
-    """Runs the first of each run's `cohorts`, and perhaps more. Returns those rounds' logs."""
+def advance(turnouts: Mapping[Federation, Sequence[Turnout]]) -> dict[Federation, list[Logs]]:
+    """Runs the first of each run's `turnouts`, and perhaps more. Returns those rounds' logs."""
     started, logs = time.perf_counter(), dict[Federation, list[Logs]]()
-    for federation in cohorts:
+    for federation in turnouts:
         federation.check_model_unchanged()
         federation.left_out.clear()
-    planned = [Block(one, own) for one, own in cohorts.items() if one.suits_blocks(own[0])]
+    planned = [Block(one, own) for one, own in turnouts.items() if one.suits_blocks(own[0].cohort)]
     for group in _groups(planned):
         logs.update(zip((block.federation for block in group), blocks.run(group), strict=True))
-    for federation, own in cohorts.items():
+    for federation, own in turnouts.items():
         if federation not in logs:
             logs[federation] = [federation.run_round(own[0])]
     seconds = (time.perf_counter() - started) / sum(map(len, logs.values()))

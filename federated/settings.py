@@ -30,7 +30,7 @@ def dials(algorithm: Algorithm, trainer: Trainer) -> list[Dial]:
     # Not inherited: a subclass may branch on them.
     names = vars(type(algorithm)).get("numeric_settings", ())
     found = [Dial(algorithm, n) for n in names if not isinstance(getattr(algorithm, n), str)]
-    found.append(Dial(trainer, "epochs", whole=True))
+    found.append(Dial(trainer, "local_steps" if trainer.local_steps else "epochs", whole=True))
     for optimizer, copy in zip(trainer.optimizer.optimizers, trainer.optimizer.copies, strict=True):
         found += _of_optimizer(optimizer, copy)
     for root in filter(None, (trainer.model.keras_model, trainer.model.augmentation)):

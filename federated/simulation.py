@@ -11,18 +11,26 @@ import keras
 import numpy as np
 
 from federated import agreement, export, fitting, runtime, settings, trees
+from federated.aggregators import Aggregator
 from federated.algorithms.base import Algorithm
+from federated.attacks import Attack
 from federated.budget import Budget
 from federated.checkpointing import Author
 from federated.clients import class_weights, examples, lazy
 from federated.clients.checks import check_clients, common_form, sizes_of
+from federated.clients.conditions import Conditions
 from federated.clients.examples import Examples
 from federated.clients.population import Population
+from federated.compression import Compressor
 from federated.federation import Federation
 from federated.fit_request import Request
 from federated.local_layers import LocalLayers
 from federated.model import StatelessModel
-from federated.optimizer import ClientOptimizer
+from federated.optimizer import PureOptimizer
+from federated.parts import Parts
+from federated.privacy import coverage
+from federated.privacy.mechanism import Privacy
+from federated.privacy.poisson import PoissonRoster
 from federated.process import Process
 from federated.rounds import advance
 from federated.scoring import Scorer
@@ -56,6 +64,7 @@ class Simulation:
         clients: maps each client's id to `(x, y)`, `(x, y, sample_weight)` or a `tf.data.Dataset`
             of those. TFF's `ClientData` and `federated.LazyClients` serve too.
         local_epochs: a client's passes over its data in a round.
+        local_steps: in place of `local_epochs`: its steps in a round, whatever its size.
         batch_size: the examples in a local step.
         learning_rate_decay: the factor on the learning rate from one round to the next.
         seed: decides cohorts, shuffling, augmentation and dropout.
@@ -70,8 +79,15 @@ class Simulation:
         chunk_size: how many clients train at once. By default, what suits the device.
         precision: "bfloat16" trains the hidden layers in that. Weights and scores stay float32.
         budget: a `federated.Budget` for the clients' state.
+        server_optimizer: a Keras optimizer that takes the round's mean update as its gradient.
+        aggregator: one of `federated.aggregators`. By default the weighted mean.
+        privacy: a `federated.Privacy`.
+        compression: one of `federated.compression`, for the uploads.
+        attack: one of `federated.attacks`.
+        conditions: a `federated.Conditions`, for a simulated clock and unreliable clients.
 
     Attributes:
+        attackers: the ids of the clients that attack.
         diverged: whether the last `fit` stopped because its updates were not finite.
     """
 
@@ -94,9 +110,22 @@ class Simulation:
         chunk_size: int | None = None,
         precision: str | None = None,
         budget: Budget | None = None,
+        local_steps: int | None = None,
+        server_optimizer: keras.optimizers.Optimizer | None = None,
+        aggregator: Aggregator | None = None,
+        privacy: Privacy | None = None,
+        compression: Compressor | None = None,
+        attack: Attack | None = None,
+        conditions: Conditions | None = None,
     ) -> None:
         check_algorithm(algorithm)
+        parts = Parts(server_optimizer, aggregator, privacy, compression, attack, conditions)
+        parts.check(algorithm)
         local_epochs = check_count("local_epochs", local_epochs)
+        if local_steps is not None:
+            local_steps = check_count("local_steps", local_steps)
+            if local_epochs != 1:
+                raise InputError("local_steps takes the place of local_epochs. Give one of them.")
         batch_size = check_count("batch_size", batch_size)
         decay = check_number("learning_rate_decay", learning_rate_decay, 1, positive=True)
         seed = check_count("seed", seed, 0)
@@ -116,19 +145,30 @@ class Simulation:
         self._model = StatelessModel(
             model, common_form(sample, None), rows, augmentation, precision
         )
+        self._attack = attack
+        self.attackers = attack.choose(list(checked), seed) if attack else frozenset()
         population = Population(self._with_checked_labels(checked), runtime.backend.memory() // 4)
         self._model.check_metrics(examples.take(max(sample.values(), key=examples.count), slice(8)))
-        setup = setup_of(model.optimizer, set(population.sizes.values()), batch_size)
+        sizes = set(population.sizes.values())
+        setup = setup_of(model.optimizer, sizes, batch_size, local_steps, conditions)
         algorithm.check(setup)
         trainer = Trainer(
             self._model,
-            ClientOptimizer(model),
+            PureOptimizer(model.optimizer, model.trainable_weights, "Clients"),
             local_epochs,
             batch_size,
             rows,
             fill_last_batch,
             algorithm.needs_mean_gradient(setup),
+            local_steps,
         )
+        layers = LocalLayers(model, self._model.variables, local_layers)
+        if parts.given() and not layers.shared(self._model.variables).trainable.tensors:
+            raise InputError(
+                f"All layers are local, so {min(parts.given())} has no effect. Drop it."
+            )
+        if privacy:
+            coverage.check(trainer, layers, class_weight, keep_client_models)
         self.runtime = runtime.Runtime(
             runtime.choose_lowering(model) if lowering == "auto" else lowering,
             chunk_size,
@@ -143,7 +183,9 @@ class Simulation:
             trainer,
             population,
             self.runtime,
-            local_layers=LocalLayers(model, self._model.variables, local_layers),
+            parts=parts,
+            attackers=self.attackers,
+            local_layers=layers,
             learning_rate_decay=decay,
             seed=seed,
             keep_models=keep_client_models,
@@ -163,6 +205,12 @@ class Simulation:
         return self._federation.ledger.counts.rounds
 
     @property
+    def privacy_spent(self) -> dict[str, float] | None:
+        """Under privacy: `epsilon` so far, `delta`, and `noise_multiplier` once that is known."""
+        roster = self._federation.roster
+        return roster.report() if isinstance(roster, PoissonRoster) else None
+
+    @property
     def server_state(self) -> Tree:
         """The algorithm's state at the server."""
         return self._federation.state.algorithm
@@ -174,7 +222,8 @@ class Simulation:
 
     def next_arguments(self, cohort: Iterable[Hashable]) -> tuple[Any, ...]:
         """What `run_round(cohort)` would pass to `process.next`, the largest client first."""
-        return self._federation.arguments(list(cohort))[1]
+        self._federation.check_cohort(cohort := list(cohort))
+        return self._federation.arguments(self._federation.roster.choose(cohort))[1]
 
     def get_weights(self, which: str = "aggregate") -> list[np.ndarray]:
         """As `model.get_weights()`.
@@ -225,10 +274,16 @@ class Simulation:
                 "a mean over a fixed number of clients. Start with all of them, or use AdaBest, "
                 "FedAvg or FedProx."
             )
+        if federation.parts.privacy or self.algorithm.gossips:
+            raise InputError(
+                "No client can join under privacy or gossip, whose rate of sampling or graph is "
+                "fixed by the number of clients. Start with all of them."
+            )
         checked = class_weights.apply(self._class_weights, check_clients(clients))
         checked = self._with_checked_labels(checked)
         sizes = {*federation.distinct_sizes, *sizes_of(checked).values()}
-        self.algorithm.check(setup_of(self.model.optimizer, sizes, trainer.nominal_batch_size))
+        work = trainer.nominal_batch_size, trainer.local_steps, federation.parts.conditions
+        self.algorithm.check(setup_of(self.model.optimizer, sizes, *work))
         data_type = federation.population.data_type
         federation.add_clients(checked)
         agreement.check_run(federation)
@@ -244,7 +299,9 @@ class Simulation:
         federation, cohort = self._federation, list(cohort)
         federation.check_cohort(cohort)
         agreement.check_same({"the cohort": sorted(map(str, cohort))})
-        (logs,) = advance({federation: [cohort]})[federation]
+        turnout = federation.roster.choose(cohort)
+        federation.check_reports(len(cohort))
+        (logs,) = advance({federation: [turnout]})[federation]
         federation.publish()
         return logs
 
@@ -295,8 +352,8 @@ class Simulation:
                 With it, `rounds` is the run's total, so that the same call finishes the run.
             checkpoint_freq: the rounds between checkpoints. By default it goes by their cost.
         """
-        return fit_together(
-            [self],
+        request = self._request(
+            1,
             rounds,
             clients_per_round,
             validation_data=validation_data,
@@ -306,19 +363,25 @@ class Simulation:
             verbose=verbose,
             checkpoint_dir=checkpoint_dir,
             checkpoint_freq=checkpoint_freq,
-        )[0]
+        )
+        (history,) = fitting.run([request])
+        self.diverged = self._federation.ledger.diverged
+        return history
 
     def _request(self, *arguments: Any, **options: Any) -> Request:
         request = Request(self._federation, self._scorer, self._author, *arguments, **options)
-        self._get_ready(stacklevel=5)
+        self._get_ready(stacklevel=4)
         self.diverged = False
         return request
 
     def _with_checked_labels(self, clients: Mapping[Any, Examples]) -> Mapping[Any, Examples]:
-        model = self._model
+        """Those of attackers are then changed."""
+        model, attack, attackers = self._model, self._attack, self.attackers
 
         def check(id_: Hashable, data: Examples) -> Examples:
             model.check_labels({f"client {id_!r}": data})
+            if attack and id_ in attackers and attack.overrides("labels"):
+                return data._replace(y=model.relabelled(data.y, attack.labels))
             return data
 
         return lazy.map_clients(check, clients)
@@ -333,42 +396,3 @@ class Simulation:
                 "own. To train from others, call simulation.set_weights(weights) first.",
                 stacklevel=stacklevel,
             )
-
-
-def fit_together(
-    simulations: Sequence[Simulation],
-    rounds: int,
-    clients_per_round: int | None = None,
-    *,
-    each: Sequence[Mapping[str, Any]] | None = None,
-    **options: Any,
-) -> list[keras.callbacks.History]:
-    """Fits several simulations side by side, and returns their histories.
-
-    Under the "vmap" lowering, those that differ only in their seeds, numeric settings and rows
-    train in one program, as far as the device has room. Others take turns.
-
-    Args:
-        simulations: each with a model of its own.
-        rounds: as for `Simulation.fit`.
-        clients_per_round: as for `Simulation.fit`.
-        each: for each simulation, keywords of `fit` that are its own, such as `callbacks`.
-        **options: keywords of `fit` for all.
-    """
-    each = [{}] * len(simulations) if each is None else each
-    if len({id(one.model) for one in simulations}) < len(simulations) or not simulations:
-        raise InputError("Give one or more simulations, each with a model of its own.")
-    if len(each) != len(simulations):
-        raise InputError(f"each has {len(each)} entries. Give one for every simulation.")
-    if len(simulations) > 1 and (options.get("callbacks") or options.get("checkpoint_dir")):
-        raise InputError(
-            "Simulations cannot share callbacks or a checkpoint_dir. Put them in each."
-        )
-    requests: list[Request] = []
-    for simulation, own in zip(simulations, each, strict=True):
-        given = {**options, **({"verbose": 0} if requests else {}), **own}  # one progress bar
-        requests.append(simulation._request(len(each), rounds, clients_per_round, **given))
-    histories = fitting.run(requests)
-    for simulation, request in zip(simulations, requests, strict=True):
-        simulation.diverged = request.federation.ledger.diverged
-    return histories

@@ -141,7 +141,7 @@ class Run:
             [self._datasets[id_] for id_ in visits],
             [
                 ledger.Visit(key, np.float32(size), np.zeros(0, np.int8))
-                for key, size, _ in visits.values()
+                for key, size, *_ in visits.values()
             ],
         )
         self.state, states, reported, metrics = result.values()

@@ -9,19 +9,27 @@ from keras import ops
 
 from federated import batches, loss_scaling
 from federated.algorithms.base import Setup, Training
+from federated.clients.conditions import Conditions
 from federated.clients.ledger import Pace, Visit
 from federated.clients.population import ClientData
 from federated.model import ModelWeights, StatelessModel
-from federated.optimizer import ClientOptimizer, State, is_plain_sgd
+from federated.optimizer import PureOptimizer, State, is_plain_sgd
 from federated.weights import Tensor, Weights
 
 # Keeps a whole step that division left a hair short from being rounded down.
 _NUDGE = 1e-3
 
 
-def setup_of(optimizer: Any, sizes: Collection[int], batch_size: int) -> Setup:
-    steps = {math.ceil(size / batch_size) for size in sizes if size}
-    return Setup(is_plain_sgd(optimizer), equal_steps=len(steps) == 1)
+def setup_of(
+    optimizer: Any,
+    sizes: Collection[int],
+    batch_size: int,
+    local_steps: int | None = None,
+    conditions: Conditions | None = None,
+) -> Setup:
+    steps = {local_steps or math.ceil(size / batch_size) for size in sizes if size}
+    varies = bool(conditions and conditions.varies_work)
+    return Setup(is_plain_sgd(optimizer), equal_steps=len(steps) == 1 and not varies)
 
 
 class Trained(NamedTuple):
@@ -43,12 +51,13 @@ class _Carry(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Trainer:
     model: StatelessModel
-    optimizer: ClientOptimizer
+    optimizer: PureOptimizer
     epochs: int
     nominal_batch_size: int
     batch_size: int  # smaller than the nominal one if no client could fill that
     fill_last_batch: bool
     track_gradient: bool
+    local_steps: int | None = None  # in place of the epochs
 
     @property
     def pads(self) -> bool:
@@ -72,7 +81,13 @@ class Trainer:
     ) -> Trained:
         key, short = visit.key, visit.short_batch
         per_epoch = batches.count(data, self.batch_size)
-        divisor = ops.cast(ops.maximum(self.epochs * per_epoch, 1), "float32")
+        if visit.orders:
+            steps = visit.orders.steps
+        elif self.local_steps is None:
+            steps = self.epochs * per_epoch
+        else:
+            steps = self.local_steps * ops.minimum(per_epoch, 1)
+        divisor = ops.cast(ops.maximum(steps, 1), "float32")
 
         def draw(index: Tensor) -> batches.Batch:
             return batches.shuffled(data, self.batch_size, index, key[0], fill=self.fill_last_batch)
@@ -114,9 +129,7 @@ class Trainer:
             total_rate=ops.zeros((), "float32"),
             total_gradient=start.trainable.map(ops.zeros_like) if self.track_gradient else None,
         )
-        last = batches.fold(
-            step, first, draw, per_epoch, self.epochs, None if self.model.pads else short
-        )
+        last = batches.fold(step, first, draw, per_epoch, steps, None if self.model.pads else short)
         mean_gradient = None if last.total_gradient is None else last.total_gradient / divisor
         training = Training(start.trainable - last.trainable, last.total_rate, mean_gradient)
         return Trained(training, last.statistics, last.metrics)

@@ -9,6 +9,7 @@ import federated_language as fl
 from federated import runtime
 from federated.clients.ledger import Pace, Visit
 from federated.clients.population import ClientData
+from federated.clients.roster import Turnout
 from federated.federation import Federation
 from federated.model import ModelWeights
 from federated.process import VISIT_TYPE, pace_type
@@ -26,15 +27,17 @@ class Tuner:
         federation = self._federation
         if not epochs:
             return weights
-        _, (_, settings, _, _, data, visits) = federation.arguments([client])
+        _, (_, settings, _, _, data, visits) = federation.arguments(Turnout([client], 1, 0))
         key = epochs, federation.trainer.batch_size, values.type_of(federation.population.data_type)
         if key not in self._computations:
             self._computations[key] = self._build(epochs, key[2])
-        arguments = weights, data[0], visits[0], settings.pace._replace(steps=0)
+        arguments = weights, data[0], visits[0]._replace(orders=()), settings.pace._replace(steps=0)
         return federation.runtime.invoke(self._computations[key], arguments)
 
     def _build(self, epochs: int, data_type: fl.Type) -> Any:
-        trainer = dataclasses.replace(self._federation.trainer, epochs=epochs, track_gradient=False)
+        trainer = dataclasses.replace(
+            self._federation.trainer, epochs=epochs, local_steps=None, track_gradient=False
+        )
         types = trainer.model.weights_type
 
         @runtime.local_computation(types, data_type, VISIT_TYPE, pace_type(trainer), result=types)

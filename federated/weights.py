@@ -1,5 +1,7 @@
 """A model's weights as one vector, so that an algorithm reads like its paper."""
 
+import itertools
+import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -36,6 +38,24 @@ class Weights:
 
     def norm(self) -> Tensor:
         return ops.sqrt(self.dot(self))
+
+    def clipped(self, limit: Tensor) -> "Weights":
+        """Scaled down, if need be, to a norm of `limit`."""
+        return self * (limit / ops.maximum(self.norm(), limit))
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(tensor.shape) for tensor in self.tensors)
+
+    def flatten(self) -> Tensor:
+        """As one float32 vector."""
+        return ops.concatenate([ops.reshape(ops.cast(t, "float32"), (-1,)) for t in self.tensors])
+
+    def unflatten(self, vector: Tensor) -> "Weights":
+        """The start of `vector`, in the shapes and dtypes of these weights."""
+        ends = itertools.accumulate((math.prod(t.shape) for t in self.tensors), initial=0)
+        pieces = Weights(vector[start:end] for start, end in itertools.pairwise(ends))
+        return self.map(lambda t, piece: ops.cast(ops.reshape(piece, t.shape), t.dtype), pieces)
 
     def _combine(self, operation: Callable[[Tensor, Tensor], Tensor], other: Any) -> "Weights":
         if isinstance(other, Weights):

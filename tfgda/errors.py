@@ -10,10 +10,19 @@ class InputError(ValueError):
     """Something the user gave cannot be used. The message names the cause and the remedy."""
 
 
-def check_count(name: str, value: object, minimum: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
-        raise InputError(f"{name} must be a whole number of at least {minimum}, got {value!r}.")
-    return int(value)
+def check_count(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> int:
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        count = int(value)
+        if minimum <= count <= maximum:
+            return count
+    upper = f" and at most {maximum}" if math.isfinite(maximum) else ""
+    raise InputError(f"{name} must be a whole number of at least {minimum}{upper}, got {value!r}.")
+
+
+def check_flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be True or False, got {value!r}.")
+    return value
 
 
 def check_number(

@@ -57,15 +57,16 @@ class Program:
         return self._package.options.read()
 
     def check_parts(self, given: Flags) -> None:
-        """Builds the algorithms and the optimizer, which check their settings."""
+        """Builds the algorithms and other parts, which check their settings."""
         with cli.quiet_libraries():
             import keras
 
             import federated
+            from federated.parts import Parts
 
         options = self.read(given)
         for part in getattr(options, "algorithm", ()):
-            part.build(federated.Algorithm)
+            Parts(**self._package.realism.build(options)).check(part.build(federated.Algorithm))
         if options.optimizer:
             options.optimizer.build(keras.optimizers.Optimizer)
 

@@ -6,7 +6,10 @@ from ..cli import FlagError
 
 #: Each given flag's values, as they are written. A name with a dot is a setting of a part.
 Flags = Mapping[str, tuple[str, ...]]
-_PART_FLAGS = ("algorithm", "method", "optimizer")
+_PART_FLAGS = (
+    *("algorithm", "method", "optimizer"),
+    *("server_optimizer", "aggregator", "privacy", "compression", "attack", "conditions"),
+)
 
 
 def split_list(text: str) -> list[str]:
@@ -44,7 +47,7 @@ def check_applies(name: str, all_flags: list[Flags]) -> None:
     if not any(applies(name, flags) for flags in all_flags):
         part = name.partition(".")[0]
         raise FlagError(
-            f"{name} has no effect: no --algorithm, --method or --optimizer is given as {part}. "
+            f"{name} has no effect: no --algorithm, --method or other part is given as {part}. "
             "Give one so, or drop it."
         )
 

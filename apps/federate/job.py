@@ -5,6 +5,7 @@ import functools
 import itertools
 import shutil
 import statistics
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import federated
+from federated.parts import Parts
 from federated.runtime import backend, host
 from federated.training import setup_of
 from tfgda import plots
@@ -19,7 +21,7 @@ from tfgda.errors import some
 
 from .. import cli, reporting, resuming
 from ..trials import Trials
-from . import cluster, sites
+from . import cluster, privacy, realism, sites
 from .options import Options
 from .task import Task, all_of
 from .trial import PANELS, Trial, run_together
@@ -27,14 +29,20 @@ from .trial import PANELS, Trial, run_together
 _MOST_AT_ONCE = 10
 
 
-def _check_later_trials(task: Task, optimizer: Any) -> None:
+def _check_later_trials(task: Task, first: federated.Simulation) -> None:
     """So that the last trial cannot be refused after the others have taken their time."""
     options = task.options
     algorithms = [part.build(federated.Algorithm) for part in options.algorithm]
+    parts = Parts(**realism.build(options))
+    work = options.batch_size, options.local_steps, parts.conditions
+    first.fit(0, options.clients_per_round, verbose=0)  # checks the cohort against the parts
     for seed in range(options.seed, options.seed + options.seeds):
         sizes = [len(rows) for rows in task.deal(seed).train.values()]
+        reports = parts.conditions and parts.conditions.buffer
         for algorithm in algorithms:
-            algorithm.check(setup_of(optimizer, sizes, options.batch_size))
+            parts.check(algorithm)
+            algorithm.check(setup_of(first.model.optimizer, sizes, *work))
+            algorithm.check_cohort(reports or options.clients_per_round or len(sizes), len(sizes))
 
 
 def _describe(task: Task) -> None:
@@ -83,7 +91,7 @@ def _run(options: Options) -> tuple[list[dict[str, Any]], Path]:
     ]
     # Made before the folder is, so that bad input leaves none.
     ready = {0: Trial(planned[0], task, task.deal(options.seed))}
-    _check_later_trials(task, ready[0].simulation.model.optimizer)
+    _check_later_trials(task, ready[0].simulation)
 
     at_once = _at_once(ready[0], task)
 
@@ -124,6 +132,8 @@ def _result(summaries: Sequence[dict[str, Any]], metric: str) -> dict[str, Any]:
             scores = np.array([summary[name] for summary in summaries], float)
             result[name] = scores.mean()
             result[f"{name}_sd"] = scores.std(ddof=1) if len(scores) > 1 else None
+    if "simulated_seconds" in summaries[0]:
+        result["simulated_seconds"] = statistics.fmean(s["simulated_seconds"] for s in summaries)
     return result | {
         "seconds": statistics.fmean(summary["seconds"] for summary in summaries),
         "bytes": statistics.fmean(s["bytes_down"] + s["bytes_up"] for s in summaries),
@@ -147,12 +157,22 @@ def _print(results: dict[str, Any], metric: str) -> None:
         for name, r in results.items()
     ]
     header = ["algorithm", *(titles[name] for name in shown), "seconds", "traffic, MB"]
+    if "simulated_seconds" in next(iter(results.values())):
+        header.append("simulated seconds")
+        for row, result in zip(rows, results.values(), strict=True):
+            row.append(
+                f"{result['simulated_seconds']:,.0f}" if "simulated_seconds" in result else "-"
+            )
     reporting.print_table([header, *rows])
 
 
 def _conclude(summaries: Sequence[dict[str, Any]], path: Path) -> None:
     print(f"\nResults are in {path}", flush=True)
-    if left_out := sum(summary["clients_left_out"] for summary in summaries):
+    if "epsilon" in summaries[0]:
+        print(textwrap.fill(privacy.notice(summaries), 100), flush=True)
+    if clamped := sum(summary.get("clamped_values", 0) for summary in summaries):
+        print(f"The secure sum clamped {clamped:,} values. Give it a larger bound.", flush=True)
+    if left_out := sum(summary.get("clients_left_out", 0) for summary in summaries):
         print(f"{left_out} client updates were not finite and were left out.", flush=True)
     if diverged := [f"{s['algorithm']} (seed {s['seed']})" for s in summaries if s["diverged"]]:
         raise cli.DivergedError(

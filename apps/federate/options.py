@@ -11,7 +11,7 @@ from absl import flags
 from .. import flag_values, parts
 from ..cli import FlagError
 from ..flag_values import OPTIMIZERS
-from . import methods
+from . import methods, realism
 
 ALGORITHMS = {
     "fedavg": "federated:FedAvg",
@@ -20,6 +20,14 @@ ALGORITHMS = {
     "scaffold_m": "federated:ScaffoldM",
     "feddyn": "federated:FedDyn",
     "adabest": "federated:AdaBest",
+    **{
+        name.lower(): f"federated:{name}"
+        for name in ("FedAvgM", "FedAdam", "FedYogi", "FedAdagrad")
+    },
+    "fednova": "federated:FedNova",
+    "easgd": "federated:EASGD",
+    "overlap": "federated:OverlapLocalSGD",
+    "dmsgd": "federated:DmSGD",
 }
 STOCK_MODELS = ("mlp", "cnn")
 #: Up to so many, a data set's own clients all take part, and each is reported by name.
@@ -27,7 +35,7 @@ FEW_CLIENTS = 32
 EACH, AUTO = "each", "auto"
 _DATA = (
     "a table, an NPZ, LEAF or TFF SQLite file, a folder of those or of images or IDX files, "
-    "digits, or a name from keras.datasets"
+    "digits, synthetic(alpha=1,beta=1), or a name from keras.datasets"
 )
 #: For a model that brings no optimizer: the thesis's settings for its MLP.
 OPTIMIZER_DEFAULTS = {"learning_rate": 0.1, "weight_decay": 1e-4, "clipnorm": 10.0}
@@ -72,7 +80,8 @@ class Options:
     size_sigma: float | None
     clients_per_round: int | None  # None for all
     rounds: int
-    local_epochs: int
+    local_epochs: int | None
+    local_steps: int | None
     batch_size: int
     fill_last_batch: bool
     optimizer: parts.Part | None
@@ -80,6 +89,13 @@ class Options:
     learning_rate_decay: float
     weight_decay: float | None
     clipnorm: float | None
+    server_optimizer: parts.Part | None
+    aggregator: parts.Part | None
+    privacy: parts.Part | None
+    compression: parts.Part | None
+    attack: parts.Part | None
+    attackers: float | None
+    conditions: parts.Part | None
     validation_freq: int
     monitor: str | None
     score_all_clients: bool | None
@@ -233,6 +249,7 @@ def define() -> None:
     flags.DEFINE_bool(
         "score_all_clients", None, "At the end, also score the mean of all clients' latest models."
     )
+    realism.define()
     _define_execution()
     flag_values.define_run("the weights, the partition, the cohorts and the batches", "rounds")
 
@@ -319,7 +336,11 @@ def read() -> Options:
     if values["monitor"] is not None and not values["monitor"].startswith("val_"):
         raise FlagError("--monitor must be a validation metric, such as val_accuracy or val_loss.")
 
-    flag_values.resolve_data(values, _DATA, flag_values.KERAS_DATASETS)
+    realism.read(values)
+    if not realism.synthetic(values["data"]):
+        flag_values.resolve_data(values, _DATA, flag_values.KERAS_DATASETS)
+    elif values["test_data"]:
+        raise FlagError("Synthetic clients have test rows of their own. Drop --test_data.")
     flag_values.resolve(values, "test_data", "a file or folder like --data")
     values["algorithm"] = tuple(
         parts.parse("algorithm", a, ALGORITHMS) for a in values["algorithm"]

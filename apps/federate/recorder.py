@@ -11,7 +11,10 @@ from federated.progress import LogReader
 from tfgda.runs import RunFolder
 
 #: Keras hands these to callbacks as floats.
-COUNTS = ("clients", "clients_left_out", "bytes_down", "bytes_up")
+_COUNTS = (
+    *("clients", "clients_left_out", "clients_dropped", "clients_late", "clamped_values"),
+    *("bytes_down", "bytes_up"),
+)
 _LINES_WITHOUT_A_TERMINAL = 5
 
 
@@ -33,13 +36,19 @@ class Recorder(LogReader, keras.callbacks.History):
     def _columns(self) -> list[str]:
         return list(dict.fromkeys([*self.rows[0], *self._scored]))
 
+    def totals(self) -> dict[str, float]:
+        last, summed = self.rows[-1], (*_COUNTS[1:], "seconds")
+        totals = {name: sum(row[name] for row in self.rows) for name in summed if name in last}
+        return totals | {name: last[name] for name in last.keys() & {"simulated_seconds"}}
+
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if epoch and not self._live:
             print(f"  resuming after round {epoch}", flush=True)
         self._live = True
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self.rows.append({"round": epoch + 1, **logs, **{n: int(logs[n]) for n in COUNTS}})
+        counts = {name: int(logs[name]) for name in _COUNTS if name in logs}
+        self.rows.append({"round": epoch + 1, **logs, **counts})
         if not self._live:
             return
         self._folder.extend_metrics(self.rows, self._columns())
@@ -49,7 +58,7 @@ class Recorder(LogReader, keras.callbacks.History):
             and not sys.stdout.isatty()
             and (epoch + 1) % math.ceil(total / _LINES_WITHOUT_A_TERMINAL) == 0
         ):
-            names = ("loss", "val_accuracy", "test_accuracy", "val_mae", "test_mae")
+            names = ("loss", "epsilon", "val_accuracy", "test_accuracy", "val_mae", "test_mae")
             shown = ", ".join(f"{name} {logs[name]:.4f}" for name in names if name in logs)
             print(f"  round {epoch + 1}/{total}: {shown}", flush=True)
 

@@ -16,8 +16,15 @@ _MOST_CLIENTS_COMPARED = 1000
 def settle(options: Options, rows: Rows) -> Options:
     values, natural = vars(options).copy(), rows.clients is not None
     if natural:
-        for name in ("clients", "validation_clients", "partition", *ONLY_FOR):
+        for name in ("clients", "partition", *ONLY_FOR):
             flag_values.drop(values, name, "on data that has its own clients. Drop it.")
+        if options.privacy:
+            for name in ("validation_share", "positive_label"):
+                flag_values.drop(values, name, "under --privacy, which scores no client. Drop it.")
+        else:
+            flag_values.drop(
+                values, "validation_clients", "on data that has its own clients. Drop it."
+            )
     else:
         needs = "unless the data has its own clients. Give --client_column, or drop it."
         for name in ("group_column", "leave_out"):
@@ -26,6 +33,12 @@ def settle(options: Options, rows: Rows) -> Options:
     own = () if rows.clients is None else set(rows.clients[rows.split == TRAIN])
     count = len(own) or options.clients or 0
     few = natural and count <= FEW_CLIENTS
+    if natural and options.privacy:
+        if values["validation_clients"] is None:
+            values["validation_clients"] = max(count // 10, 1)
+        count -= values["validation_clients"]
+        if count < 1:
+            raise FlagError("No client is left to train. Lower --validation_clients.")
     if values["baselines"] is None:
         values["baselines"] = few and bool(rows.columns)
     if values["baselines"] and count > _MOST_CLIENTS_COMPARED:

@@ -13,7 +13,7 @@ from tfgda import plots, runs
 
 from .. import parts, reporting
 from ..trials import Trials
-from . import settling
+from . import realism, settling
 from .options import ALGORITHMS, FEW_CLIENTS, Options
 from .task import Deal, Task, all_of
 from .trial import Trial
@@ -34,7 +34,7 @@ def _baseline(options: Options, task: Task, name: str) -> Trial:
     """The same model, optimizer, passes over the data and choice of the best round."""
     deal, fedavg = task.deal(options.seed), parts.parse("algorithm", "fedavg", ALGORITHMS)
     own = dataclasses.replace(
-        options,
+        realism.without_parts(options),
         algorithm=(dataclasses.replace(fedavg, text=name),),
         clients_per_round=None,
         local_layers=(),

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+import federated
 from federated.clients import splits
 from federated.data import holding_out, sources
-from federated.data.rows import TEST, TRAIN, VALIDATION, Reading
+from federated.data.rows import TEST, TRAIN, VALIDATION, Piece, Reading, Rows, join
 from tfgda import InputError, files
 from tfgda.data.checks import check_numbers
 from tfgda.errors import some
 
-from . import settling
+from . import realism, settling
 from .backbone import Backbone
 from .labels import Labels
 from .options import Options
@@ -47,13 +48,21 @@ def _reading(options: Options, backbone: Backbone | None) -> Reading:
     return Reading(**how)
 
 
+def _read(options: Options, how: Reading) -> Rows:
+    if not (part := realism.synthetic(options.data)):
+        return sources.read(options.data, options.test_data, how)
+    how.refuse_all_but([], "synthetic data")
+    clients = part.call(federated.data.synthetic)
+    return join([Piece("train", str(id_), *own) for id_, own in clients.items()], part.text)
+
+
 class Task:
     """Reads `--data` and `--test_data`. Its `options` have the defaults that depend on those."""
 
     def __init__(self, options: Options) -> None:
         self.backbone = Backbone(options) if options.backbone else None
         how = _reading(options, self.backbone)
-        self.rows = rows = sources.read(options.data, options.test_data, how)
+        self.rows = rows = _read(options, how)
         if isinstance(rows.x, dict):
             raise InputError(
                 f"{options.data} has the features {some(list(rows.x), 10)}, and the command takes "
@@ -67,6 +76,8 @@ class Task:
         self._natural: Deal | None = None
         if rows.clients is not None:
             self._natural = self._split_within(rows.split, rows.clients)
+            if options.privacy:
+                self._natural = self._with_public_clients(self._natural)
             settling.check_clients(options, self._natural.train, self._natural.test)
             if not self._natural.validation and not monitor_is_given:
                 self.options = dataclasses.replace(options, monitor=None)
@@ -101,11 +112,21 @@ class Task:
 
     def _split_within(self, given: np.ndarray, clients: np.ndarray) -> Deal:
         rows, options = dataclasses.replace(self.rows, split=given), self.options
-        shares = options.test_share, options.validation_share
+        by_clients = options.privacy and not (given == VALIDATION).any()
+        shares = options.test_share, 0 if by_clients else options.validation_share
         split = holding_out.split_within(rows, clients, *shares, _SPLIT_SEED)
         if not (split == TEST).any():
             raise InputError("There are no test rows. Give --test_data, or drop --client_column.")
         return Deal(*holding_out.by_client(clients, split))
+
+    def _with_public_clients(self, deal: Deal) -> Deal:
+        """Rows of a protected client must neither choose the best round nor shape the inputs."""
+        ids = list(deal.train)
+        held = splits.held_out(len(ids), self.options.validation_clients or 0, _SPLIT_SEED)
+        public = {ids[position]: deal.train[ids[position]] for position in sorted(held)}
+        train = {id_: rows for id_, rows in deal.train.items() if id_ not in public}
+        others = {id_: rows for id_, rows in deal.validation.items() if id_ not in deal.train}
+        return Deal(train, others | public, deal.test)
 
     def _partition(self, pool: np.ndarray, total: int, seed: int) -> list[np.ndarray]:
         options, labels = self.options, self.rows.y[pool]
@@ -147,6 +168,8 @@ class Task:
             facts["the number of clients"] = len(self._natural.train)
         if self.rows.columns:
             facts["the list of columns"] = [column.name for column in self.rows.columns]
+        if privacy := realism.build(self.options).get("privacy"):
+            facts["the number of rounds that ε is spread over"] = privacy.rounds
         return facts
 
     def save(self, deal: Deal, path: Path) -> None:

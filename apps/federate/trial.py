@@ -16,11 +16,11 @@ from federated.clients.checks import check_clients
 from tfgda import InputError, plots, saving
 from tfgda.runs import RunFolder
 
-from . import client_report, learner
+from . import client_report, learner, privacy, realism
 from .best import KeepBest, KeepEachBest
 from .client_report import ClientReport
 from .options import Options
-from .recorder import COUNTS, Recorder
+from .recorder import Recorder
 from .task import Deal, Owned, Task, all_of
 
 PANELS = {
@@ -32,6 +32,8 @@ PANELS = {
     "client_drift": "client drift",
     "theta_norm": "norm of the cloud model θ",
     "h_norm": "norm of the server's h",
+    "epsilon": "ε spent",
+    "clip": "the clip on updates",
 }
 
 
@@ -47,22 +49,32 @@ class Trial:
 
     def __init__(self, options: Options, task: Task, deal: Deal, *, alone: bool = False) -> None:
         self.options, self._task, self._deal, self._alone = options, task, deal, alone
-        training = all_of(deal.train)
-        self._x, self._encoding = task.inputs(training)
-        x, self.data_bytes = self._x[training], self._x.nbytes
+        # Statistics of the inputs and labels end up in the model, and carry no noise.
+        known = deal.validation if options.privacy else deal.train
+        if not known:
+            raise InputError(
+                "--privacy takes the inputs' statistics from held-out clients, and there are none. "
+                "Give --validation_clients."
+            )
+        seen = all_of(known)
+        self._x, self._encoding = task.inputs(seen)
+        x, self.data_bytes = self._x[seen], self._x.nbytes
         keras.utils.set_random_seed(options.seed)
-        self._learner = own = learner.build(options, x, task.rows.y[training], task)
+        self._learner = own = learner.build(options, x, task.rows.y[seen], task)
         augmentation = learner.augmentation(x) if options.augment else None
         del x
-        weights = own.class_weight(task.labels.weights, task.rows.y[training])
+        weights = own.class_weight(task.labels.weights, task.rows.y[seen])
         clients = self._clients(deal.train)
         if task.backbone:
-            task.backbone.calibrate(own.model, clients, alone)
+            task.backbone.calibrate(
+                own.model, self._clients(known) if options.privacy else clients, alone
+            )
         self.simulation = federated.Simulation(
             own.model,
             options.algorithm[0].build(federated.Algorithm),
             clients,
-            local_epochs=options.local_epochs,
+            local_epochs=options.local_epochs or 1,
+            local_steps=options.local_steps,
             batch_size=options.batch_size,
             learning_rate_decay=options.learning_rate_decay,
             seed=options.seed,
@@ -80,6 +92,7 @@ class Trial:
                 options.state_disk_gb,
                 options.state_dir,
             ),
+            **realism.build(options),
         )
         held = {"val": deal.validation, "test": deal.test}
         self._held_out: dict[str, Mapping[Hashable, Any]] = {
@@ -117,7 +130,7 @@ class Trial:
         """Returns its own arguments of `fit`. Only one of several trials `reports` its progress."""
         options, names = self.options, self._learner.class_names
         self._task.save(self._deal, folder.path / "split.npz")
-        if names:
+        if names and not options.privacy:
             labels = self._learner.indices(self._task.rows.y)
             held = [labels[rows] for rows in self._deal.train.values()]
             ids = list(map(str, self._deal.train)) if options.clients is None else None
@@ -152,8 +165,10 @@ class Trial:
             "diverged": simulation.diverged,
             **self._scores(),
             **(self._scores("all_clients") if options.score_all_clients else {}),
-            **(self._report_clients(folder) if options.per_client else {}),
-            **{name: sum(row[name] for row in recorder.rows) for name in (*COUNTS[1:], "seconds")},
+            **(self._report_clients(folder) if options.per_client and not options.privacy else {}),
+            **recorder.totals(),
+            **privacy.summary(simulation.privacy_spent),
+            **({"attackers": sorted(simulation.attackers, key=str)} if options.attack else {}),
             "client_state_bytes": simulation.process.state_bytes,
             "class_names": names,
             "backend": runtime.backend.name,
@@ -161,7 +176,7 @@ class Trial:
             "device": runtime.backend.accelerator() or "CPU",
             "devices": simulation.runtime.devices,
         }
-        if names and not options.per_client:
+        if names and not options.per_client and not options.privacy:
             self._score_mixes(folder.path / "client_mixes.csv")
         curves = {options.algorithm[0].text: [recorder.rows]}
         plots.learning_curves(curves, PANELS, folder.path / "curves.png")

@@ -32,9 +32,13 @@ _NORMS = {
 }
 #: What an axis adds up from round to round.
 _COSTS = {"bytes": ("bytes_down", "bytes_up"), "seconds": ("seconds",)}
+#: What only some runs log, as a total so far.
+_CLOCKS = {"simulated seconds": "simulated_seconds", "ε": "epsilon"}
 
 
 def _spent(run: Run, cost: str) -> dict[int, float]:
+    if cost in _CLOCKS:
+        return run.curve(_CLOCKS[cost])
     totals = np.cumsum(sum(run.metrics[name] for name in _COSTS[cost]))
     return dict(zip(run.metrics[run.unit].astype(int), totals, strict=True))
 
@@ -48,8 +52,9 @@ def _draw(axes: Any, groups: Sequence[Group], metric: str, title: str, along: st
         if not (at := at[:: -math.ceil(len(at) / _MOST_POINTS) or 1][::-1]):
             continue
         x: Any = at
-        if along in _COSTS:
-            spent = [_spent(run, along) for run in group.runs]
+        if along in _COSTS | _CLOCKS:
+            if not all(spent := [_spent(run, along) for run in group.runs]):
+                continue
             x = np.mean([[own[one] for one in at] for own in spent], axis=0)
         values = np.array([[curve[one] for one in at] for curve in curves])
         style = {"color": f"C{index}", "marker": "." if len(at) <= 20 else None}
@@ -111,7 +116,9 @@ def all_of(groups: Sequence[Group]) -> dict[str, Figure]:
     """By their headings. Each group has the colour of its position."""
     first = groups[0].runs[0]
     titles = {accuracy_metric(first): "test accuracy", "test_mae": "test error"}
-    costs = _COSTS if first.unit == "round" else ()
+    costs = [*_COSTS] if first.unit == "round" else []
+    all_runs = [run for group in groups for run in group.runs]
+    costs += [axis for axis, name in _CLOCKS.items() if any(run.curve(name) for run in all_runs)]
     scores = [(*p[:2], along) for p in _present(groups, titles) for along in (first.unit, *costs)]
     curves, norms = scores + _present(groups, _OTHERS), _present(groups, _NORMS)
     figures = {

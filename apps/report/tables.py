@@ -23,6 +23,8 @@ _TITLES = {
     "distance": "distance",
     "traffic_mb": "traffic, MB",
     "seconds": "seconds",
+    "simulated_seconds": "simulated seconds",
+    "epsilon": "ε",
 }
 
 
@@ -107,5 +109,6 @@ def as_markdown(lines: Sequence[Sequence[str]]) -> str:
 
 def as_latex(lines: Sequence[Sequence[str]]) -> str:
     symbols = {"±": "pm", "α": "alpha", "β": "beta", "μ": "mu", "σ": "sigma", "θ": "theta"}
+    symbols["ε"] = "varepsilon"
     commands = {ord(symbol): f"$\\{name}$" for symbol, name in symbols.items()}
     return _typeset(lines, "latex_booktabs").translate(commands)

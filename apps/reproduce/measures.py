@@ -1,5 +1,6 @@
 """What a preset's `--show` can name: a figure of each run, or its gain or ratio to the first."""
 
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from ..report.tables import accuracy_metric
 _DERIVED: dict[str, Callable[[Run], float]] = {
     "peak_accuracy": lambda run: max(run.curve(accuracy_metric(run)).values()),
     "round_seconds": lambda run: float(np.median(run.metrics.get("seconds", np.nan))),
+    "upload_mb": lambda run: run.summary["bytes_up"] / 1e6,
     "traffic": lambda run: sum(run.summary.get(name, 0) for name in ("bytes_down", "bytes_up")),
 }
 
@@ -19,6 +21,9 @@ def _value(run: Run, name: str) -> float | None:
     """From the summary, or else the last in the metrics."""
     if name in _DERIVED:
         return _DERIVED[name](run)
+    if match := re.fullmatch(r"(\w+)_to_(\d+)", name):  # as in simulated_seconds_to_80
+        scores, target = run.curve(accuracy_metric(run)), int(match[2]) / 100
+        return next((run.curve(match[1]).get(at) for at in scores if scores[at] >= target), None)
     return run.summary.get(name, next(reversed(run.curve(name).values()), None))
 
 

@@ -18,7 +18,12 @@ from .presets import Case, Preset
 
 #: Axes whose cases each need the flag of that name, from the preset or from the user.
 _INPUTS = ("data", "backbone")
-_OTHER_LENGTH = {"steps": "epochs", "epochs": "steps"}
+_OTHER_LENGTH = {
+    "steps": "epochs",
+    "epochs": "steps",
+    "local_steps": "local_epochs",
+    "local_epochs": "local_steps",
+}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,10 @@ from ..experiments.program import Program
 from ..experiments.settings import Flags
 
 #: Cells that agree in these take as long for a step, or for a client.
-_COSTLY = ("data", "model", "backbone", "image_size", "batch_size", "clients", "local_epochs")
+_COSTLY = (
+    *("data", "model", "backbone", "image_size", "batch_size", "clients"),
+    *("local_epochs", "local_steps"),
+)
 _MOST_CLIENTS_TIMED = 10
 
 
@@ -24,13 +27,15 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def _federate(options: Any) -> Callable[[Any], float]:
+    from ..federate import realism
     from ..federate.task import Task
     from ..federate.trial import Trial
 
     task = Task(options)
     deal = task.deal(options.seed)
-    simulation = Trial(dataclasses.replace(task.options, seeds=1), task, deal).simulation
-    cohort = list(deal.train)[:_MOST_CLIENTS_TIMED]
+    plain = dataclasses.replace(realism.without_parts(task.options), seeds=1)
+    simulation = Trial(plain, task, deal).simulation
+    cohort = list(deal.train)[: None if simulation.algorithm.gossips else _MOST_CLIENTS_TIMED]
     each = _seconds(functools.partial(simulation.run_round, cohort)) / len(cohort)
     return lambda own: each * own.rounds * (own.clients_per_round or len(cohort))
 

@@ -2,8 +2,10 @@
 
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from keras import ops
 
+from federated.configured import Configured
 from federated.trees import Tree
 from federated.weights import Tensor, Weights
 from tfgda.errors import check_choice
@@ -24,7 +26,7 @@ class Client(NamedTuple):
 class Training(NamedTuple):
     """The outcome of a client's local steps."""
 
-    pseudo_gradient: Weights  # g_i = θ^(t−1) − w
+    pseudo_gradient: Weights  # g_i: where the steps started, minus w
     total_rate: Tensor  # the sum of the steps' learning rates: K_i·η_t
     mean_gradient: Weights | None  # of the loss alone; see `Algorithm.needs_mean_gradient`
 
@@ -65,7 +67,7 @@ class Setup(NamedTuple):
     equal_steps: bool  # all clients take as many local steps
 
 
-class Algorithm:
+class Algorithm(Configured):
     """The base of all algorithms. On its own it averages; override what yours does otherwise.
 
     The methods are traced and compiled, so they compute with `Weights` and `keras.ops`, and
@@ -82,6 +84,12 @@ class Algorithm:
 
     #: Attributes that the rules only compute with. Runs that differ in these share their programs.
     numeric_settings: ClassVar[tuple[str, ...]] = ()
+
+    #: For a simulated clock: whether a client can communicate while it computes.
+    overlaps_communication: ClassVar[bool] = False
+
+    #: With a buffer: whether a client uses the cloud model of the moment at which it reports.
+    reads_latest_cloud: ClassVar[bool] = False
 
     unequal = "weight"
 
@@ -100,6 +108,24 @@ class Algorithm:
     def check(self, setup: Setup) -> None:
         """Raises `InputError` for a set-up under which the rules do not hold."""
 
+    def check_cohort(self, size: int, population: int) -> None:
+        """Raises `InputError` if they do not hold for so many reports in a round."""
+
+    @property
+    def gossips(self) -> bool:
+        return self.overrides("mixing")
+
+    def mixing(self, clients: int) -> np.ndarray:
+        """Override it to have no server: after `update_client`, clients average their states.
+
+        Entry (t, k) is the weight of the peer k places on, in round t + 1; the rows repeat.
+        """
+        raise NotImplementedError
+
+    def server_optimizer(self) -> Any:
+        """A Keras optimizer that takes `server_step` as its gradient, or None to subtract it."""
+        return None
+
     def needs_mean_gradient(self, setup: Setup) -> bool:
         """Whether to fill `Training.mean_gradient`, which costs an addition in each step."""
         return False
@@ -114,6 +140,10 @@ class Algorithm:
         """What the clients receive besides the cloud model."""
         return ()
 
+    def starting_weights(self, client: Client) -> Weights:
+        """Where the local steps start."""
+        return client.cloud
+
     def correction(self, client: Client, weights: Weights) -> Weights | None:
         """What a local step at `weights` adds to the gradient, before clipping."""
         return None
@@ -122,13 +152,14 @@ class Algorithm:
         """The client's next state, and the message that it sends besides its model."""
         return client.state, ()
 
+    def client_upload(self, client: Client, training: Training) -> Weights:
+        """What the client sends. `Cohort.pseudo_gradient` is the mean of these."""
+        return training.pseudo_gradient
+
+    def server_step(self, cohort: Cohort) -> Weights:
+        """What the server subtracts from the cloud model to get the aggregate."""
+        return cohort.pseudo_gradient
+
     def update_server(self, server: Server, cohort: Cohort) -> tuple[Weights, Tree]:
         """The next cloud model and the server's next state."""
         return cohort.aggregate, server.state
-
-    def get_config(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
-
-    def __repr__(self) -> str:
-        settings = ", ".join(f"{name}={value!r}" for name, value in self.get_config().items())
-        return f"{type(self).__name__}({settings})"

@@ -28,6 +28,16 @@ class Settings(NamedTuple):
     pace: Pace
     mean_size: Any  # m
     population_weight: Any  # Σ n_i, or N
+    noise: Any = ()  # under privacy
+
+
+class Orders(NamedTuple):
+    """How a client's round differs from the others'."""
+
+    steps: Any
+    scale: Any  # on its upload
+    staleness: Any
+    position: Any  # in the population
 
 
 class Visit(NamedTuple):
@@ -36,6 +46,7 @@ class Visit(NamedTuple):
     key: Any
     running_mean_size: Any  # m̂
     short_batch: Any  # as long as its last batch, if that is short and cannot be padded
+    orders: Any = ()  # where the run's parts call for them
 
 
 class Rules(NamedTuple):
@@ -44,6 +55,7 @@ class Rules(NamedTuple):
     local_epochs: int
     batch_size: int
     by_size: bool
+    local_steps: int | None = None  # in place of the epochs
 
 
 @dataclasses.dataclass
@@ -63,7 +75,7 @@ class Ledger:
         self.rules, self.counts = rules, Counts()
         self.sizes: dict[Hashable, int] = {}
         self.positions: dict[Hashable, int] = {}
-        self._examples = self._clients_with_data = self._batches = 0
+        self._examples = self._clients_with_data = self._steps = 0
         self.add(sizes)
 
     def add(self, sizes: Mapping[Hashable, int]) -> None:
@@ -72,8 +84,15 @@ class Ledger:
             self._examples += size
             # Empty clients count nowhere, so that having them changes no result.
             self._clients_with_data += size > 0
-            self._batches += math.ceil(size / self.rules.batch_size)
-        self.steps_per_round = self.rules.local_epochs * self._batches / self._clients_with_data
+            self._steps += self.steps_of(id_)
+        self.steps_per_round = self._steps / self._clients_with_data
+
+    def steps_of(self, id_: Hashable) -> int:
+        """In a round, if it does all of its work."""
+        rules, size = self.rules, self.sizes[id_]
+        return size and (
+            rules.local_steps or rules.local_epochs * math.ceil(size / rules.batch_size)
+        )
 
     def settings(self, base_rates: Any) -> Settings:
         rules, counts, clients = self.rules, self.counts, self._clients_with_data
@@ -105,6 +124,14 @@ class Ledger:
             counts.last_good_round, counts.failures = counts.rounds, ()
         else:
             counts.failures += tuple(self.positions[id_] for id_ in cohort if self.sizes[id_])
+
+    def record_unseen(self, applied: bool) -> None:
+        """Ends a round whose cohort must leave no trace."""
+        self.record((), ())
+        if applied:
+            self.counts.last_good_round, self.counts.failures = self.counts.rounds, ()
+        else:
+            self.counts.failures += (-1,)
 
     @property
     def diverged(self) -> bool:

@@ -8,6 +8,7 @@ from federated.runtime.layer_forms import fast_layers
 from federated.runtime.local import local_computation
 from federated.runtime.lowering import choose_lowering
 from federated.runtime.programs import Program
+from federated.runtime.stacking import federated_stack
 
 __all__ = [
     "Dial",
@@ -16,6 +17,7 @@ __all__ = [
     "backend",
     "choose_lowering",
     "fast_layers",
+    "federated_stack",
     "install_default",
     "local_computation",
     "loop",

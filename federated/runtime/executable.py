@@ -7,7 +7,7 @@ import federated_language as fl
 import numpy as np
 from keras import ops
 
-from federated.runtime import values
+from federated.runtime import layout, values
 from federated.runtime.backends import backend
 from federated.runtime.cohort import MakeProgram, ThreadedClients, VectorizedClients
 from federated.runtime.plan import Slot
@@ -95,19 +95,26 @@ class _LoweredStage:
         known = map(cohort.of_client, range(len(cohort.kept)))
         totals: Sequence[Tensor] = ()
         running: list[Any] = [[cohort.shared[slot] for slot in fold.zero] for fold in stage.folds]
+        stacks = {
+            rows: np.zeros((layout.padded_size(len(cohort.kept)), *row.type.shape), row.type.dtype)
+            for row, rows in stage.stacks
+        }
         for clients, terms, kept in self._clients.run(
             [client[slot] for slot in stage.client_inputs] for client in known
         ):
             totals = self._add(totals, terms) if totals else terms
             for client, outputs in zip(clients, kept, strict=True):
                 cohort.kept[client].update(zip(stage.kept, outputs, strict=True))
-                # Uncompiled, because an accumulator that concatenates has a new shape each time.
+                own = cohort.of_client(client) if stacks or stage.folds else {}
+                for row, rows in stage.stacks:
+                    stacks[rows][client] = own[row]
+                # Uncompiled, because an accumulator may have a new shape each time.
                 for index, fold in enumerate(stage.folds):
-                    own = cohort.of_client(client)
                     tensors = (*running[index], *(own[slot] for slot in fold.inputs))
                     running[index] = fold.accumulate(*map(backend.to_device, tensors))
                 yield client
         cohort.shared.update(zip(stage.totals, map(self._to_device, totals), strict=True))
+        cohort.shared.update({rows: self._to_device(stacks.pop(rows)) for rows in list(stacks)})
         for fold, tensors in zip(stage.folds, running, strict=True):
             cohort.shared.update(zip(fold.outputs, map(self._to_device, tensors), strict=True))
 

@@ -14,7 +14,7 @@ import numpy as np
 from keras import ops
 
 from federated import trees
-from federated.runtime import local, values
+from federated.runtime import local, stacking, values
 from federated.runtime.backend_interface import FlatFunction
 from federated.trees import Tree
 from federated.weights import Tensor
@@ -56,6 +56,7 @@ class Phase:
     server: list[Step] = dataclasses.field(default_factory=list)
     client: list[Step] = dataclasses.field(default_factory=list)
     sums: list[tuple[Slot, Slot]] = dataclasses.field(default_factory=list)  # (term, total)
+    stacks: list[tuple[Slot, Slot]] = dataclasses.field(default_factory=list)  # (row, rows)
     folds: list[Fold] = dataclasses.field(default_factory=list)
 
 
@@ -136,6 +137,8 @@ class Plan:
                 return lambda function: function(None)
             case "sum":
                 return self._sum
+            case "secure_sum":
+                return lambda arg: self._sum(arg[0])
             case "mean":
                 one = fl.TensorType(np.float32)
                 return lambda value: self._mean(
@@ -192,8 +195,12 @@ class Plan:
         term = trees.map_leaves(lambda slot: Slot(slot.type, False, 0), value)
         outer, self.phases = self.phases, [Phase()]
         accumulated = trees.leaves(accumulate((running, term)))
-        function = run_steps(self.phases[0].server, trees.leaves((running, term)), accumulated)
-        self.phases = outer
+        steps, self.phases = self.phases[0].server, outer
         total = trees.map_leaves(lambda slot: Slot(slot.type, False, index + 1), running)
-        self._phase(index).folds.append(Fold(function, *map(trees.leaves, (zero, value, total))))
+        if len(steps) == 1 and stacking.only_appends(steps[0].function):
+            self._phase(index).stacks += zip(trees.leaves(value), trees.leaves(total), strict=True)
+        else:
+            function = run_steps(steps, trees.leaves((running, term)), accumulated)
+            fold = Fold(function, *map(trees.leaves, (zero, value, total)))
+            self._phase(index).folds.append(fold)
         return report(total)

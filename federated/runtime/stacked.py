@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import federated_language as fl
+from keras import ops
 
 from federated.runtime import values
 from federated.runtime.backends import backend
@@ -15,7 +16,7 @@ from federated.weights import Tensor
 def as_function(computation: fl.Computation, lanes: int) -> Callable[[Tensor, Tree], Tree]:
     """It takes a mask of real clients and the argument. Values at the clients are stacked.
 
-    The computation must aggregate by sums and means alone.
+    The computation must aggregate by sums, means and `federated_stack` alone.
     """
     stages = Stages(computation)
 
@@ -32,6 +33,9 @@ def as_function(computation: fl.Computation, lanes: int) -> Callable[[Tensor, Tr
                 clients = backend.over_clients(stage.client, mapped, len(stage.totals), lanes)
                 outputs = clients(real, *(known[slot] for slot in stage.client_inputs))
                 known.update(zip(stage.totals + stage.kept, outputs, strict=True))
+            for row, rows in stage.stacks:
+                mask = ops.reshape(real, (-1, *[1] * len(row.type.shape)))
+                known[rows] = ops.where(mask, known[row], ops.zeros_like(known[row]))
         results = (
             values.unflatten((known[slot] for slot in slots), member(type_))
             for type_, slots in stages.results

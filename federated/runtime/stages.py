@@ -35,6 +35,7 @@ def _inputs(steps: Sequence[Step], outputs: Sequence[Slot]) -> list[Slot]:
 def _reads(phase: Phase) -> Iterator[Slot]:
     """What the client stage and the aggregations of a phase read."""
     yield from _inputs(phase.client, [term for term, _ in phase.sums])
+    yield from (row for row, _ in phase.stacks)
     for fold in phase.folds:
         yield from (*fold.zero, *fold.inputs)
 
@@ -59,11 +60,12 @@ class Stage:
         self.server = run_steps(phase.server, self.server_inputs, self.server_outputs)
         terms, self.folds = [term for term, _ in phase.sums], phase.folds
         self.totals = [total for _, total in phase.sums]
-        needed = wanted.union(*(fold.inputs for fold in phase.folds))
+        self.stacks = phase.stacks
+        needed = wanted.union(dict(phase.stacks), *(fold.inputs for fold in phase.folds))
         self.kept = [slot for step in phase.client for slot in step.outputs if slot in needed]
         self.client_inputs = _inputs(phase.client, terms)
         self.client = run_steps(phase.client, self.client_inputs, terms + self.kept)
-        self.has_client_work = bool(terms or self.kept or phase.folds)
+        self.has_client_work = bool(terms or self.kept or phase.folds or phase.stacks)
 
 
 class Stages:

@@ -1,0 +1,115 @@
+"""The flags for a run's parts besides its algorithm. Like `options`, it imports no Keras."""
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from .. import flag_values, parts
+from ..cli import FlagError
+
+_AGGREGATORS = "federated.aggregators"
+KNOWN = {
+    "server_optimizer": flag_values.OPTIMIZERS,
+    "aggregator": {
+        "mean": f"{_AGGREGATORS}:Mean",
+        "median": f"{_AGGREGATORS}:Median",
+        "trimmed_mean": f"{_AGGREGATORS}:TrimmedMean",
+        "krum": f"{_AGGREGATORS}:Krum",
+        "norm_bound": f"{_AGGREGATORS}:NormBound",
+        "secure_sum": f"{_AGGREGATORS}:SecureSum",
+    },
+    "privacy": dict.fromkeys(("fixed", "adaptive"), "federated:Privacy"),
+    "compression": {
+        "quantize": "federated.compression:Quantize",
+        "top_k": "federated.compression:TopK",
+        "power_sgd": "federated.compression:PowerSGD",
+    },
+    "attack": {
+        "sign_flip": "federated.attacks:SignFlip",
+        "label_flip": "federated.attacks:LabelFlip",
+    },
+    "conditions": dict.fromkeys(("synchronous", "buffered"), "federated:Conditions"),
+}
+_EXAMPLES = {
+    "server_optimizer": "adam(learning_rate=0.01)",
+    "aggregator": "trimmed_mean(share=0.3)",
+    "privacy": "adaptive(epsilon=8)",
+    "compression": "top_k(share=0.04)",
+    "attack": "sign_flip(scale=10)",
+    "conditions": "synchronous(dropout=0.1,speed_sigma=1,deadline=30)",
+}
+#: What the short names stand for, and the setting that only they may have.
+_IMPLIED = {"adaptive": ("fixed", "quantile", 0.5), "buffered": ("synchronous", "buffer", 5)}
+_NOT_PRIVATE = ("baselines", "leave_out", "local_layers", "tuning_epochs", "score_all_clients")
+NONE = "none"
+
+
+def define() -> None:
+    for name, known in KNOWN.items():
+        usage = f"{', '.join(known)} or {NONE}, with any settings as in '{_EXAMPLES[name]}'."
+        flags.DEFINE_string(name, None, usage)
+    flags.DEFINE_float("attackers", None, "The share of the clients that --attack. Unset: 0.2.")
+    flags.DEFINE_integer(
+        "local_steps", None, "A client's steps in a round, in place of epochs.", lower_bound=1
+    )
+
+
+def synthetic(data: str) -> parts.Part | None:
+    """For a `--data` such as 'synthetic(alpha=1,beta=1)'."""
+    if not re.fullmatch(r"synthetic\s*(\(.*\))?", data, re.IGNORECASE) or Path(data).exists():
+        return None
+    return parts.parse("data", data, {"synthetic": "federated.data:synthetic"})
+
+
+def read(values: dict[str, Any]) -> None:
+    for name, known in KNOWN.items():
+        given = values[name] is not None and values[name].strip().lower() != NONE
+        values[name] = part = parts.parse(name, values[name], known) if given else None
+        for other, (plain, setting, _) in _IMPLIED.items():
+            if part and part.name == plain and setting in part.settings:
+                raise FlagError(f"--{name}={plain} takes no {setting}. Use {other}.")
+    if values["local_steps"]:
+        flag_values.drop(values, "local_epochs", "with --local_steps. Drop one of them.")
+    if values["attack"] is None:
+        flag_values.drop(values, "attackers", "without --attack. Give that, or drop it.")
+    elif values["attackers"] is not None:
+        if "attackers" in values["attack"].settings:
+            raise FlagError("attackers is set both by a flag and in --attack. Keep one.")
+        if not 0 <= values["attackers"] <= 1:
+            raise FlagError(f"--attackers={values['attackers']:g} is no share. Write 20% as 0.2.")
+    if values["privacy"]:
+        _check_privacy(values)
+
+
+def _check_privacy(values: dict[str, Any]) -> None:
+    settings = values["privacy"].settings
+    if "key" in settings:
+        raise FlagError("A key in --privacy would be saved in flags.txt. Drop it: one is drawn.")
+    if isinstance(settings.get("rounds"), int) and settings["rounds"] < values["rounds"]:
+        raise FlagError("--rounds is more than the rounds that --privacy has ε for. Lower it.")
+    for name in filter(values.get, _NOT_PRIVATE):
+        raise FlagError(f"--{name} makes models that --privacy does not cover. Drop one of them.")
+    values["baselines"] = False
+
+
+def without_parts(options: Any) -> Any:
+    return dataclasses.replace(options, **dict.fromkeys(KNOWN))
+
+
+def build(options: Any) -> dict[str, Any]:
+    """The keywords of `Simulation` for the parts that are given."""
+    from federated.parts import BASES
+
+    built = {}
+    for name in KNOWN:
+        if part := getattr(options, name):
+            defaults = dict([_IMPLIED[part.name][1:]] if part.name in _IMPLIED else ())
+            if name == "attack" and options.attackers is not None:
+                defaults["attackers"] = options.attackers
+            if name == "privacy" and "epsilon" in part.settings:
+                defaults["rounds"] = options.rounds
+            built[name] = part.build(BASES[name], **defaults)
+    return built

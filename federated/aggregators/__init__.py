@@ -1,0 +1,17 @@
+"""How the server combines its clients' reports."""
+
+from federated.aggregators.base import Aggregator, Mean, Upload
+from federated.aggregators.robust import Krum, Median, NormBound, RobustRule, TrimmedMean
+from federated.aggregators.secure import SecureSum
+
+__all__ = [
+    "Aggregator",
+    "Krum",
+    "Mean",
+    "Median",
+    "NormBound",
+    "RobustRule",
+    "SecureSum",
+    "TrimmedMean",
+    "Upload",
+]

@@ -1,0 +1,33 @@
+"""Refuses a model or setting through which clients' data would get past the noise."""
+
+from typing import Any
+
+from federated.local_layers import LocalLayers
+from federated.training import Trainer
+from tfgda import keras_internals
+from tfgda.errors import InputError
+
+
+def check(trainer: Trainer, layers: LocalLayers, class_weight: Any, keep_models: bool) -> None:
+    scheduled = any(map(keras_internals.schedule_of, trainer.optimizer.optimizers))
+    for holds, what, remedy in (
+        (
+            trainer.model.variables.statistics.tensors,
+            "batch statistics, which would be averaged without noise",
+            "Use group normalization, or freeze those layers",
+        ),
+        (layers.positions, "local layers, which are state that clients keep", "Share all layers"),
+        (keep_models, "the clients' own models, which carry no noise", "Do not keep them"),
+        (
+            isinstance(class_weight, str),
+            "balanced class weights, which count all clients' labels",
+            "Give the weights as numbers",
+        ),
+        (
+            scheduled and trainer.local_steps is None,
+            "a schedule whose pace follows the clients' sizes",
+            "Give local_steps, or use learning_rate_decay",
+        ),
+    ):
+        if holds:
+            raise InputError(f"Privacy does not cover {what}. {remedy}.")
