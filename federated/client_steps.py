@@ -49,7 +49,8 @@ class ClientSteps:
     def recall(self, history: Download, round_: Tensor, visit: Visit) -> tuple[Tensor, Download]:
         """What the client downloaded when it began."""
         at = ops.cast(round_, "int32") - visit.orders.staleness
-        return round_, trees.map_leaves(lambda rows: rows[at % rows.shape[0]], history)
+        # Not `rows[at]`, which TensorFlow compiles anew for each value.
+        return round_, trees.map_leaves(lambda t: ops.take(t, at % t.shape[0], axis=0), history)
 
     def receive(
         self,
