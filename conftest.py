@@ -1,5 +1,6 @@
 import gc
 import os
+import uuid
 from importlib import metadata
 from pathlib import Path
 
@@ -40,3 +41,11 @@ def quick_lowering(monkeypatch: pytest.MonkeyPatch) -> None:
     """For tests that are not about compiling: TensorFlow's graphs start three times as soon."""
     if keras.config.backend() == "tensorflow":
         monkeypatch.setattr("federated.runtime.choose_lowering", lambda _: "graph")
+
+
+@pytest.fixture(autouse=True)
+def key_folder(monkeypatch: pytest.MonkeyPatch, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """Keeps the keys of private runs out of the home folder."""
+    state = tmp_path_factory.getbasetemp() / f"state_{uuid.uuid4().hex}"
+    monkeypatch.setenv("XDG_STATE_HOME", str(state))
+    return state / "tfgda" / "keys"

@@ -82,3 +82,22 @@ def assert_steps_as_keras(make, data, steps=2, atol=1e-5):
     assert {name: logs[name] for name in expected} == pytest.approx(expected, abs=atol)
     scores = theirs.evaluate(*data[:2], sample_weight=(*data, None)[2], verbose=0, return_dict=True)
     assert simulation.evaluate(data) == pytest.approx(scores, abs=atol)
+
+
+def quadratics(count):
+    """For `linear(inputs=1)`: clients whose gradients are a_i(w − c_i), then a and c."""
+    rng = np.random.default_rng(0)
+    a, c = rng.uniform(1, 4, count), rng.normal(0, 2, count)
+    roots = np.sqrt(a / 2)
+    return {i: (roots[i].reshape(1, 1), roots[[i]] * c[i]) for i in range(count)}, a, c
+
+
+def pulling(updates, sizes=None):
+    """A model at zero, and clients whose pseudo-gradients are these `updates` in every round."""
+    updates = np.asarray(updates, "float32")
+    model = linear(inputs=updates.shape[1])
+    model.set_weights([np.zeros((updates.shape[1], 1))])
+    # Far above its targets, the absolute error has the mean input as its gradient.
+    model.compile(keras.optimizers.SGD(1.0), "mae")
+    pairs = zip(updates, [1] * len(updates) if sizes is None else sizes, strict=True)
+    return model, {i: (np.tile(row, (n, 1)), np.full(n, -1e18)) for i, (row, n) in enumerate(pairs)}

@@ -31,7 +31,8 @@ def test_example_trains(code):
         clients = population(5, 8)
         names["history"] = federated.Simulation(classifier(), names["FedAvgM"](), clients).fit(5)
     if "history" in names:
-        losses = names["history"].history["loss"]
+        logs = names["history"].history
+        losses = logs.get("loss") or logs["val_loss"]
         assert losses[-1] < losses[0]
     else:
         assert int(names["state"].round) == 1

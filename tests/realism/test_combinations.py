@@ -1,0 +1,143 @@
+"""Walks the table of `docs/realism.md`."""
+
+import re
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import federated
+from federated import Conditions, aggregators, attacks, compression
+from federated.parts import Parts
+from federated.runtime import backend
+from helpers import assert_close, assert_same, classifier, flat, population
+from tfgda import InputError
+
+pytestmark = pytest.mark.usefixtures("quick_lowering")
+PAGE = (Path(__file__).parents[2] / "docs" / "realism.md").read_text(encoding="utf-8")
+SECTION = PAGE.split("## What combines with what")[1].split("\n## ")[0]
+HEADER, _, *LINES = (
+    [cell.strip() for cell in line.split("|")[1:-1]] for line in re.findall(r"(?m)^\|.*", SECTION)
+)
+TABLE = {line[0]: dict(zip(HEADER[1:], line[1:], strict=True)) for line in LINES}
+REASONS = dict(zip("¹²³⁴⁵⁶⁷⁸⁹", re.findall(r"(?m)^\d\. (.*)", SECTION), strict=True))
+PARTS = {
+    "server optimizer": lambda: {"server_optimizer": keras.optimizers.SGD(0.7, momentum=0.3)},
+    "privacy": lambda: {"privacy": federated.Privacy(None, 0.1, quantile=0.5, key=bytes(16))},
+    "secure sum": lambda: {"aggregator": aggregators.SecureSum()},
+    "robust rule": lambda: {"aggregator": aggregators.TrimmedMean(0.34)},
+    "compression": lambda: {"compression": compression.PowerSGD(1)},
+    "attack": lambda: {"attack": attacks.LabelFlip(scale=2)},
+}
+CONDITIONS = {
+    "clock": {"speed_sigma": 0.5},
+    "absent or late clients": {"availability": 0.8, "period": 3, "dropout": 0.2, "deadline": 0.6},
+    "buffer": {"buffer": 3, "max_staleness": 2},
+}
+
+
+def options(names):
+    conditions = {k: v for name in names for k, v in CONDITIONS.get(name, {}).items()}
+    given = {k: v for name in names for k, v in PARTS.get(name, dict)().items()}
+    return given | ({"conditions": Conditions(**conditions)} if conditions else {})
+
+
+def cells():
+    for row, columns in TABLE.items():
+        for column, cell in columns.items():
+            for algorithm in ["FedAvg"] if row in PARTS else row.split(", "):
+                if cell:
+                    yield algorithm, [row, column] if row in PARTS else [column], cell
+
+
+def bundles():
+    """Few runs that between them have every pair that the table allows."""
+    left = [(a, *names) for a, names, cell in cells() if cell == "yes"]
+    first_of_rows = {row.split(", ")[0] for row in TABLE}
+    left = [pair for pair in left if pair[0] in first_of_rows]
+
+    def go_together(one, other):
+        return TABLE.get(one, {}).get(other) == "yes" or {one, other} <= CONDITIONS.keys()
+
+    while left:
+        algorithm, *chosen = left[0]
+        allowed = next(own for row, own in TABLE.items() if row.split(", ")[0] == algorithm)
+        wanted = [name for pair in left if pair[0] == algorithm for name in pair[1:]]
+        for name in dict.fromkeys(wanted):
+            fits = all(go_together(name, own) or go_together(own, name) for own in chosen)
+            if name not in chosen and fits and allowed[name] == "yes":
+                chosen.append(name)
+        left = [p for p in left if p[0] != algorithm or not set(p[1:]) <= set(chosen)]
+        yield pytest.param(algorithm, chosen, id=f"{algorithm}: {', '.join(chosen)}")
+
+
+def simulation(algorithm, names, **more):
+    clients, built = population(5, 8, 7, 6, 5, 8), getattr(federated, algorithm)()
+    return federated.Simulation(
+        classifier(), built, clients, batch_size=4, **options(names), **more
+    )
+
+
+@pytest.mark.once
+def test_the_table_names_every_algorithm_and_each_cell_is_what_happens():
+    public = (getattr(federated, name) for name in federated.__all__)
+    kinds = {
+        k.__name__ for k in public if isinstance(k, type) and issubclass(k, federated.Algorithm)
+    }
+    assert {algorithm for algorithm, _, _ in cells()} == kinds - {"Algorithm"}
+    for algorithm, names, cell in cells():
+        parts, built = Parts(**options(names)), getattr(federated, algorithm)()
+        if cell == "yes":
+            parts.check(built)
+            continue
+        opening = " ".join(REASONS[cell[-1]].split()[1:5])
+        with pytest.raises(InputError, match=f"cannot go with.*({opening}|carry no noise)"):
+            federated.Simulation(classifier(), built, population(4), **options(names))
+    unbiased = compression.Quantize(error_feedback=False)
+    Parts(compression=unbiased, **options(["privacy"])).check(federated.FedAvg())
+    with pytest.raises(InputError, match="Turn error feedback on"):
+        Parts(compression=unbiased).check(federated.FedDyn())
+
+
+@pytest.mark.slow
+@pytest.mark.once
+@pytest.mark.parametrize(("algorithm", "names"), list(bundles()))
+def test_what_it_allows_runs_and_resumes(algorithm, names, tmp_path):
+    run, cohort = simulation(algorithm, names), None if algorithm == "DmSGD" else 4
+    start = flat(run.get_weights())
+    run.fit(3, cohort, verbose=0, checkpoint_dir=tmp_path)
+    unbroken = run.fit(3, cohort, verbose=0).history
+    assert not run.diverged and np.linalg.norm(flat(run.get_weights()) - start) > 1e-3
+    resumed = simulation(algorithm, names)
+    history = resumed.fit(6, cohort, verbose=0, checkpoint_dir=tmp_path).history
+    assert_same(resumed.get_weights("cloud"), run.get_weights("cloud"))
+    for name in unbroken.keys() - {"seconds"}:
+        np.testing.assert_array_equal(history[name][3:], unbroken[name])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("vmap" not in backend.lowerings, reason="only JAX runs rounds in blocks")
+@pytest.mark.parametrize(
+    ("algorithm", "names"),
+    [
+        ("FedAdam", ["robust rule", "compression", "attack", *CONDITIONS]),
+        ("FedAvg", ["privacy", "secure sum"]),
+        ("DmSGD", ["clock"]),
+    ],
+)
+def test_blocks_of_rounds_agree_with_clients_in_turn(algorithm, names):
+    runs = [simulation(algorithm, names, lowering=one, chunk_size=4) for one in ("vmap", "xla")]
+    for run in runs:
+        run.fit(8, None if algorithm == "DmSGD" else 4, verbose=0)
+    assert_close(*(run.get_weights() for run in runs), 1e-4)
+
+
+@pytest.mark.once
+def test_a_checkpoint_knows_its_parts(tmp_path):
+    simulation("FedAvg", ["server optimizer", "attack"]).fit(1, checkpoint_dir=tmp_path)
+    other = {"server_optimizer": keras.optimizers.SGD(0.7), "aggregator": aggregators.Median()}
+    with pytest.raises(InputError) as refusal:
+        simulation("FedAvg", [], **other).fit(2, checkpoint_dir=tmp_path)
+    for change in ("aggregator was None", "attack was LabelFlip", "momentum was 0.3"):
+        assert change in str(refusal.value)

@@ -1,0 +1,188 @@
+import zipfile
+
+import dp_accounting
+import federated_language as fl
+import keras
+import numpy as np
+import pytest
+from scipy import stats
+
+import federated
+from federated import Privacy
+from federated.clients.ledger import Ledger, Rules
+from federated.clients.roster import Traffic
+from federated.privacy.mechanism import COUNT_SHARE
+from federated.privacy.poisson import PoissonRoster
+from helpers import assert_close, assert_same, classifier, flat, population, pulling
+from tfgda import InputError
+
+pytestmark = pytest.mark.usefixtures("quick_lowering")
+KEY = bytes(range(32))
+
+
+def private(updates, sizes=None, seed=0, aggregator=None, **settings):
+    model, clients = pulling(updates, sizes)
+    options = {"privacy": Privacy(**{"key": KEY} | settings), "aggregator": aggregator}
+    return federated.Simulation(model, federated.FedAvg(), clients, seed=seed, **options)
+
+
+def steps_of(simulation, rounds, cohort=None):
+    seen = [flat(simulation.get_weights())]
+    watch = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: seen.append(flat(simulation.get_weights()))
+    )
+    history = simulation.fit(rounds, cohort, callbacks=[watch], verbose=0).history
+    return -np.diff(seen, axis=0), history
+
+
+def test_the_noise_is_gaussian_fresh_and_of_the_stated_size_also_with_no_client():
+    """A third of these cohorts are empty."""
+    simulation = private(np.zeros((8, 4000)), noise_multiplier=1.5, clip=0.2)
+    noise, _ = steps_of(simulation, 12, 1)
+    assert noise.std(axis=1) == pytest.approx([0.3] * 12, rel=0.05)
+    assert stats.kstest(noise.ravel() / 0.3, "norm").pvalue > 1e-3
+    assert abs(np.corrcoef(noise) - np.eye(12)).max() < 0.08
+
+
+@pytest.mark.parametrize("aggregator", [None, federated.aggregators.SecureSum(8, 1.0)], ids=repr)
+def test_no_client_moves_the_sum_by_more_than_the_clip(aggregator):
+    updates = np.diag([0.1, 5, 1e6, 1e30, 0.3])
+    updates[1, 0] = 5
+    simulation = private(updates, [1, 2, 30, 1, 4], 0, aggregator, noise_multiplier=0, clip=0.5)
+    (step,), history = steps_of(simulation, 1)
+    # Each counts once, whatever its size. The fourth is not finite, and counts as zero.
+    exact = np.array([0.1 + 0.5**1.5, 0.5**1.5, 0.5, 0, 0.3])
+    assert_close(5 * step, exact, 2 * aggregator.step if aggregator else 1e-6)
+    assert (5 * step <= exact + 1e-6).all()
+    assert history["epsilon"] == [np.inf]
+
+
+def test_cohorts_are_what_the_accountant_assumes():
+    """Each client marks a coordinate, and the divisor is the expected cohort."""
+    steps, _ = steps_of(private(np.eye(12), noise_multiplier=0), 300, 3)
+    joined = np.round(3 * steps)
+    assert_close(3 * steps, joined, 1e-3)
+    assert joined.mean(axis=0) == pytest.approx([0.25] * 12, abs=0.09)
+    assert joined.sum(axis=1).var() == pytest.approx(12 * 0.25 * 0.75, rel=0.25)
+    assert abs(np.corrcoef(joined[1:].ravel(), joined[:-1].ravel())[0, 1]) < 0.06
+
+
+@pytest.mark.once
+def test_the_sizes_of_cohorts_are_binomial():
+    ledger = Ledger(Rules(0, 1, 1, 1, False), dict.fromkeys(range(50), 1))
+    roster = PoissonRoster(ledger, range(50), Traffic(0, 0), Privacy(1, key=KEY))
+    sizes = np.minimum([len(turnout.cohort) for turnout in roster.draw(4000, 5)], 10)
+    expected = np.append(stats.binom.pmf(range(10), 50, 0.1), stats.binom.sf(9, 50, 0.1))
+    assert stats.chisquare(np.bincount(sizes), 4000 * expected).pvalue > 1e-3
+
+
+def test_an_adaptive_clip_finds_its_quantile():
+    simulation = private(np.diag(np.arange(1.0, 11)), noise_multiplier=0, clip=0.1, quantile=0.7)
+    assert 6.9 < simulation.fit(250, verbose=0).history["clip"][-1] < 8
+
+
+def test_the_noise_of_an_adaptive_clip_and_of_the_updates_share_the_multiplier():
+    simulation = private(np.zeros((40, 300)) + 1e3, noise_multiplier=1, quantile=0.5, clip=1e-3)
+    steps, history = steps_of(simulation, 60)
+    clips = np.array(history["clip"])
+    of_updates = (40 * steps / clips[:, None]).std(axis=1, ddof=1).mean()
+    # No update is within the clip, so the noised share is cut off at 0 half of the time.
+    within = 0.5 - np.diff(np.log(clips)) / 0.2
+    of_votes = 2 * 40 * np.sqrt(2 * np.mean(within**2))
+    assert of_updates == pytest.approx((1 - COUNT_SHARE) ** -0.5, rel=0.015)
+    assert of_votes == pytest.approx(COUNT_SHARE**-0.5, rel=0.3)
+
+
+@pytest.mark.once
+def test_epsilon_is_the_accountants_and_a_target_is_met_and_kept():
+    simulation = private(np.eye(20), epsilon=3, delta=1e-3, rounds=10)
+    simulation.fit(4, 5, verbose=0)
+    history = simulation.fit(6, 5, verbose=0).history
+    noise = dp_accounting.GaussianDpEvent(simulation.privacy_spent["noise_multiplier"])
+    event = dp_accounting.PoissonSampledDpEvent(0.25, noise)
+    expected = dp_accounting.rdp.RdpAccountant().compose(event, 10).get_epsilon(1e-3)
+    assert 2.99 < history["epsilon"][-1] == pytest.approx(expected) != history["epsilon"][-2]
+    assert dp_accounting.pld.PLDAccountant().compose(event, 10).get_epsilon(1e-3) < expected <= 3
+    with pytest.raises(InputError, match="past the 3"):
+        simulation.fit(1, 5)
+    assert simulation.rounds == 10
+
+
+def test_the_seed_decides_neither_noise_nor_cohorts():
+    def end(**settings):
+        simulation = private(np.eye(6), noise_multiplier=1, **settings)
+        simulation.fit(3, 2, verbose=0)
+        return flat(simulation.get_weights())
+
+    assert_same(end(seed=1), end(seed=2))
+    assert abs(end(key=None) - end(key=None)).min() > 0
+
+
+@pytest.mark.once
+def test_nothing_unnoised_reaches_the_server_or_the_logs_and_no_client_gets_the_key():
+    simulation = private(np.eye(6), noise_multiplier=1)
+    history = simulation.fit(8, 3, verbose=0).history
+    varying = {name for name, values in history.items() if len(set(values)) > 1}
+    assert varying == {"epsilon", "theta_norm", "seconds"}
+    assert not {"loss", "client_drift", "clients_left_out"} & history.keys()
+    calls = []
+    fl.framework.visit_preorder(simulation.process.next.to_building_block(), calls.append)
+    crossing = [
+        (node.uri, str(node.type_signature.parameter))
+        for node in calls
+        if getattr(node, "uri", "").endswith(("sum", "mean", "aggregate", "broadcast"))
+    ]
+    assert [t for uri, t in crossing if "broadcast" not in uri] == ["{<float32[6,1]>}@CLIENTS"]
+    assert not any("key" in type_ for _, type_ in crossing)
+    with pytest.raises(InputError, match="no cohort can be chosen"):
+        simulation.run_round([0])
+    with pytest.raises(InputError, match="No client can join"):
+        simulation.add_clients({"new": (np.ones((1, 6)), np.ones(1))})
+
+
+@pytest.mark.once
+def test_a_run_resumes_with_a_key_that_its_folder_lacks(tmp_path, key_folder):
+    def fit(simulation, rounds):
+        return simulation.fit(rounds, 3, checkpoint_dir=tmp_path / "run", verbose=0).history
+
+    first, second = (private(np.eye(6), epsilon=5, rounds=6, key=None) for _ in range(2))
+    fit(first, 3)
+    (file,) = key_folder.iterdir()
+    key = file.read_bytes()
+    assert file.stat().st_mode & 0o077 == 0
+    for archive in map(zipfile.ZipFile, (tmp_path / "run").glob("*.zip")):
+        content = b"".join(map(archive.read, archive.namelist()))
+        assert key not in content and key.hex().encode() not in content
+    file.unlink()
+    with pytest.raises(InputError, match=f"copy {file}"):
+        fit(second, 6)
+    file.write_bytes(key)
+    assert fit(second, 6)["epsilon"][3:] == first.fit(3, 3, verbose=0).history["epsilon"]
+    assert_same(second.get_weights(), first.get_weights())
+
+
+class Talking(federated.Algorithm):
+    def update_client(self, client, training):
+        return (), client.size
+
+
+SCHEDULE = keras.optimizers.schedules.CosineDecay(0.1, 10)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("message", "change"),
+    [
+        ("batch statistics", lambda: {"model": classifier(keras.layers.BatchNormalization())}),
+        ("schedule", lambda: {"model": classifier(optimizer=keras.optimizers.SGD(SCHEDULE))}),
+        ("its messages", lambda: {"algorithm": Talking()}),
+        ("local layers", lambda: {"model": (m := classifier()), "local_layers": m.layers[0]}),
+        ("own models", lambda: {"keep_client_models": True}),
+        ("class weights", lambda: {"class_weight": "balanced"}),
+        ("outright", lambda: {"privacy": Privacy(1, delta=0.6)}),
+    ],
+)
+def test_what_the_noise_does_not_cover_is_refused(message, change):
+    usual = {"model": classifier(), "algorithm": federated.FedAvg(), "privacy": Privacy(1)}
+    with pytest.raises(InputError, match=message):
+        federated.Simulation(clients=population(4, 5), **usual | change())
