@@ -46,7 +46,8 @@ def start(program, folder, *flags, backend):
     environment = {**os.environ, "KERAS_BACKEND": backend}
     if backend == "jax":  # which must need no TensorFlow
         (folder / "tensorflow.py").write_text("raise ImportError")
-        environment |= {"PYTHONPATH": str(folder), "XLA_FLAGS": os.environ.get("JAX_XLA_FLAGS", "")}
+        environment["PYTHONPATH"] = os.pathsep.join([str(folder), os.environ["PYTHONPATH"]])
+        environment["XLA_FLAGS"] = os.environ.get("JAX_XLA_FLAGS", "")
     del environment["TF_CPP_MIN_LOG_LEVEL"]
     command = _command(program, flags)
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)

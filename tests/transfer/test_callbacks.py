@@ -12,6 +12,8 @@ from sources import Watch, blobs, source, values
 from tfgda import InputError, callbacks
 from tfgda.optimizers import FAST
 
+pytestmark = pytest.mark.usefixtures("no_grappler")
+
 
 def compiled(optimizer, *middle, **settings):
     model = tfgda.adapt(source(*middle), 3, "baseline", **settings)

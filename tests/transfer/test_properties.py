@@ -14,6 +14,8 @@ from tfgda import gradients
 from tfgda.layers import FeatureNormalization
 from tfgda.optimizers import FAST
 
+pytestmark = pytest.mark.usefixtures("no_grappler")
+
 
 @pytest.mark.parametrize(("head", "classes"), [("zeros", 3), ("same_rows", 7)])
 def test_the_first_step_has_the_largest_entropy_and_spares_the_backbone(head, classes):

@@ -9,6 +9,8 @@ import tfgda
 from sources import blobs, source, values
 from tfgda.transfer.rates import _search
 
+pytestmark = pytest.mark.usefixtures("no_grappler")
+
 
 def test_the_model_and_its_optimizer_are_left_as_they_were(tmp_path):
     model = tfgda.adapt(source(layers.BatchNormalization(), layers.Dropout(0.2)), 3, "entame")
