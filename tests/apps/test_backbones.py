@@ -31,6 +31,7 @@ def kernels(folder, run):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_pictures")
 def test_a_frozen_backbone_sends_only_a_head_and_saves_a_whole_model(folder):
     run = succeed("federate", folder, *FLAGS, "--rounds=6", "--algorithm=fedavg")
     assert summary(run)["bytes_up"] == 6 * 3 * 4 * (8 * 3 + 3)
@@ -57,6 +58,7 @@ def test_a_site_alone_starts_from_no_other_sites_labels(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_pictures")
 def test_fast_trains_the_backbone_too(folder):
     run = succeed("federate", folder, *FLAGS, "--rounds=2", "--method=fast", "--augment")
     assert np.not_equal(*kernels(folder, run)).any()

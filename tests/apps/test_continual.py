@@ -5,7 +5,7 @@ import pytest
 
 from programs import assert_one_line, call, metrics, succeed, summary
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("no_grappler")]
 
 
 @pytest.mark.slow

@@ -38,6 +38,7 @@ def table(path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_pictures")
 def test_a_sweep_chooses_by_validation_and_resumes(tmp_path):
     # The test labels are shifted, so the better a point learns, the worse it tests.
     rng = np.random.default_rng(0)
@@ -75,6 +76,7 @@ def test_a_sweep_chooses_by_validation_and_resumes(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_pictures")
 def test_a_sweep_probes_for_no_method_beside_another(tmp_path):
     flags = "finetune", "--steps=2", "--vary=method=fast,baseline"
     out = succeed("sweep", tmp_path, *flags)
@@ -224,6 +226,7 @@ def test_every_cell_of_a_preset_has_valid_flags_and_meets_its_thesis_figure(name
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_pictures")
 def test_a_preset_runs_and_prints_the_thesis_beside_its_own_figures(tmp_path):
     flags = "table_7_2", "--size=full", "--only=emnist", "--only=10%", "--only=0.3", "--seeds=1"
     flags += "--data=digits", *SMALL

@@ -24,7 +24,11 @@ from programs import (
 from tfgda_apps.finetune.progress import Progress
 
 COLOURS = {"=red": (220, 30, 30), "blue": (30, 30, 220), "grey": (128, 128, 128)}
-pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore:Left out as no image")]
+pytestmark = [
+    pytest.mark.once,
+    pytest.mark.filterwarnings("ignore:Left out as no image"),
+    pytest.mark.usefixtures("no_grappler"),
+]
 PHOTOS = "--data=photos", "--backbone=small.keras"
 
 
@@ -123,6 +127,7 @@ def test_grey_arrays_meet_a_colour_backbone_after_a_warm_up(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_pictures")
 def test_a_runs_model_is_a_backbone_without_its_augmentation(folder):
     succeed("finetune", folder, *PHOTOS, "--steps=1")
     flags = "--data=photos", "--backbone=out/model.keras", "--steps=1", "--noaugment"
@@ -141,6 +146,7 @@ def test_a_diverged_run_says_so_and_keeps_finite_weights(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_pictures")
 def test_a_killed_an_interrupted_and_an_extended_run_end_as_an_unbroken_one(folder):
     flags = *PHOTOS, "--method=entame(warmup=4,batch_norm=train)", "--batch_size=8"
     flags += ("--checkpoint_freq=3",)
@@ -197,6 +203,7 @@ def test_predict_overwrites_nothing_and_names_what_is_missing(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_pictures")
 def test_without_rates_it_probes_once_and_trains_as_if_they_were_given(folder, monkeypatch):
     monkeypatch.setattr("tfgda_apps.finetune.rates._FEWEST_EXAMPLES", 8)
     flags = *PHOTOS, "--batch_size=8"

@@ -15,7 +15,7 @@ from programs import assert_one_line, assert_same_run, ctrl_c, metrics, stopping
 from tfgda import files
 from tfgda.checkpoints.folder import CheckpointFolder
 
-pytestmark = [pytest.mark.once, pytest.mark.slow, pytest.mark.usefixtures("quick_lowering")]
+pytestmark = [pytest.mark.once, pytest.mark.slow, pytest.mark.usefixtures("no_pictures")]
 SMALL = ("--clients=6", "--clients_per_round=3", "--local_epochs=1")
 federate = functools.partial(programs.call, "federate")
 succeed = functools.partial(programs.succeed, "federate")
@@ -47,6 +47,7 @@ def test_f12_processes_that_are_killed_and_terminated_end_as_an_unbroken_run(tmp
     assert_same_run(run, succeed(tmp_path, *flags, "--rounds=64", output="unbroken"))
 
 
+@pytest.mark.usefixtures("quick_lowering")
 def test_without_a_folder_the_same_command_resumes_and_skips_what_is_done(tmp_path):
     flags = *SMALL, "--rounds=3", "--seeds=2"
     with stopping(Federation, "conclude", 5, ctrl_c):
@@ -59,6 +60,7 @@ def test_without_a_folder_the_same_command_resumes_and_skips_what_is_done(tmp_pa
     assert [row["round"] for row in metrics(run)] == list("123123")
 
 
+@pytest.mark.usefixtures("quick_lowering")
 def test_a_folder_that_is_taken_is_left_as_it_is(tmp_path):
     x, y = load_digits(return_X_y=True)
     np.savez(tmp_path / "d.npz", x=x, y=y)

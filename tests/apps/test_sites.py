@@ -43,7 +43,8 @@ def visits(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_job_of_eight_hospitals(tmp_path, visits):
+def test_the_job_of_eight_hospitals(tmp_path, visits, monkeypatch):
+    monkeypatch.setattr("tfgda.plots.learning_curves", lambda *_: None)  # other tests draw them
     flags = *COLUMNS, "--group_column=patient", "--drop_columns=cost", "--class_weight=balanced"
     run = succeed(tmp_path, *flags, "--leave_out=007", "--rounds=6")
     assert {row["clients"] for row in metrics(run)} == {"8"}
