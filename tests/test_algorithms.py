@@ -61,6 +61,7 @@ def test_automatic_beta_follows_the_cohort_and_the_round_until_the_step_is_long(
         assert_close(simulation.get_weights("cloud"), after - beta * step, atol=1e-6)
 
 
+@pytest.mark.once
 def test_automatic_beta_conforms():
     federated.conformance.check(federated.AdaBest(beta="auto"))
 
@@ -73,6 +74,7 @@ def test_automatic_beta_conforms():
     ],
     ids=repr,
 )
+@pytest.mark.once
 def test_algorithms_that_coincide_on_equal_clients(first, second):
     first, second = simulate(first), simulate(second)
     for cohort in SCHEDULE:
@@ -84,6 +86,7 @@ def test_algorithms_that_coincide_on_equal_clients(first, second):
 @pytest.mark.parametrize(
     ("algorithm", "factor"), [(federated.FedDyn(0.3), 0.3), (federated.Scaffold(), 1)]
 )
+@pytest.mark.once
 def test_server_h_is_the_mean_of_all_clients_h(algorithm, factor):
     simulation = simulate(algorithm)
     for cohort in SCHEDULE:
@@ -98,6 +101,7 @@ def test_server_h_is_the_mean_of_all_clients_h(algorithm, factor):
     [(federated.FedDyn(mu=1.0), True), (federated.Scaffold(), True), (federated.FedAvg(), False)],
     ids=repr,
 )
+@pytest.mark.once
 def test_optimum_of_unlike_quadratics(algorithm, reaches):
     clients, x, y = quadratics(20, 20, 20)
     error = np.abs(solve(algorithm, clients, 80) - np.linalg.lstsq(x, y)[0]).max()
@@ -105,6 +109,7 @@ def test_optimum_of_unlike_quadratics(algorithm, reaches):
 
 
 @pytest.mark.slow
+@pytest.mark.once
 def test_adabest_stops_where_the_gradient_balances_a_pull_to_the_start():
     clients, x, y = quadratics(20, 20, 20)
     pull = 0.8 * (1 - 0.5)

@@ -168,16 +168,17 @@ print(helpers.flat(model.get_weights()).tobytes().hex())
 
 
 @pytest.mark.slow
-def test_f14_two_processes_agree_however_often_they_evaluate():
-    first, second = (
-        subprocess.check_output(
-            [sys.executable, "-c", SCRIPT, frequency],
-            cwd=Path(__file__).parent,
-            env={**os.environ, "PYTHONHASHSEED": frequency},
-        )
-        for frequency in "14"
+def test_f14_two_processes_agree_however_often_they_evaluate(monkeypatch, capsys):
+    """One is this process, which saves importing Keras. The other hashes strings differently."""
+    first = subprocess.check_output(
+        [sys.executable, "-c", SCRIPT, "1"],
+        cwd=Path(__file__).parent,
+        env={**os.environ, "PYTHONHASHSEED": "random"},
+        text=True,
     )
-    assert first == second
+    monkeypatch.setattr(sys, "argv", ["-c", "4"])
+    exec(SCRIPT, {})
+    assert first == capsys.readouterr().out
     assert len(first.strip()) == 43 * 8
 
 
