@@ -35,7 +35,7 @@ def start(tmp_path):
             "KERAS_BACKEND": "jax",
             "JAX_NUM_CPU_DEVICES": str(devices),
             "XLA_FLAGS": os.environ.get("JAX_XLA_FLAGS", ""),
-            "PYTHONPATH": str(Path(__file__).parents[1]),
+            "PYTHONPATH": f"{os.environ['PYTHONPATH']}{os.pathsep}{Path(__file__).parents[1]}",
         }
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         process = subprocess.Popen(command, cwd=tmp_path, env=environment, **pipes)
@@ -58,7 +58,8 @@ def free_address():
         return f"127.0.0.1:{server.getsockname()[1]}"
 
 
-def test_four_devices_and_two_processes_give_the_weights_of_one(start, tmp_path):
+def test_four_devices_and_two_processes_give_the_weights_of_one(start, tmp_path, monkeypatch):
+    monkeypatch.setenv("WITHOUT_TENSORFLOW", "1")  # Keras would import it even on JAX
     succeed(start(*SIMULATE, "1"), start(*SIMULATE, "4", devices=4))
     address = free_address()
     _, worker = succeed(*(start(*SIMULATE, "2", address, id_) for id_ in "01"))
