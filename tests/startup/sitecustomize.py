@@ -7,7 +7,8 @@ import sys
 
 # Otherwise the collector walks the libraries' million objects while they load, and again at exit.
 gc.set_threshold(100_000)
-atexit.register(gc.freeze)
+# TFF needs that last collection, which stops its worker.
+atexit.register(lambda: "tensorflow_federated" in sys.modules or gc.freeze())
 
 if os.environ.get("WITHOUT_TENSORFLOW"):
     sys.modules["tensorflow"] = None  # so importing it fails
