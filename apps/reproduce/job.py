@@ -136,7 +136,7 @@ def _sections(plan: Plan, results: Results) -> list[page.Section]:
 
 def _conclude(plan: Plan, results: Results) -> None:
     (cells, rows), path = _table(plan, results), plan.output_dir
-    notes = [_REDUCED] if plan.options.size == "reduced" else []
+    notes = [_REDUCED] if plan.options.size == "reduced" and "thesis" in cells[0] else []
     if plan.given:
         changes = (f"--{name}={text}" for name, texts in plan.given.items() for text in texts)
         notes.append(f"Changed from the preset: {' '.join(changes)}")

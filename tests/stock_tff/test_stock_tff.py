@@ -39,6 +39,16 @@ def simulations():
         sgd = keras.optimizers.SGD(0.1, weight_decay=1e-3, global_clipnorm=1)
         algorithm = kind(unequal="rescale" if name in ("adabest", "scaffold") else "weight")
         yield name, federated.Simulation(classifier(optimizer=sgd), algorithm, CLIENTS, **options)
+    parts = {
+        "aggregator": federated.aggregators.Median(),
+        "compression": federated.compression.Quantize(8),
+        "local_steps": 3,
+        "local_epochs": 1,
+    }
+    yield (
+        "parts",
+        federated.Simulation(classifier(), federated.FedYogi(), CLIENTS, **options | parts),
+    )
     model = with_everything()
     yield (
         "layers",
