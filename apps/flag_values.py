@@ -19,6 +19,9 @@ OPTIMIZERS = {
     },
     "radam": "tfgda.optimizers:RAdam",
     "yogi": "tfgda.optimizers:Yogi",
+    "unified_momentum": "tfgda.optimizers:UnifiedMomentum",
+    "demon_sgd": "tfgda.optimizers:DemonSGD",
+    "demon_adam": "tfgda.optimizers:DemonAdam",
 }
 #: Of `keras.datasets`. A file or folder of the same name comes first.
 KERAS_IMAGES = ("mnist", "fashion_mnist", "cifar10", "cifar100")

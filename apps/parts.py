@@ -23,8 +23,8 @@ class Part:
     class_name: str
     settings: dict[str, Any]
 
-    def build(self, base: type, **defaults: Any) -> Any:
-        """An instance of the class, which must derive from `base`."""
+    def find(self) -> Any:
+        """Its class or function."""
         # As under `python -m`, but last, so that no file of the user's hides a library.
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
@@ -32,17 +32,23 @@ class Part:
             kind = getattr(importlib.import_module(self.module), self.class_name, None)
         except ModuleNotFoundError as error:
             raise FlagError(f"{self.text}: {error}. Run from its folder, or install it.") from error
-        if not isinstance(kind, type) or not issubclass(kind, base):
+        if not callable(kind):
+            raise FlagError(f"{self.text}: {self.module} has no class called {self.class_name}.")
+        return kind
+
+    def build(self, base: type, **defaults: Any) -> Any:
+        """An instance of the class, which must derive from `base`."""
+        if not isinstance(kind := self.find(), type) or not issubclass(kind, base):
             raise FlagError(
                 f"{self.text}: {self.module} has no {base.__name__} called {self.class_name}."
             )
         return self.call(kind, **defaults)
 
-    def call(self, kind: Callable[..., Any], **defaults: Any) -> Any:
+    def call(self, kind: Callable[..., Any], *arguments: Any, **defaults: Any) -> Any:
         try:
-            return kind(**{**defaults, **self.settings})
+            return kind(*arguments, **{**defaults, **self.settings})
         except TypeError as error:
-            known = ", ".join(inspect.signature(kind).parameters)
+            known = ", ".join(list(inspect.signature(kind).parameters)[len(arguments) :]) or "none"
             raise FlagError(f"{self.text}: {error}. Its settings are: {known}.") from error
         except ValueError as error:
             raise FlagError(f"{self.text}: {error}") from error

@@ -13,7 +13,7 @@ from tfgda import InputError, files, runs
 from tfgda.checkpoints import differences
 from tfgda.data import images
 
-from . import flag_values
+from . import budgeted, flag_values
 
 _RECORD = "run.json"
 _FORMAT_VERSION = 1
@@ -24,8 +24,9 @@ FREE_TO_CHANGE = (
     *("checkpoint_freq", "chunk_size"),
     *("state_device_gb", "state_memory_gb", "state_disk_gb", "state_dir"),
 )
-#: A record of a federation may predate these.
-_NEWER_FLAGS = (
+#: A record may predate these, and that of a federation also the others.
+_NEWER_FLAGS = ("schedule", "quantization")
+_NEWER_FEDERATE_FLAGS = (
     *("precision", "backbone", "method", "features", "score_all_clients", "local_steps"),
     *("server_optimizer", "aggregator", "privacy", "compression", "attack", "attackers"),
     "conditions",
@@ -81,8 +82,8 @@ def _read(folder: Path) -> dict[str, Any]:
         ) from error
     if newer:
         raise InputError(f"{folder} was written by a newer tfgda. Upgrade to resume it.")
-    if "--algorithm" in record["identity"]:
-        record["identity"] = {f"--{name}": "unset" for name in _NEWER_FLAGS} | record["identity"]
+    later = _NEWER_FLAGS + _NEWER_FEDERATE_FLAGS * ("--algorithm" in record["identity"])
+    record["identity"] = {f"--{name}": "unset" for name in later} | record["identity"]
     return record
 
 
@@ -183,8 +184,9 @@ class Command(Folders):
 @contextlib.contextmanager
 def claimed(options: Any, facts: Mapping[str, Sequence[str] | int]) -> Iterator[Command]:
     """`facts` about the data help to show how it changed."""
-    identity = identity_of(options) | {name: str(value) for name, value in facts.items()}
     length = next(value for name in LENGTHS if (value := getattr(options, name, None)))
+    facts = {**facts, **budgeted.facts(options, length)}
+    identity = identity_of(options) | {name: str(value) for name, value in facts.items()}
     path = options.output_dir
     if flags.FLAGS["output_dir"].value is None:
         path = _unfinished(path.parent, identity, length) or path

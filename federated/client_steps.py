@@ -13,6 +13,7 @@ from federated.local_layers import LocalLayers, Moving
 from federated.model import ModelWeights
 from federated.parts import Parts
 from federated.round_values import ClientState, Download, Tally, check_same_type, norm, select
+from federated.sparsity import Sparsity
 from federated.training import Trained, Trainer
 from federated.trees import Tree
 from federated.weights import Tensor, Weights
@@ -32,6 +33,7 @@ class ClientSteps:
     ) -> None:
         self.algorithm, self.parts, self.trainer = algorithm, parts, trainer
         self._layers, self._keep_models = layers, keep_models
+        self.sparsity = Sparsity(layers.shared(trainer.model.variables).trainable)
 
     def start(self, start: Moving) -> ClientState:
         shared, compressor = self._layers.shared(start), self.parts.compression
@@ -42,6 +44,7 @@ class ClientSteps:
         )
         state = ClientState(own, model, self._layers.local(start))
         if compressor:
+            zeros = self.sparsity.packed(zeros)
             error = zeros if compressor.error_feedback else ()
             return state._replace(compression=(error, compressor.initial_state(zeros)))
         return state
@@ -128,12 +131,14 @@ class ClientSteps:
         """The upload as it travels, and as the server reads it."""
         compressor, (error, own) = self.parts.compression, state.compression
         assert compressor
-        update = upload.pseudo_gradient + error if error else upload.pseudo_gradient
+        update = self.sparsity.packed(upload.pseudo_gradient)
+        update = update + error if error else update
         payload, own = compressor.encode(update, own, batches.mix(visit.key[0], visit.key[1]))
         read = compressor.decode(payload, update.map(ops.zeros_like))
         check_same_type("encode", own, state.compression[1])
         kept = select(good, (update - read if error else (), own), state.compression)
-        uploads = (upload._replace(pseudo_gradient=one) for one in (payload, select(good, read)))
+        read = self.sparsity.unpacked(select(good, read))
+        uploads = (upload._replace(pseudo_gradient=one) for one in (payload, read))
         return state._replace(compression=kept), next(uploads), next(uploads)
 
 

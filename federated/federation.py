@@ -134,8 +134,8 @@ class Federation:
         model, optimizer = self.trainer.model, self.trainer.optimizer.keras_optimizer
         if model.keras_model.optimizer is not optimizer or model.trainable_changed():
             raise InputError(
-                "The model was compiled again, or its layers frozen or unfrozen, after this "
-                "Simulation was made. Make a new Simulation from it."
+                "The model was compiled again, or its layers frozen, unfrozen or pruned, after "
+                "this Simulation was made. Make a new Simulation from it."
             )
 
     def in_work_order(self, cohort: Iterable[Hashable]) -> list[Hashable]:

@@ -16,8 +16,7 @@ from federated.algorithms.base import Algorithm
 from federated.builder import Builder
 from federated.clients.ledger import Visit
 from federated.local_layers import Moving
-from federated.round_values import ClientState, weights_in
-from federated.runtime import values
+from federated.round_values import ClientState
 from federated.trees import Tree
 from federated.weights import Tensor
 from tfgda.errors import InputError
@@ -33,11 +32,7 @@ class Gossip:
         self._mixing = np.asarray(mixing, "float32")
         if self._mixing.ndim != 2 or not np.allclose(self._mixing.sum(axis=1), 1, atol=1e-4):
             raise InputError("mixing must return a matrix whose rows each add up to 1.")
-
-    def bytes_each_way(self, state_type: fl.Type) -> int:
-        types = values.unflatten(iter(values.leaf_types(state_type)), state_type)
-        peers = np.count_nonzero(self._mixing[:, 1:]) / len(self._mixing)
-        return round(peers * values.size_in_bytes(values.type_of(weights_in(types.algorithm))))
+        self.peers = np.count_nonzero(self._mixing[:, 1:]) / len(self._mixing)
 
     def exchange(self, build: Builder, round_: Any, states: Any, visits: Any, good: Any) -> Any:
         """The clients' states afterwards. All arguments are placed at the clients."""

@@ -62,6 +62,7 @@ class StatelessModel:
         if augmentation is not None and augmentation.weights:
             raise InputError("The augmentation has weights. Make it a part of the model instead.")
         self._lowered = precision.lowered_layers(model, lower)
+        self._constraints = [variable.constraint for variable in model.trainable_weights]
 
     def _survey(self, zeros: Examples) -> None:
         """Traces a training step, to see which weights it updates and what memory it needs."""
@@ -153,9 +154,13 @@ class StatelessModel:
         )
 
     def trainable_changed(self) -> bool:
-        """Whether layers were frozen or unfrozen since this was made."""
-        now = self.keras_model.trainable_weights
-        return list(map(id, now)) != list(map(id, self.variables.trainable.tensors))
+        """Whether layers were frozen, unfrozen or pruned since this was made."""
+        now = [
+            (id(variable), variable.constraint) for variable in self.keras_model.trainable_weights
+        ]
+        return now != list(
+            zip(map(id, self.variables.trainable.tensors), self._constraints, strict=True)
+        )
 
     def empty_metrics(self) -> tuple[Tensor, ...]:
         """The state of the metrics before any batch. The states of several clients add up."""

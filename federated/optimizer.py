@@ -11,6 +11,7 @@ from federated.weights import Tensor, Weights
 from tfgda import keras_internals
 from tfgda.errors import InputError, check_number
 from tfgda.optimizers import FAST
+from tfgda.optimizers.momentum import ScheduledMomentum
 
 State = tuple[tuple[Tensor, ...], ...]
 
@@ -74,10 +75,17 @@ class _Part:
         return tuple(map(initial, self._slots, self._start))
 
     def apply(
-        self, state: Sequence[Tensor], weights: list[Tensor], gradient: list[Tensor], rate: Tensor
+        self,
+        state: Sequence[Tensor],
+        weights: list[Tensor],
+        gradient: list[Tensor],
+        rate: Tensor,
+        step: Tensor,
     ) -> tuple[tuple[Tensor, ...], list[Tensor]]:
         values = zip((*self._slots, *self._weights), (*state, *weights), strict=True)
         with keras.StatelessScope([*values, (self._rate, rate)]) as scope:
+            if isinstance(self.copy, ScheduledMomentum):
+                self.copy.step_offset.assign(step - ops.cast(self.copy.iterations, "int32"))
             self.copy.apply(gradient, self._weights)
         current = scope.get_current_value
         return tuple(map(current, self._slots)), list(map(current, self._weights))
@@ -120,6 +128,11 @@ class PureOptimizer:
         """Those of the `optimizers` that take the steps."""
         return [part.copy for part in self._parts]
 
+    @property
+    def follows_steps(self) -> bool:
+        """Whether a rate or a momentum depends on how far the run is."""
+        return any(p.schedule or getattr(p.optimizer, "is_scheduled", False) for p in self._parts)
+
     def base_rates(self) -> np.ndarray:
         """Each part's rate as callbacks have left it, or 1 as the factor of a schedule."""
         rates = (1.0 if p.schedule else p.optimizer.learning_rate.numpy() for p in self._parts)
@@ -151,13 +164,18 @@ class PureOptimizer:
         )
 
     def apply(
-        self, state: State, weights: Weights, gradient: Weights, rates: Sequence[Tensor]
+        self,
+        state: State,
+        weights: Weights,
+        gradient: Weights,
+        rates: Sequence[Tensor],
+        step: Tensor,
     ) -> tuple[State, Weights]:
-        """One step of Keras's own code: clipping, weight decay, the update and constraints."""
+        """Keras's own clipping, weight decay, update and constraints, at a `step` of the run."""
         states, stepped = [], dict[int, Tensor]()
         for part, own, rate in zip(self._parts, state, rates, strict=True):
             tensors = ([w.tensors[at] for at in part.positions] for w in (weights, gradient))
-            own, new = part.apply(own, next(tensors), next(tensors), rate)
+            own, new = part.apply(own, next(tensors), next(tensors), rate, ops.cast(step, "int32"))
             states.append(own)
             stepped.update(zip(part.positions, new, strict=True))
         return tuple(states), Weights(stepped[position] for position in sorted(stepped))

@@ -18,7 +18,7 @@ from federated.gossip import Gossip
 from federated.local_layers import Moving
 from federated.model import ModelWeights
 from federated.privacy.mechanism import Noise
-from federated.round_values import Result
+from federated.round_values import Result, weights_in
 from federated.runtime import values
 from federated.server_steps import ServerSteps
 from federated.training import Trained, Trainer
@@ -33,10 +33,6 @@ VISIT_TYPE = Visit(_KEY, _FLOAT, batches.SHORT_BATCH_TYPE)
 
 def pace_type(trainer: Trainer) -> Pace:
     return Pace(fl.TensorType(np.float32, (len(trainer.optimizer.optimizers),)), _FLOAT, _FLOAT)
-
-
-def _bytes(placed: Any) -> int:
-    return values.size_in_bytes(placed.type_signature.member)
 
 
 class Process:
@@ -104,11 +100,14 @@ class Process:
 
         self.next = next_round
 
+    def _bytes(self, placed: Any) -> int:
+        return self._client.sparsity.size_in_bytes(placed.type_signature.member)
+
     def _distribute(self, state: Any, settings: Any, visits: Any) -> tuple[Any, Any, Any]:
         """The server's state, and what the clients are sent and told."""
         at = self._build.map
         outgoing = at(self._server.send, state)
-        sent, self.bytes_down = fl.federated_broadcast(outgoing), _bytes(outgoing[1])
+        sent, self.bytes_down = fl.federated_broadcast(outgoing), self._bytes(outgoing[1])
         if self._server.remembered:
             state = at(self._server.remember, state, outgoing[1])
             sent = at(self._client.recall, fl.federated_broadcast(state.history), sent[0], visits)
@@ -132,12 +131,11 @@ class Process:
         travelling = upload
         if steps.parts.compression:
             states, travelling, upload = at(steps.compress, states, upload, visits, good)
-        self.bytes_up = _bytes(travelling)
+        self.bytes_up = self._bytes(travelling)
         if self._gossip:
             states = self._gossip.exchange(self._build, sent[0], states, visits, good)
-            self.bytes_up = self.bytes_down = self._gossip.bytes_each_way(
-                states.type_signature.member
-            )
+            models = at(lambda state: weights_in(state.algorithm), states)
+            self.bytes_up = self.bytes_down = round(self._gossip.peers * self._bytes(models))
         return states, upload, tally, good
 
     def _conclude(self, state: Any, settings: Any, told: Any, upload: Any, tally: Any) -> Any:

@@ -19,4 +19,4 @@ class ServerOptimizer:
         self, state: State, cloud: Weights, gradient: Weights, done: Tensor
     ) -> tuple[State, Weights]:
         rates = self.pure.rates(ops.array(self.start_rates, "float32"), done)
-        return self.pure.apply(state, cloud, gradient, rates)
+        return self.pure.apply(state, cloud, gradient, rates, done)

@@ -19,6 +19,7 @@ from federated.round_values import (
     weights_in,
 )
 from federated.server_optimizer import ServerOptimizer
+from federated.sparsity import Sparsity
 from federated.training import Trainer
 from federated.weights import Tensor
 
@@ -40,7 +41,7 @@ class ServerSteps:
         optimizer = parts.server_optimizer or algorithm.server_optimizer()
         shared = layers.shared(trainer.model.variables).trainable
         self.optimizer = optimizer and shared.tensors and ServerOptimizer(optimizer, shared)
-        self.remembered = 0
+        self._sparsity, self.remembered = Sparsity(shared), 0
         if parts.conditions and parts.is_buffered and not algorithm.reads_latest_cloud:
             self.remembered = parts.conditions.max_staleness + 1
 
@@ -111,13 +112,14 @@ class ServerSteps:
             slots, aggregate = self.optimizer.step(slots, state.cloud, step, state.round)
         else:
             aggregate = state.cloud - step
-        server = self._server(state)
+        # Noise, for one, would bring pruned weights back.
+        server, aggregate = self._server(state), self._sparsity.zeroed(aggregate)
         cloud, own = self._algorithm.update_server(server, cohort._replace(aggregate=aggregate))
         check_same_type("update_server", own, state.algorithm)
         statistics = mean.statistics.map(
             lambda new, old: ops.cast(new, old.dtype), state.statistics
         )
-        new = (cloud, aggregate, statistics, own, slots)
+        new = (self._sparsity.zeroed(cloud), aggregate, statistics, own, slots)
         applied = ops.logical_and(tally.clients > 0, ops.isfinite(norm(new)))
         moved = dict(zip(ServerState._fields[1:6], select(applied, new, state[1:6]), strict=True))
         state = state._replace(round=state.round + 1, **moved)

@@ -106,13 +106,15 @@ class Trainer:
             )
             # However many steps a client takes, they span the round's stretch of a schedule.
             progress = ops.cast(index, "float32") * pace.steps / divisor
-            rates = self.optimizer.rates(pace.rate, pace.first_step + progress + _NUDGE)
+            position = pace.first_step + progress + _NUDGE
+            rates = self.optimizer.rates(pace.rate, position)
             shift = correction(carry.trainable)
             optimizer, trainable = self.optimizer.apply(
                 carry.optimizer,
                 carry.trainable,
                 gradient if shift is None else gradient + shift,
                 rates,
+                position,
             )
             total = None if carry.total_gradient is None else carry.total_gradient + gradient
             return _Carry(

@@ -1,7 +1,19 @@
 """Adapts pretrained Keras models to new tasks; also the models and data that `federated` uses."""
 
-from tfgda import callbacks, data, initializers, layers, models, optimizers
+from tfgda import (
+    additive,
+    callbacks,
+    data,
+    initializers,
+    layers,
+    losses,
+    models,
+    optimizers,
+    pruning,
+    schedules,
+)
 from tfgda.errors import InputError
+from tfgda.quantizing import bit_operations, with_cyclic_precision
 from tfgda.saving import class_names, table_encoding
 from tfgda.transfer.adapt import adapt
 from tfgda.transfer.hub import load_pretrained
@@ -13,6 +25,8 @@ __all__ = [
     "InputError",
     "Rates",
     "adapt",
+    "additive",
+    "bit_operations",
     "callbacks",
     "class_names",
     "data",
@@ -20,7 +34,11 @@ __all__ = [
     "initializers",
     "layers",
     "load_pretrained",
+    "losses",
     "models",
     "optimizers",
+    "pruning",
+    "schedules",
     "table_encoding",
+    "with_cyclic_precision",
 ]

@@ -1,12 +1,15 @@
 """Every use of private Keras API. `tests/test_keras_internals.py` checks each against Keras."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
 from keras.src.backend.common.masking import get_keras_mask
 from keras.src.models.functional import Functional
 from keras.src.optimizers.base_optimizer import BaseOptimizer
+
+from tfgda.swapping import swapped
 
 # Keras's TensorFlow optimizer overrides these to write straight into `tf.Variable`s, past any
 # `StatelessScope`. The backend-neutral versions go through the scope.
@@ -150,6 +153,11 @@ def update_metrics(model: Any, y: Any, y_pred: Any, mask: Any, sample_weight: An
         for metric, *arguments in zip(metrics, *outputs, strict=False):
             if metric is not None:
                 metric.update_state(*arguments)
+
+
+def with_kernel(layer: Any, kernel: Any) -> AbstractContextManager[None]:
+    """Within it, a Dense or Conv layer computes with this tensor in place of its kernel."""
+    return swapped(layer, "_kernel", kernel)
 
 
 def all_layers(layer: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The two networks of the thesis's federated experiments. Both output logits."""
+"""The two networks of the thesis's federated experiments, and two that explain themselves."""
 
 import math
 from collections.abc import Sequence
@@ -9,8 +9,10 @@ import numpy as np
 from keras import layers
 
 from tfgda.errors import InputError, check_choice
+from tfgda.gaussian_experts import GaussianExperts
+from tfgda.layers import NeuralAdditive
 
-__all__ = ["cnn", "mlp", "standardization"]
+__all__ = ["GaussianExperts", "cnn", "mlp", "nam", "standardization"]
 
 _SMALLEST_CNN_SIDE = 16
 
@@ -87,6 +89,19 @@ def cnn(
         x = _hidden(layers.Conv2D, x, 64, 5, normalization=normalization)
         x = layers.MaxPooling2D()(x)
     return _finish("cnn", inputs, x, (384, 192), num_classes, None)
+
+
+def nam(
+    input_shape: Sequence[int],
+    num_classes: int = 1,
+    preprocessing: keras.Layer | None = None,
+    *,
+    pairs: Sequence[tuple[int, int]] = (),
+) -> keras.Model:
+    """A neural additive model: logits, or a quantity. See `layers.NeuralAdditive`."""
+    inputs = keras.Input(tuple(input_shape))
+    x = layers.Flatten()(inputs if preprocessing is None else preprocessing(inputs))
+    return keras.Model(inputs, NeuralAdditive(num_classes, pairs=pairs)(x), name="nam")
 
 
 def standardization(x: np.ndarray) -> keras.layers.Normalization:

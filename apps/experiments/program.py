@@ -12,7 +12,7 @@ from typing import Any
 
 from absl import flags
 
-from .. import cli, flag_values
+from .. import budgeted, cli, flag_values
 from . import settings
 from .settings import Flags
 
@@ -68,7 +68,8 @@ class Program:
         for part in getattr(options, "algorithm", ()):
             Parts(**self._package.realism.build(options)).check(part.build(federated.Algorithm))
         if options.optimizer:
-            options.optimizer.build(keras.optimizers.Optimizer)
+            length = budgeted.length_of(options.optimizer, 1)
+            options.optimizer.build(keras.optimizers.Optimizer, **length)
 
     def run(self, given: Flags, folder: Path) -> list[dict[str, Any]]:
         """Runs or resumes one contender in silence, and returns each seed's summary."""

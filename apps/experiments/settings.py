@@ -7,7 +7,7 @@ from ..cli import FlagError
 #: Each given flag's values, as they are written. A name with a dot is a setting of a part.
 Flags = Mapping[str, tuple[str, ...]]
 _PART_FLAGS = (
-    *("algorithm", "method", "optimizer"),
+    *("algorithm", "method", "optimizer", "schedule", "quantization"),
     *("server_optimizer", "aggregator", "privacy", "compression", "attack", "conditions"),
 )
 

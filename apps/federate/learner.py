@@ -1,6 +1,7 @@
 """The compiled model of a run, and the targets that it needs for the data's labels."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,15 +11,16 @@ import numpy as np
 import tfgda
 from federated import compatibility
 from federated.clients import class_weights
-from federated.optimizer import without_loss_scale
 from tfgda import InputError, keras_internals, saving
 from tfgda.data import keras_datasets
 from tfgda.errors import first_line
 from tfgda.transfer.halves import halves
 
+from .. import budgeted
+from . import optimizers
 from .backbone import Backbone
 from .labels import Labels
-from .options import OPTIMIZER_DEFAULTS, STOCK_MODELS, Options
+from .options import STOCK_MODELS, Options
 from .task import Task
 
 
@@ -28,6 +30,7 @@ class Learner:
     class_names: list[str]  # none for a regression
     one_hot: bool = False
     adapted: tfgda.AdaptedModel | None = None  # of a backbone; the `model` may be only its top
+    unquantized: keras.Model | None = None
 
     def indices(self, labels: np.ndarray) -> np.ndarray:
         """The number of each label's output. Quantities stay as they are."""
@@ -51,21 +54,33 @@ class Learner:
     def layers_named(self, names: Sequence[str]) -> list[Any]:
         """Unless a layer has that name, "head" is the last one that trains."""
         known = {layer.name for layer in keras_internals.all_layers(self.model)}
-        last = [layer for layer in self.model.layers if layer.trainable_weights][-1:]
+        last = [
+            layer for layer in (self.unquantized or self.model).layers if layer.trainable_weights
+        ][-1:]
         return [
             last[0] if name == "head" and name not in known and last else name for name in names
         ]
 
 
-def build(options: Options, x: np.ndarray, y: np.ndarray, task: Task) -> Learner:
-    """`x` and `y` are those of the training clients."""
+def build(options: Options, x: np.ndarray, y: np.ndarray, task: Task, steps: int) -> Learner:
+    """`x` and `y` are those of the training clients, and `steps` those of a mean one in the run."""
     if task.backbone:
-        return _adapted(options, task.backbone, task)
+        return _adapted(options, task.backbone, task, steps)
+    plain = _plain(options, x, y, task, steps)
+    if options.quantization is None:
+        return plain
+    model = budgeted.quantized(plain.model, options.quantization, steps)
+    model.compile(**keras.saving.deserialize_keras_object(plain.model.get_compile_config()))
+    return dataclasses.replace(plain, model=model, unquantized=plain.model)
+
+
+def _plain(options: Options, x: np.ndarray, y: np.ndarray, task: Task, steps: int) -> Learner:
+    make_optimizer = functools.partial(optimizers.build, options, steps)
     assert options.model
     if options.model in STOCK_MODELS:
         # A table's encoding has standardized it, and a rare category must not be blown up.
         first = None if task.rows.columns else _preprocessing(options, x)
-        return _stock(options, x.shape[1:], first, y, task.labels)
+        return _stock(options, x.shape[1:], first, y, task.labels, make_optimizer())
     model, labels, names = saving.load_model(options.model), task.labels, task.labels.names
     takes = model.inputs[0].shape[1:] if getattr(model, "inputs", None) else x.shape[1:]
     if task.rows.columns and takes != x.shape[1:]:
@@ -78,7 +93,7 @@ def build(options: Options, x: np.ndarray, y: np.ndarray, task: Task) -> Learner
     if labels.regression:
         if width != 1:
             raise InputError(f"{options.model} has {width} outputs. A regression needs one.")
-        _compile(model, options, "mse", keras.metrics.MeanAbsoluteError("mae"))
+        _compile(model, make_optimizer, "mse", keras.metrics.MeanAbsoluteError("mae"))
         return Learner(model, [])
     count = max(width, 2)
     numbers = [str(index) for index in range(count)]
@@ -95,23 +110,25 @@ def build(options: Options, x: np.ndarray, y: np.ndarray, task: Task) -> Learner
     logits = not saving.are_probabilities(outputs)
     if width > 1:
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=logits)
-        _compile(model, options, loss, "accuracy")
+        _compile(model, make_optimizer, loss, "accuracy")
     else:
         accuracy = keras.metrics.BinaryAccuracy("accuracy", threshold=0.0 if logits else 0.5)
-        _compile(model, options, keras.losses.BinaryCrossentropy(from_logits=logits), accuracy)
+        _compile(
+            model, make_optimizer, keras.losses.BinaryCrossentropy(from_logits=logits), accuracy
+        )
     sparse = any(
         "sparse" in compatibility.loss_name(loss) for loss in compatibility.losses_of(model)
     )
     return Learner(model, known, one_hot=width > 1 and not sparse)
 
 
-def _adapted(options: Options, source: Backbone, task: Task) -> Learner:
+def _adapted(options: Options, source: Backbone, task: Task, steps: int) -> Learner:
     method, whole = source.method, source.adapt(task.rows.x, len(task.labels.names))
+    whole = budgeted.quantized(whole, options.quantization, steps)
     model = halves(whole)[1] if method.freeze else whole
-    optimizer = _optimizer(options, None)
+    optimizer = optimizers.build(options, steps)
     if method.head_rate_factor != 1:
-        head = _optimizer(options, None)
-        head.learning_rate = method.head_rate_factor * float(head.learning_rate)
+        head = optimizers.build(options, steps, factor=method.head_rate_factor)
         optimizer = head if method.freeze else tfgda.optimizers.FAST(model, head, optimizer)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(optimizer, loss, metrics=["accuracy"])
@@ -125,11 +142,16 @@ def _preprocessing(options: Options, x: np.ndarray) -> Any:
 
 
 def _stock(
-    options: Options, shape: Sequence[int], first: Any, y: np.ndarray, labels: Labels
+    options: Options,
+    shape: Sequence[int],
+    first: Any,
+    y: np.ndarray,
+    labels: Labels,
+    optimizer: Any,
 ) -> Learner:
-    make, optimizer = getattr(tfgda.models, str(options.model)), _optimizer(options, None)
-    outputs, norm = max(len(labels.names), 1), options.normalization
-    model = make(shape, outputs, first, normalization=norm)
+    make, outputs = getattr(tfgda.models, str(options.model)), max(len(labels.names), 1)
+    norm = {"normalization": options.normalization} if options.normalization else {}
+    model = make(shape, outputs, first, **norm)
     if not labels.regression:
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         model.compile(optimizer, loss, metrics=["accuracy"])
@@ -163,51 +185,15 @@ def _outputs(model: keras.Model, x: np.ndarray, path: str) -> np.ndarray:
     return np.asarray(outputs)
 
 
-def _compile(model: keras.Model, options: Options, loss: Any, headline: Any) -> None:
+def _compile(model: keras.Model, make_optimizer: Any, loss: Any, headline: Any) -> None:
     """Keeps what the model was compiled with, and makes sure that it reports the `headline`."""
     saved = keras.saving.deserialize_keras_object(model.get_compile_config() or {})
     own = [m for m in keras.tree.flatten(saved.get("metrics")) if m is not None]
     name = getattr(headline, "name", headline)
     model.compile(
-        _optimizer(options, saved.get("optimizer")),
+        make_optimizer(saved.get("optimizer")),
         saved.get("loss") or loss,
         loss_weights=saved.get("loss_weights"),
         metrics=[headline, *(m for m in own if getattr(m, "name", m) != name)],
         weighted_metrics=saved.get("weighted_metrics"),
     )
-
-
-def _optimizer(options: Options, saved: Any) -> keras.optimizers.Optimizer:
-    """Flags win over the optimizer that a model brings."""
-    given = {n: getattr(options, n) for n in OPTIMIZER_DEFAULTS if getattr(options, n) is not None}
-    part = options.optimizer
-    if part is None and saved is not None:
-        # `compile` scales the loss again where that is needed.
-        saved = without_loss_scale(keras.optimizers.get(saved))
-        if given and isinstance(saved, tfgda.optimizers.FAST | keras.optimizers.MultiOptimizer):
-            raise InputError(
-                f"{options.model} has several optimizers, and --{min(given)} could mean any. "
-                "Drop it, or give --optimizer too."
-            )
-        return type(saved).from_config(saved.get_config() | _keras_settings(given))
-    if part is None:
-        return keras.optimizers.SGD(**_keras_settings(OPTIMIZER_DEFAULTS | given))
-    if twice := part.settings.keys() & _keras_settings(given).keys():
-        raise InputError(f"{min(twice)} is set both by a flag and in --optimizer. Keep one.")
-    defaults = dict(OPTIMIZER_DEFAULTS)
-    if part.class_name != "SGD":
-        del defaults["learning_rate"]
-    if part.settings.keys() & {"clipnorm", "clipvalue"}:
-        del defaults["clipnorm"]
-    return part.build(keras.optimizers.Optimizer, **_keras_settings(defaults | given))
-
-
-def _keras_settings(flags: dict[str, float]) -> dict[str, float | None]:
-    settings: dict[str, float | None] = dict(flags)
-    if "clipnorm" in flags:
-        settings |= {
-            "global_clipnorm": flags["clipnorm"] or None,
-            "clipnorm": None,
-            "clipvalue": None,
-        }
-    return settings

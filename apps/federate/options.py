@@ -8,7 +8,7 @@ from typing import Any
 
 from absl import flags
 
-from .. import flag_values, parts
+from .. import budgeted, flag_values, parts
 from ..cli import FlagError
 from ..flag_values import OPTIMIZERS
 from . import methods, realism
@@ -29,7 +29,7 @@ ALGORITHMS = {
     "overlap": "federated:OverlapLocalSGD",
     "dmsgd": "federated:DmSGD",
 }
-STOCK_MODELS = ("mlp", "cnn")
+STOCK_MODELS = ("mlp", "cnn", "nam")
 #: Up to so many, a data set's own clients all take part, and each is reported by name.
 FEW_CLIENTS = 32
 EACH, AUTO = "each", "auto"
@@ -86,6 +86,8 @@ class Options:
     fill_last_batch: bool
     optimizer: parts.Part | None
     learning_rate: float | None
+    schedule: parts.Part | None
+    quantization: parts.Part | None
     learning_rate_decay: float
     weight_decay: float | None
     clipnorm: float | None
@@ -171,7 +173,7 @@ def _define_by_client() -> None:
 
 def _define_model() -> None:
     text = flags.DEFINE_string
-    text("model", "mlp", "mlp, cnn or a .keras file.")
+    text("model", "mlp", "mlp, cnn, nam (an additive model) or a .keras file.")
     flags.DEFINE_enum("normalization", None, ["batch", "group"], "In mlp or cnn. Unset: none.")
     text("backbone", None, "A keras-hub preset or a .keras file to adapt, in place of --model.")
     text(
@@ -251,6 +253,7 @@ def define() -> None:
     )
     realism.define()
     _define_execution()
+    budgeted.define()
     flag_values.define_run("the weights, the partition, the cohorts and the batches", "rounds")
 
 
@@ -295,14 +298,16 @@ def _read_model(values: dict[str, Any]) -> None:
     if values["backbone"] is None:
         for name in ("method", "features"):
             flag_values.drop(values, name, "without --backbone. Give that, or drop it.")
-        if values["model"] not in STOCK_MODELS:
-            flag_values.drop(values, "normalization", "on a .keras file. Drop it.")
-        flag_values.resolve(values, "model", "mlp, cnn or a .keras file", STOCK_MODELS)
+        if values["model"] not in ("mlp", "cnn"):
+            flag_values.drop(values, "normalization", "on a .keras file or nam. Drop it.")
+        flag_values.resolve(values, "model", "mlp, cnn, nam or a .keras file", STOCK_MODELS)
         return
     for name in ("model", "normalization"):
         flag_values.drop(values, name, "with --backbone. Drop one of them.")
     flag_values.resolve_backbone(values)
     values["method"] = methods.parse(values["method"] or methods.DEFAULT)
+    if values["quantization"] and methods.settings(values["method"]).freeze:
+        raise FlagError("--quantization has no effect on a frozen backbone. Use --method=entame.")
     if values["augment"] and methods.settings(values["method"]).freeze:
         raise FlagError(
             "--augment has no effect on a frozen backbone, whose features are computed once. "
@@ -348,4 +353,5 @@ def read() -> Options:
     flag_values.check_distinct("algorithm", values["algorithm"])
     if values["optimizer"] is not None:
         values["optimizer"] = parts.parse("optimizer", values["optimizer"], OPTIMIZERS)
+    budgeted.read(values)
     return Options(**values)

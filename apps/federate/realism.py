@@ -7,7 +7,7 @@ from typing import Any
 
 from absl import flags
 
-from .. import flag_values, parts
+from .. import budgeted, flag_values, parts
 from ..cli import FlagError
 
 _AGGREGATORS = "federated.aggregators"
@@ -111,5 +111,7 @@ def build(options: Any) -> dict[str, Any]:
                 defaults["attackers"] = options.attackers
             if name == "privacy" and "epsilon" in part.settings:
                 defaults["rounds"] = options.rounds
+            if name == "server_optimizer":
+                defaults |= budgeted.length_of(part, options.rounds)
             built[name] = part.build(BASES[name], **defaults)
     return built

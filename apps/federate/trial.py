@@ -1,5 +1,7 @@
 """One algorithm with one seed: from the options to a filled run folder."""
 
+import math
+import statistics
 import sys
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
@@ -13,7 +15,7 @@ import federated
 from federated import runtime
 from federated.clients import class_weights
 from federated.clients.checks import check_clients
-from tfgda import InputError, plots, saving
+from tfgda import InputError, bit_operations, plots, saving
 from tfgda.runs import RunFolder
 
 from . import client_report, learner, privacy, realism
@@ -35,6 +37,15 @@ PANELS = {
     "epsilon": "ε spent",
     "clip": "the clip on updates",
 }
+
+
+def _steps(options: Options, deal: Deal) -> int:
+    """Of the whole run, as a schedule counts them."""
+    batches = [math.ceil(len(rows) / options.batch_size) for rows in deal.train.values()]
+    each = options.local_steps or (options.local_epochs or 1) * statistics.fmean(
+        filter(None, batches)
+    )
+    return math.ceil(options.rounds * each)
 
 
 class Trial:
@@ -60,7 +71,9 @@ class Trial:
         self._x, self._encoding = task.inputs(seen)
         x, self.data_bytes = self._x[seen], self._x.nbytes
         keras.utils.set_random_seed(options.seed)
-        self._learner = own = learner.build(options, x, task.rows.y[seen], task)
+        self._learner = own = learner.build(
+            options, x, task.rows.y[seen], task, _steps(options, deal)
+        )
         augmentation = learner.augmentation(x) if options.augment else None
         del x
         weights = own.class_weight(task.labels.weights, task.rows.y[seen])
@@ -169,6 +182,11 @@ class Trial:
             **recorder.totals(),
             **privacy.summary(simulation.privacy_spent),
             **({"attackers": sorted(simulation.attackers, key=str)} if options.attack else {}),
+            **(
+                {"bit_operations": bit_operations(self._learner.model)}
+                if options.quantization
+                else {}
+            ),
             "client_state_bytes": simulation.process.state_bytes,
             "class_names": names,
             "backend": runtime.backend.name,

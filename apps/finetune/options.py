@@ -5,7 +5,7 @@ from pathlib import Path
 
 from absl import flags
 
-from .. import flag_values, parts
+from .. import budgeted, flag_values, parts
 from ..cli import FlagError
 from . import methods
 
@@ -31,6 +31,8 @@ class Options:
     batch_norm: str | None
     optimizer: parts.Part
     learning_rate: float | None
+    schedule: parts.Part | None
+    quantization: parts.Part | None
     head_learning_rate: float | None
     steps: int | None
     epochs: int | None
@@ -86,6 +88,7 @@ def define() -> None:
     flags.DEFINE_enum(
         "monitor", "val_accuracy", ["val_accuracy", "val_loss"], "Keep the best weights by this."
     )
+    budgeted.define()
     flag_values.define_run("the new head, the batches and the augmentation", "steps")
 
 
@@ -120,4 +123,5 @@ def read() -> Options:
     values["optimizer"] = parts.parse("optimizer", values["optimizer"], flag_values.OPTIMIZERS)
     if "learning_rate" in values["optimizer"].settings:
         raise FlagError("Set rates with --learning_rate and --head_learning_rate, not --optimizer.")
+    budgeted.read(values)
     return Options(**values)

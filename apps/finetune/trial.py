@@ -16,7 +16,7 @@ from tfgda.data import Batches, Split, StratifiedBatches
 from tfgda.errors import check_number
 from tfgda.runs import RunFolder
 
-from .. import preprocessing
+from .. import budgeted, preprocessing
 from . import methods
 from .checkpointing import Checkpointer, RemainingBatches
 from .options import Options
@@ -73,6 +73,7 @@ class Trial:
             isinstance(layer, keras.layers.BatchNormalization) for layer in layers
         ):
             raise InputError("The backbone has no batch normalization. Drop batch_norm.")
+        self.model = budgeted.quantized(self.model, options.quantization, self._steps)
         self.model.compile(self._optimizer())
         if task.source is not None:
             self.model.source_model()
@@ -84,13 +85,19 @@ class Trial:
         head = getattr(options, head_flag) if head_flag else method.head_learning_rate
         rates = backbone if head is None else head, head if backbone is None else backbone
         optimizers = (
-            options.optimizer.build(
-                keras.optimizers.Optimizer,
-                learning_rate=check_number(f"A rate of {self._part.text}", rate, positive=True),
+            self._plain_optimizer(
+                learning_rate=check_number(f"A rate of {self._part.text}", rate, positive=True)
             )
             for rate in rates
         )
-        return tfgda.optimizers.FAST(self.model, *optimizers, layer_decay=method.layer_decay)
+        scheduled = (budgeted.scheduled(one, options.schedule, self._steps) for one in optimizers)
+        return tfgda.optimizers.FAST(self.model, *scheduled, layer_decay=method.layer_decay)
+
+    def _plain_optimizer(self, **rate: float) -> keras.optimizers.Optimizer:
+        part = self.options.optimizer
+        return part.build(
+            keras.optimizers.Optimizer, **rate, **budgeted.length_of(part, self._steps)
+        )
 
     def find_rates(self) -> tfgda.Rates:
         return tfgda.find_rates(
@@ -98,7 +105,7 @@ class Trial:
             *self._task.splits.train,
             steps=self._steps,
             batch_size=self._batch_size,
-            optimizer=self.options.optimizer.build(keras.optimizers.Optimizer),
+            optimizer=self._plain_optimizer(),
             seed=self.options.seed,
         )
 
@@ -157,6 +164,9 @@ class Trial:
             **self._test(folder),
             "curve_area": np.trapezoid(list(curve.values()), list(curve)) / progressive.step,
             "distance": record["distance"][progressive.step],
+            **(
+                {"bit_operations": tfgda.bit_operations(self.model)} if options.quantization else {}
+            ),
             "seconds": progress.seconds,
             "class_names": splits.class_names,
             "backend": keras.config.backend(),

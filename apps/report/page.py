@@ -5,6 +5,7 @@ import hashlib
 import html
 import io
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,10 @@ def note(text: str) -> str:
 def _image(content: bytes, kind: str, text: str) -> str:
     source = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
     return f'<img alt="{html.escape(text)}" src="{source}">'
+
+
+def picture(path: Path) -> str:
+    return _image(path.read_bytes(), "png", path.stem)
 
 
 def _chart(figure: Figure, text: str) -> str:

@@ -1,4 +1,4 @@
-"""Runs an experiment of the thesis, and prints its numbers beside ours.
+"""Runs a preset experiment. For one of the thesis, it prints the thesis's numbers beside ours.
 
 tfgda-reproduce                                 lists the presets
 tfgda-reproduce table_7_2                       at a size for a laptop

@@ -16,8 +16,9 @@ from ..federate.trial import PANELS as FEDERATE_PANELS
 from ..finetune.trial import PANELS as FINETUNE_PANELS
 from ..report import groups, page, tables
 from ..report.job import write_tables
-from . import measures, presets, timing
+from . import measures, presets, studies, timing
 from .options import Cell, Plan
+from .studies import job as study_job
 
 Results = Mapping[tuple[str, ...], list[groups.Run]]
 _REDUCED = "This is the reduced size: compare orders and gaps with the thesis's, not the levels."
@@ -69,7 +70,10 @@ def _finished(plan: Plan, cell: Cell) -> list[groups.Run]:
     return list(filter(None, found)) if whole else []
 
 
-def run(plan: Plan) -> None:
+def run(plan: Plan | studies.Request) -> None:
+    if isinstance(plan, studies.Request):
+        study_job.run(plan)
+        return
     cells = [cell for cell in plan.cells if cell.chosen and not cell.lacks]
     for name in plan.given:
         settings.check_applies(name, [cell.flags for cell in cells])

@@ -13,7 +13,7 @@ from .. import flag_values
 from ..cli import FlagError
 from ..experiments.program import Program
 from ..experiments.settings import Flags
-from . import presets
+from . import presets, studies
 from .presets import Case, Preset
 
 #: Axes whose cases each need the flag of that name, from the preset or from the user.
@@ -59,8 +59,9 @@ def define() -> None:
 
 
 def _list_presets() -> None:
-    for name in presets.names():
-        print(f"{name:16}{presets.read(name, 'full').title}")
+    titles = {name: presets.read(name, "full").title for name in presets.names()} | studies.TITLES
+    for name in sorted(titles):
+        print(f"{name:17}{titles[name]}")
     print("\nRun one with: tfgda-reproduce NAME")
     sys.exit()
 
@@ -114,10 +115,14 @@ def _merged(layers: Sequence[Flags]) -> Flags:
     return merged
 
 
-def read(arguments: Sequence[str]) -> Plan:
+def read(arguments: Sequence[str]) -> Plan | studies.Request:
     if not arguments:
         _list_presets()
     options = Options(**flag_values.read(Options))
+    if (name := presets.spelled(arguments[0])) in studies.TITLES:
+        for flag in filter(vars(options).get, ("only", "path", "estimate")):
+            raise FlagError(f"--{flag} has no effect on {name}, which is one program. Drop it.")
+        return studies.read(name, options.size, arguments[1:])
     preset = presets.read(arguments[0], options.size)
     program = Program(preset.program)
     given = _parse(program, arguments[1:])

@@ -12,6 +12,7 @@ from absl import flags
 
 from ..cli import FlagError
 from ..experiments.program import CONTENDERS
+from . import studies
 
 FOLDER = Path(__file__).with_name("flag_files")
 SIZES = ("reduced", "full")
@@ -48,6 +49,10 @@ def names() -> list[str]:
     return sorted(path.stem for path in FOLDER.glob("[!_]*.flags"))
 
 
+def spelled(name: str) -> str:
+    return name.lower().replace(".", "_").replace("-", "_")
+
+
 def _own_flags() -> flags.FlagValues:
     own = flags.FlagValues()
     for name in ("title", "program"):
@@ -59,10 +64,10 @@ def _own_flags() -> flags.FlagValues:
 
 def read(name: str, size: str) -> Preset:
     """`name` is that of a preset, or the path of a file like one."""
-    listed = name.lower().replace(".", "_").replace("-", "_")
+    listed = spelled(name)
     path = FOLDER / f"{listed}.flags" if listed in names() else Path(name).expanduser()
     if not path.is_file():
-        raise FlagError(f"There is no preset {name}. Use {', '.join(names())}.")
+        raise FlagError(f"There is no preset {name}. Use {', '.join([*names(), *studies.TITLES])}.")
     own, other = _own_flags(), tuple(f"--{one}=" for one in SIZES if one != size)
     try:
         with contextlib.chdir(path.parent):  # for the files that it includes

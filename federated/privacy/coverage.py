@@ -4,12 +4,10 @@ from typing import Any
 
 from federated.local_layers import LocalLayers
 from federated.training import Trainer
-from tfgda import keras_internals
 from tfgda.errors import InputError
 
 
 def check(trainer: Trainer, layers: LocalLayers, class_weight: Any, keep_models: bool) -> None:
-    scheduled = any(map(keras_internals.schedule_of, trainer.optimizer.optimizers))
     for holds, what, remedy in (
         (
             trainer.model.variables.statistics.tensors,
@@ -24,7 +22,7 @@ def check(trainer: Trainer, layers: LocalLayers, class_weight: Any, keep_models:
             "Give the weights as numbers",
         ),
         (
-            scheduled and trainer.local_steps is None,
+            trainer.optimizer.follows_steps and trainer.local_steps is None,
             "a schedule whose pace follows the clients' sizes",
             "Give local_steps, or use learning_rate_decay",
         ),

@@ -9,8 +9,8 @@ import numpy as np
 from keras import ops
 
 from federated.runtime.backend_interface import FlatFunction
-from federated.runtime.layer_forms import swapped
 from federated.weights import Tensor
+from tfgda.swapping import swapped
 
 
 class Dial(NamedTuple):

@@ -14,6 +14,7 @@ from keras import layers
 
 from tfgda import convolution, keras_internals
 from tfgda.errors import check_choice
+from tfgda.swapping import swapped
 
 #: Which convolutions become matrix products: none; those of few input channels; all, through
 #: patches; or all, the large ones through a Fourier transform.
@@ -39,20 +40,6 @@ def use(form: str) -> Iterator[None]:
         yield
     finally:
         _FORM.reset(token)
-
-
-@contextlib.contextmanager
-def swapped(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """Sets an attribute for a while, through `vars`, which Keras does not track."""
-    own = vars(owner)
-    before = {name: own[name]} if name in own else {}
-    own[name] = value
-    try:
-        yield
-    finally:
-        own.update(before)
-        if not before:
-            del own[name]
 
 
 def _replacement(layer: Any, form: str) -> tuple[str, Callable[..., Any]] | None:

@@ -77,6 +77,11 @@ class AdaptedModel(keras.Model):
         settings: Any = {name: getattr(self, name) for name in _SETTINGS} | {"l2_sp": 0.0}
         return AdaptedModel(self.backbone, self._top, self.source_head, name=self.name, **settings)
 
+    def with_backbone(self, backbone: keras.Model) -> "AdaptedModel":
+        """An uncompiled model with the same top, on a backbone that wraps this one's."""
+        settings: Any = {name: getattr(self, name) for name in _SETTINGS}
+        return AdaptedModel(backbone, self._top, self.source_head, name=self.name, **settings)
+
     def backbone_parameters(self) -> list[Any]:
         """The backbone's trainable weights, also while they are held."""
         # A frozen model lists none, even if layers within it were unfrozen since.
