@@ -24,6 +24,8 @@ class Attack(Configured):
         self.attackers: float | list[Hashable]
         if isinstance(attackers, Collection) and not isinstance(attackers, str):
             self.attackers = sorted(attackers, key=str)
+        elif isinstance(attackers, int) and attackers:
+            raise InputError(f"attackers={attackers} is no share. Give one such as 0.2, or ids.")
         else:
             self.attackers = check_number("attackers", attackers, 1)
         self.scale = check_number("scale", scale, positive=True)

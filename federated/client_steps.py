@@ -113,7 +113,9 @@ class ClientSteps:
             )
         sent = algorithm.client_upload(client, training)
         sent = visit.orders.scale * sent if visit.orders else sent
-        end = Moving(algorithm.starting_weights(client) - step, statistics)
+        end = Moving(client.cloud - step, statistics)
+        if algorithm.overrides("starting_weights"):
+            end = Moving(algorithm.starting_weights(client._replace(state=own)), statistics)
         drift = step.norm()
         # The first of the metrics' variables is the sum of the loss.
         rest = norm((own, message, statistics, local, () if sent is step else sent)) + metrics[0]

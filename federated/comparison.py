@@ -42,7 +42,7 @@ def compare(
 ) -> dict[str, keras.callbacks.History]:
     """Fits each algorithm from the model's weights, on the same cohorts and batches.
 
-    The model is left as it was.
+    The model is left as it was. Under privacy, each draws secret cohorts of its own.
 
     Args:
         model: a compiled Keras model.
@@ -78,6 +78,9 @@ def compare(
         check_algorithm(algorithm)
         parts.check(algorithm)
         algorithm.check(setup)
+        algorithm.check_cohort(parts.reports(clients_per_round or len(clients)), len(clients))
+    if parts.privacy:
+        parts.privacy.check_one_run(len(named))
 
     folder = of_fit.pop("checkpoint_dir", None)
     callbacks, histories = of_fit.pop("callbacks", None) or (), {}

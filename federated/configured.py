@@ -1,5 +1,8 @@
 """The base of all parts with settings."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 
@@ -11,7 +14,16 @@ class Configured:
 
     def overrides(self, method: str) -> bool:
         """Whether its class differs in this from the base that first defined it."""
-        return sum(method in vars(kind) for kind in type(self).__mro__) > 1
+        return len(self._definitions(method)) > 1
+
+    def hook(self, name: str) -> Callable[..., Any]:
+        """The method, also where a subclass has a setting of that name."""
+        return functools.partial(self._definitions(name)[0], self)
+
+    def _definitions(self, name: str) -> list[Any]:
+        return [
+            one for kind in type(self).__mro__ if inspect.isfunction(one := vars(kind).get(name))
+        ]
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self.get_config().items())

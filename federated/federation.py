@@ -251,6 +251,9 @@ class Federation:
         self.frozen = weights.frozen.map(self.runtime.to_device)
         self.local_mean = self.local_layers.local(weights)
         self.store.initial = self.store.initial._replace(local=self.local_mean)
+        for id_ in list(self.store) if self.algorithm.overrides("starting_weights") else ():
+            # Or they would go on from their own models.
+            self.store.put(id_, self.store[id_]._replace(algorithm=self.store.initial.algorithm))
         trainable, statistics = self.local_layers.shared(weights)
         self.state = self.state._replace(
             cloud=trainable, aggregate=trainable, statistics=statistics

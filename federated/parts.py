@@ -56,6 +56,10 @@ class Parts:
     def is_robust(self) -> bool:
         return not isinstance(self.mean, Mean)
 
+    def reports(self, clients_per_round: int) -> int:
+        """How many a round usually has."""
+        return (self.conditions and self.conditions.buffer) or clients_per_round
+
     def given(self) -> dict[str, Any]:
         return {name: part for name, part in vars(self).items() if part is not None}
 
@@ -114,6 +118,13 @@ def _of_privacy(parts: Parts, algorithm: Algorithm) -> Iterator[Rule]:
         "Privacy",
         repr(compression),
         f"{state} Use Quantize or TopK with error_feedback=False.",
+    )
+    yield (
+        isinstance(parts.aggregator, SecureSum) and parts.aggregator.bound < 1,
+        "Privacy",
+        repr(parts.aggregator),
+        "updates are summed in units of the clip, and no log could show that some were clamped. "
+        "Give a bound of 1 or more.",
     )
     yield (
         parts.conditions,

@@ -38,7 +38,7 @@ class ServerSteps:
     ) -> None:
         self._algorithm, self._privacy = algorithm, parts.privacy
         self._trainer, self._layers = trainer, layers
-        optimizer = parts.server_optimizer or algorithm.server_optimizer()
+        optimizer = parts.server_optimizer or algorithm.hook("server_optimizer")()
         shared = layers.shared(trainer.model.variables).trainable
         self.optimizer = optimizer and shared.tensors and ServerOptimizer(optimizer, shared)
         self._sparsity, self.remembered = Sparsity(shared), 0
@@ -107,7 +107,7 @@ class ServerSteps:
             share=tally.weight / settings.population_weight,
         )
         cohort.clients = tally.clients
-        step, slots = self._algorithm.server_step(cohort), state.optimizer
+        step, slots = self._algorithm.hook("server_step")(cohort), state.optimizer
         if self.optimizer:
             slots, aggregate = self.optimizer.step(slots, state.cloud, step, state.round)
         else:

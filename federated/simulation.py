@@ -146,6 +146,8 @@ class Simulation:
             model, common_form(sample, None), rows, augmentation, precision
         )
         self._attack = attack
+        if attack and attack.overrides("labels"):  # now, since lazy attackers load later
+            self._model.relabelled(next(iter(sample.values())).y, attack.labels)
         self.attackers = attack.choose(list(checked), seed) if attack else frozenset()
         population = Population(self._with_checked_labels(checked), runtime.backend.memory() // 4)
         self._model.check_metrics(examples.take(max(sample.values(), key=examples.count), slice(8)))
@@ -205,8 +207,8 @@ class Simulation:
         return self._federation.ledger.counts.rounds
 
     @property
-    def privacy_spent(self) -> dict[str, float] | None:
-        """Under privacy: `epsilon` so far, `delta`, and `noise_multiplier` once that is known."""
+    def privacy_spent(self) -> dict[str, Any] | None:
+        """Under privacy: `epsilon` so far, `delta`, and any `noise_multiplier` and `key_file`."""
         roster = self._federation.roster
         return roster.report() if isinstance(roster, PoissonRoster) else None
 
@@ -245,7 +247,7 @@ class Simulation:
         return self._model.to_list(self._scorer.tuner.tune(weights, client, epochs))
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
-        """Continues from these weights. The algorithm's state and local layers stay as they are."""
+        """Continues from these weights. Local layers stay, as does state that holds no model."""
         self._federation.set_weights(self._model.from_list(weights))
         self._federation.publish()
 

@@ -24,7 +24,9 @@ def with_cyclic_precision(
     if len(getattr(model, "inputs", ())) != 1 or len(model.outputs) != 1:
         raise InputError("Give a Sequential or Functional model with one input and one output.")
     inputs = fresh_inputs(model.inputs[0])
-    return keras.Model(inputs, CyclicPrecision(model, *settings)(inputs), name=model.name)
+    # Keras would count a compiled model's metrics among those of a model around it.
+    inner = keras.Model(model.inputs[0], model.outputs[0]) if model.compiled else model
+    return keras.Model(inputs, CyclicPrecision(inner, *settings)(inputs), name=model.name)
 
 
 def bit_operations(model: keras.Model) -> float:

@@ -66,7 +66,10 @@ class Program:
 
         options = self.read(given)
         for part in getattr(options, "algorithm", ()):
-            Parts(**self._package.realism.build(options)).check(part.build(federated.Algorithm))
+            parts = Parts(**self._package.realism.build(options))
+            parts.check(part.build(federated.Algorithm))
+            if options.clients_per_round:
+                parts.mean.check_cohort(parts.reports(options.clients_per_round))
         if options.optimizer:
             length = budgeted.length_of(options.optimizer, 1)
             options.optimizer.build(keras.optimizers.Optimizer, **length)

@@ -43,7 +43,8 @@ class Labels:
             obvious = [name for name in self.names if name.casefold() in _POSITIVE_WORDS]
             # Of 1 and 2, either may mean yes.
             obvious = [] if "1" in obvious and not {"0", "-1"} & set(self.names) else obvious
-            rarer = self.names[int(counts[1] <= counts[0])]
+            # It orders a model's outputs, which under privacy must not depend on counts.
+            rarer = self.names[1 if options.privacy else int(counts[1] <= counts[0])]
             default = obvious[0] if len(obvious) == 1 else rarer
             self.positive = self._find(options.positive_label or default, "positive_label")
         if options.class_weight not in (None, "balanced"):

@@ -1,27 +1,68 @@
-"""What a private run says of itself: what its ε covers, and what it does not."""
+"""Which clients a private run protects, and what it says of its ε."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from federated.data import holding_out
+from federated.data.rows import Rows
+from tfgda import InputError
+from tfgda.errors import some
+
+from .options import Options
+
 COVERS = "model.keras, and theta_norm, h_norm and clip in the logs, for each training client"
 DOES_NOT_COVER = (
-    "the held-out clients, which validate and give the inputs' statistics; test scores and "
+    "the validation clients, which give the inputs' statistics; test scores and "
     "timings, which carry no noise; split.npz, run.json and checkpoint/; and the data's form: "
     "its classes, columns and number of clients"
 )
 
 
-def summary(spent: Mapping[str, float] | None) -> dict[str, Any]:
+def hold_out_clients(rows: Rows, options: Options, seed: int) -> list[dict[Any, np.ndarray]]:
+    """The rows to train, validate and test on, by client.
+
+    Whole clients are held out, by their ids alone. A split within clients would depend on all
+    clients' rows, and through it one client's data would change the others' updates.
+    """
+    assert rows.clients is not None
+    train, validation, test = holding_out.by_client(rows.clients, rows.split)
+    public = {id_: own for id_, own in validation.items() if id_ not in train}
+    if test and options.test_share is not None:
+        raise InputError("The data has a test split already. Drop --test_share.")
+    ids, wanted = sorted(train, key=str), options.validation_clients
+    validating = (0 if public else max(len(ids) // 10, 1)) if wanted is None else wanted
+    testing = (
+        0 if test else max(round((options.test_share or holding_out.TEST_SHARE) * len(ids)), 1)
+    )
+    if validating + testing >= len(ids):
+        raise InputError(
+            f"Of {len(ids)} clients, --privacy holds out {validating + testing}, and none is left "
+            "to train. Lower --validation_clients or --test_share."
+        )
+    held = [ids[at] for at in np.random.default_rng(seed).permutation(len(ids))]
+    public |= {id_: train.pop(id_) for id_ in held[:validating]}
+    test |= {id_: train.pop(id_) for id_ in held[validating : validating + testing]}
+    return [train, public, test]
+
+
+def summary(spent: Mapping[str, Any] | None, public: Sequence[Any]) -> dict[str, Any]:
     notes = {"epsilon_covers": COVERS, "epsilon_does_not_cover": DOES_NOT_COVER}
-    return {**spent, **notes} if spent else {}
+    named = [id_ for id_ in public if id_ is not None]
+    return {**spent, **notes, "unprotected_clients": named} if spent else {}
 
 
 def notice(summaries: Sequence[Mapping[str, Any]]) -> str:
     first, count = summaries[0], len(summaries)
     several = f" Each of the {count} runs spends that much." if count > 1 else ""
+    epsilon = math.inf if first["epsilon"] is None else first["epsilon"]
+    named = some(list(map(str, first["unprotected_clients"])))
     return (
-        f"ε = {first['epsilon'] or math.inf:.3g} at δ = {first['delta']:g}, with a noise "
+        f"ε = {epsilon:.3g} at δ = {first['delta']:g}, with a noise "
         f"multiplier of {first['noise_multiplier']:.3g}.{several} It covers {COVERS}. "
         f"It does not cover {DOES_NOT_COVER}."
+        + (f" The validation clients are {named}." if named else "")
+        + f" Delete {first.get('key_file', 'its key')} once the run need not resume."
     )

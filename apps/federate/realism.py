@@ -44,6 +44,7 @@ _EXAMPLES = {
 #: What the short names stand for, and the setting that only they may have.
 _IMPLIED = {"adaptive": ("fixed", "quantile", 0.5), "buffered": ("synchronous", "buffer", 5)}
 _NOT_PRIVATE = ("baselines", "leave_out", "local_layers", "tuning_epochs", "score_all_clients")
+_SGD_KINDS = ("sgd", "unified_momentum", "demon_sgd")
 NONE = "none"
 
 
@@ -65,6 +66,7 @@ def synthetic(data: str) -> parts.Part | None:
 
 
 def read(values: dict[str, Any]) -> None:
+    named_attack = values["attack"] is not None  # also as none, which a sweep may try
     for name, known in KNOWN.items():
         given = values[name] is not None and values[name].strip().lower() != NONE
         values[name] = part = parts.parse(name, values[name], known) if given else None
@@ -73,7 +75,9 @@ def read(values: dict[str, Any]) -> None:
                 raise FlagError(f"--{name}={plain} takes no {setting}. Use {other}.")
     if values["local_steps"]:
         flag_values.drop(values, "local_epochs", "with --local_steps. Drop one of them.")
-    if values["attack"] is None:
+    if values["attack"] is None and named_attack:
+        values["attackers"] = None
+    elif values["attack"] is None:
         flag_values.drop(values, "attackers", "without --attack. Give that, or drop it.")
     elif values["attackers"] is not None:
         if "attackers" in values["attack"].settings:
@@ -112,6 +116,8 @@ def build(options: Any) -> dict[str, Any]:
             if name == "privacy" and "epsilon" in part.settings:
                 defaults["rounds"] = options.rounds
             if name == "server_optimizer":
+                # Keras's own rates are meant for gradients, not for a round's update.
+                defaults["learning_rate"] = 1.0 if part.name in _SGD_KINDS else 0.01
                 defaults |= budgeted.length_of(part, options.rounds)
             built[name] = part.build(BASES[name], **defaults)
     return built

@@ -19,8 +19,8 @@ def settle(options: Options, rows: Rows) -> Options:
         for name in ("clients", "partition", *ONLY_FOR):
             flag_values.drop(values, name, "on data that has its own clients. Drop it.")
         if options.privacy:
-            for name in ("validation_share", "positive_label"):
-                flag_values.drop(values, name, "under --privacy, which scores no client. Drop it.")
+            for name in ("validation_share", "group_column"):
+                flag_values.drop(values, name, "under --privacy, which splits no client. Drop it.")
         else:
             flag_values.drop(
                 values, "validation_clients", "on data that has its own clients. Drop it."
@@ -33,12 +33,6 @@ def settle(options: Options, rows: Rows) -> Options:
     own = () if rows.clients is None else set(rows.clients[rows.split == TRAIN])
     count = len(own) or options.clients or 0
     few = natural and count <= FEW_CLIENTS
-    if natural and options.privacy:
-        if values["validation_clients"] is None:
-            values["validation_clients"] = max(count // 10, 1)
-        count -= values["validation_clients"]
-        if count < 1:
-            raise FlagError("No client is left to train. Lower --validation_clients.")
     if values["baselines"] is None:
         values["baselines"] = few and bool(rows.columns)
     if values["baselines"] and count > _MOST_CLIENTS_COMPARED:

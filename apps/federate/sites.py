@@ -41,6 +41,8 @@ def _baseline(options: Options, task: Task, name: str) -> Trial:
         tuning_epochs=None,
     )
     if name == "pooled":
+        steps = options.local_steps and options.local_steps * len(deal.train)
+        own = dataclasses.replace(own, local_steps=steps)
         deal = dataclasses.replace(deal, train={"pooled": all_of(deal.train)})
     else:
         held = (

@@ -16,7 +16,7 @@ from tfgda import InputError, files
 from tfgda.data.checks import check_numbers
 from tfgda.errors import some
 
-from . import realism, settling
+from . import privacy, realism, settling
 from .backbone import Backbone
 from .labels import Labels
 from .options import Options
@@ -52,6 +52,8 @@ def _read(options: Options, how: Reading) -> Rows:
     if not (part := realism.synthetic(options.data)):
         return sources.read(options.data, options.test_data, how)
     how.refuse_all_but([], "synthetic data")
+    if how.task == "regression":
+        raise InputError("Synthetic data has classes. Drop --task.")
     clients = part.call(federated.data.synthetic)
     return join([Piece("train", str(id_), *own) for id_, own in clients.items()], part.text)
 
@@ -75,9 +77,10 @@ class Task:
         self.options = options = settling.settle(options, rows)
         self._natural: Deal | None = None
         if rows.clients is not None:
-            self._natural = self._split_within(rows.split, rows.clients)
             if options.privacy:
-                self._natural = self._with_public_clients(self._natural)
+                self._natural = Deal(*privacy.hold_out_clients(rows, options, _SPLIT_SEED))
+            else:
+                self._natural = self._split_within(rows.split, rows.clients)
             settling.check_clients(options, self._natural.train, self._natural.test)
             if not self._natural.validation and not monitor_is_given:
                 self.options = dataclasses.replace(options, monitor=None)
@@ -112,21 +115,11 @@ class Task:
 
     def _split_within(self, given: np.ndarray, clients: np.ndarray) -> Deal:
         rows, options = dataclasses.replace(self.rows, split=given), self.options
-        by_clients = options.privacy and not (given == VALIDATION).any()
-        shares = options.test_share, 0 if by_clients else options.validation_share
+        shares = options.test_share, options.validation_share
         split = holding_out.split_within(rows, clients, *shares, _SPLIT_SEED)
         if not (split == TEST).any():
             raise InputError("There are no test rows. Give --test_data, or drop --client_column.")
         return Deal(*holding_out.by_client(clients, split))
-
-    def _with_public_clients(self, deal: Deal) -> Deal:
-        """Rows of a protected client must neither choose the best round nor shape the inputs."""
-        ids = list(deal.train)
-        held = splits.held_out(len(ids), self.options.validation_clients or 0, _SPLIT_SEED)
-        public = {ids[position]: deal.train[ids[position]] for position in sorted(held)}
-        train = {id_: rows for id_, rows in deal.train.items() if id_ not in public}
-        others = {id_: rows for id_, rows in deal.validation.items() if id_ not in deal.train}
-        return Deal(train, others | public, deal.test)
 
     def _partition(self, pool: np.ndarray, total: int, seed: int) -> list[np.ndarray]:
         options, labels = self.options, self.rows.y[pool]

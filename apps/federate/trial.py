@@ -180,7 +180,7 @@ class Trial:
             **(self._scores("all_clients") if options.score_all_clients else {}),
             **(self._report_clients(folder) if options.per_client and not options.privacy else {}),
             **recorder.totals(),
-            **privacy.summary(simulation.privacy_spent),
+            **privacy.summary(simulation.privacy_spent, list(self._deal.validation)),
             **({"attackers": sorted(simulation.attackers, key=str)} if options.attack else {}),
             **(
                 {"bit_operations": bit_operations(self._learner.model)}

@@ -171,6 +171,8 @@ def _conclude(sweep: Sweep, results: list[Result]) -> None:
                 print(f"{one.contender}: the best {axis.name} is at an end. Try values beyond it.")
     if len({_validation_rows(path, one) for one in results}) > 1:
         print("The points were validated on different rows, so their scores do not compare.")
+    if any("epsilon" in summary for one in results for summary in one.summaries):
+        print("Each private run spends its own ε, and on the same clients these add up.")
     print(f"\nResults are in {path}. Repeat the best with --flagfile={path / 'best.flags'}")
 
 

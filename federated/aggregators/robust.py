@@ -126,7 +126,8 @@ class NormBound(Aggregator):
     """The mean of updates that are each cut down to a norm (Sun et al., 2019).
 
     Args:
-        norm: the most that an update may have. `client_drift` in a clean run's logs suits.
+        norm: the most that an update may have. `client_drift` in a clean run's logs suits, unless
+            the algorithm scales its uploads, as FedNova does.
     """
 
     def __init__(self, norm: float = 1.0) -> None:

@@ -79,6 +79,13 @@ class Privacy(Configured):
     def key(self) -> bytes | None:
         return self._key
 
+    def check_one_run(self, runs: int) -> None:
+        if self._key is not None and runs > 1:
+            raise InputError(
+                "Runs with one key have the same noise, which cancels in their difference. "
+                "Leave out the key, and each draws its own."
+            )
+
     def aggregate(self, build: Builder, mean: Mean, placed: tuple[Any, ...]) -> tuple[Any, Any]:
         """The noised mean as an `Upload`, and the next clip.
 
@@ -88,8 +95,9 @@ class Privacy(Configured):
 
         def bound(own: Weights, counts: Tensor, limit: Tensor) -> tuple[Weights, Tensor]:
             # ±1 and not 0 or 1, so that the count needs no number of clients.
-            return own.clipped(limit), counts * ops.where(own.norm() <= limit, 1.0, -1.0)
+            return own.clipped(limit) / limit, counts * ops.where(own.norm() <= limit, 1.0, -1.0)
 
+        # In units of the clip, so that a secure sum's bound holds whatever that becomes.
         clipped, vote = build.map(bound, update, one, fl.federated_broadcast(clip))
         votes = () if self.quantile is None else (fl.federated_sum(vote),)
         return tuple(build.map(self._release, mean.total(build, clipped), clip, noise, *votes))
@@ -105,5 +113,5 @@ class Privacy(Configured):
             next_clip = clip * ops.exp(-_CLIP_RATE * (ops.clip(within, 0, 1) - self.quantile))
             draws = draws / math.sqrt(1 - COUNT_SHARE)
         # A fixed divisor, since the number of reports is a secret.
-        mean = (total + total.unflatten(clip * draws)) / noise.expected_clients
+        mean = (total + total.unflatten(draws)) * (clip / noise.expected_clients)
         return Upload(mean, Weights([]), ()), next_clip

@@ -26,17 +26,22 @@ class PoissonRoster(Roster):
         if privacy.delta > 1 / len(ids):
             raise InputError(
                 f"With {len(ids):,} clients, δ = {privacy.delta:g} would allow publishing one's "
-                f"data outright. Give a delta of at most {1 / len(ids):.1g}."
+                f"data outright. Give a delta of at most 1/{len(ids)}."
             )
         self._privacy, self.multiplier = privacy, privacy.noise_multiplier
         self._key = backend.cluster.bytes_of_lead(privacy.key or keys.new())
         self._spent: dict[float, int] = {}
 
-    def report(self) -> dict[str, float]:
-        delta, multiplier = self._privacy.delta, self.multiplier
-        epsilon = accounting.epsilon(self._spent.items(), multiplier or 0.0, delta)
-        known = {} if multiplier is None else {"noise_multiplier": multiplier}
-        return {"epsilon": epsilon, "delta": delta, **known}
+    def _epsilon(self) -> float:
+        return accounting.epsilon(self._spent.items(), self.multiplier or 0.0, self._privacy.delta)
+
+    def report(self) -> dict[str, Any]:
+        report: dict[str, Any] = {"epsilon": self._epsilon(), "delta": self._privacy.delta}
+        if self.multiplier is not None:
+            report["noise_multiplier"] = self.multiplier
+        if (path := keys.path_of(keys.name_of(self._key))).exists():
+            report["key_file"] = str(path)
+        return report
 
     def most_reports(self, size: int) -> int:
         return min(len(self._ids), size + 10 + 10 * math.isqrt(size))
@@ -85,7 +90,7 @@ class PoissonRoster(Roster):
         size = turnout.downloads
         self._spent[size / len(self._ids)] = self._spent.get(size / len(self._ids), 0) + 1
         return {
-            "epsilon": self.report()["epsilon"],
+            "epsilon": self._epsilon(),
             "clients": size,
             "bytes_down": size * self._traffic.down,
             "bytes_up": size * self._traffic.up,

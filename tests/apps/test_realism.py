@@ -42,13 +42,23 @@ def test_a_private_run_saves_nothing_of_its_clients_but_through_the_noise(tmp_pa
     run = tmp_path / "run"
     with np.load(run / "split.npz") as split:
         public, protected = set(split["validation_clients"]), set(split["train_clients"])
-    assert (len(public), len(protected), public & protected) == (2, 18, set())
+    assert (len(public), len(protected), public & protected) == (2, 14, set())
     saved = json.loads(zipfile.ZipFile(run / "model.keras").read("tfgda.json"))
     towns = {user for user in public | protected if f'"town of {user}"' in json.dumps(saved)}
     assert towns == public
     assert not {"partition.png", "clients.csv", "sites.csv"} & {p.name for p in run.iterdir()}
     assert "loss" not in metrics(run)[0] and 3.99 < summary(run)["epsilon"] <= 4
-    assert len(list(key_folder.iterdir())) == 1
+    assert list(map(str, key_folder.iterdir())) == [summary(run)["key_file"]]
+
+    table.drop(table.index[table.user == int(min(protected))][:3]).to_csv(
+        tmp_path / "users.csv", index=False
+    )
+    other = succeed("federate", tmp_path, *flags, "--rounds=1", output="neighbour")
+    assert json.loads(zipfile.ZipFile(other / "model.keras").read("tfgda.json")) == saved
+    with np.load(other / "split.npz") as split:
+        owners, counts = np.unique(split["train_clients"], return_counts=True)
+    assert (set(owners), sorted(counts)) == (protected, [7] + [10] * 13)
+    table.to_csv(tmp_path / "users.csv", index=False)
 
     weights, flag_file = (
         keras.saving.load_model(run / "model.keras").get_weights(),

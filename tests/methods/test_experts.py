@@ -84,7 +84,7 @@ def test_the_balancing_loss_evens_a_skewed_load_in_fit_and_the_model_loads(kind,
 def test_routed_steps_in_a_federation_are_those_of_keras():
     def make():
         dense = layers.HierarchicalMixtureOfExperts(4, 4, hidden_units=3, balance=0.1)
-        return classifier(dense, layers.SwitchMixtureOfExperts(4, 3, capacity_factor=1))
+        return classifier(dense, layers.SwitchMixtureOfExperts(4, 3, capacity_factor=3))
 
     assert_steps_as_keras(make, population(9)["a"])
 

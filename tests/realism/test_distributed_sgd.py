@@ -94,6 +94,9 @@ def test_dmsgd_mixes_models_and_momenta_over_its_graph(graph, turns):
         m = 0.8 * m + a * (x - c)
         x, m = mixing @ (x - RATE * m), mixing @ m
     assert_close([own_models(simulation, clients), simulation.get_weights()], [x, x.mean()])
+    simulation.set_weights([np.full((1, 1), 9.0)])
+    simulation.run_round(clients)
+    assert_close(simulation.get_weights(), np.mean(9 - RATE * a * (9 - c)))
     assert history["bytes_up"][0] == history["bytes_down"][0] == 6 * len(turns[0]) * 2 * 4
 
 

@@ -161,6 +161,15 @@ def test_a_run_resumes_with_a_key_that_its_folder_lacks(tmp_path, key_folder):
     assert_same(second.get_weights(), first.get_weights())
 
 
+@pytest.mark.once
+def test_runs_side_by_side_cannot_share_a_key():
+    algorithms, privacy = [federated.FedAvg(), federated.FedProx()], Privacy(1, key=KEY)
+    with pytest.raises(InputError, match="cancels"):
+        federated.compare(classifier(), algorithms, population(4), 1, privacy=privacy)
+    with pytest.raises(InputError, match="cancels"):
+        federated.fit_together([private(np.eye(2), epsilon=1) for _ in algorithms], 1)
+
+
 class Talking(federated.Algorithm):
     def update_client(self, client, training):
         return (), client.size

@@ -26,7 +26,7 @@ def glorot(fan_in: int, fan_out: int) -> keras.Initializer:
 class MixtureOfExperts(keras.Layer):
     """The experts' outputs, weighted by a softmax gate (Jacobs et al., 1991).
 
-    >>> MixtureOfExperts(3, experts=4, hidden_units=16)(np.ones((2, 5))).shape[1]
+    >>> MixtureOfExperts(3, experts=4, hidden_units=16)(ops.ones((2, 5))).shape[1]
     3
 
     Args:

@@ -66,6 +66,12 @@ def sparsity(model: keras.Model) -> float:
     return 1 - sum(map(np.count_nonzero, masks)) / sum(mask.size for mask in masks)
 
 
+def _averages_of(kernel: Any, model: keras.Model) -> list[Any]:
+    """With `use_ema`, `fit` ends by writing these into the kernel, past its constraint."""
+    slots, name = model.optimizer.variables if model.compiled else [], kernel.path.replace("/", "_")
+    return [slot for slot in slots if slot.name == f"{name}_average" and slot.shape == kernel.shape]
+
+
 def set_masks(model: keras.Model, masks: Sequence[np.ndarray]) -> None:
     """Takes masks like those of `get_masks`, and zeroes what they leave out."""
     found = prunable_layers(model)
@@ -77,5 +83,6 @@ def set_masks(model: keras.Model, masks: Sequence[np.ndarray]) -> None:
         other = before.other if isinstance(before, Mask) else before
         layer.kernel_constraint = other if np.all(kept) else Mask(kept, other)
         layer.kernel.constraint = layer.kernel_constraint
-        layer.kernel.assign(np.where(kept, layer.kernel.numpy(), 0))
+        for variable in (layer.kernel, *_averages_of(layer.kernel, model)):
+            variable.assign(np.where(kept, variable.numpy(), 0))
     model.train_function = None  # the compiled step holds the old masks
