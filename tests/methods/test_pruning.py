@@ -43,6 +43,8 @@ def test_pruned_weights_stay_zero_despite_old_momentum_and_after_loading(make, t
     loaded.train_on_batch(X, Y)
     assert_exactly_pruned(loaded, largest)
     norms = np.linalg.norm(loaded.get_weights()[0], axis=0)
+    loaded.fit(X, Y, verbose=0)
+    assert_exactly_pruned(loaded, largest)
     assert_close(norms, pruning.get_masks(loaded)[0].any(axis=0) * 1.0)
 
 

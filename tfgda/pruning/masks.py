@@ -1,6 +1,7 @@
 """Masks as Keras constraints, which every optimizer applies after its step and models save."""
 
 import base64
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -23,6 +24,9 @@ class Mask(keras.constraints.Constraint):
         self.kept, self.other = np.array(kept, bool), other
 
     def __call__(self, w: Any) -> Any:
+        if isinstance(w, keras.Variable):
+            # Optimizers that average weights assign those at the end, past any constraint.
+            vars(w)["assign"] = functools.partial(_assign_masked, w)
         w = ops.where(self.kept, ops.convert_to_tensor(w), 0)
         return w if self.other is None else ops.where(self.kept, self.other(w), 0)
 
@@ -42,6 +46,12 @@ class Mask(keras.constraints.Constraint):
 
 def mask_of(variable: Any) -> np.ndarray | None:
     return variable.constraint.kept if isinstance(variable.constraint, Mask) else None
+
+
+def _assign_masked(variable: Any, value: Any) -> Any:
+    if (kept := mask_of(variable)) is not None and tuple(np.shape(value)) == kept.shape:
+        value = ops.where(kept, ops.convert_to_tensor(value, variable.dtype), 0)
+    return type(variable).assign(variable, value)
 
 
 def prunable_layers(model: keras.Model) -> list[Any]:
@@ -66,12 +76,6 @@ def sparsity(model: keras.Model) -> float:
     return 1 - sum(map(np.count_nonzero, masks)) / sum(mask.size for mask in masks)
 
 
-def _averages_of(kernel: Any, model: keras.Model) -> list[Any]:
-    """With `use_ema`, `fit` ends by writing these into the kernel, past its constraint."""
-    slots, name = model.optimizer.variables if model.compiled else [], kernel.path.replace("/", "_")
-    return [slot for slot in slots if slot.name == f"{name}_average" and slot.shape == kernel.shape]
-
-
 def set_masks(model: keras.Model, masks: Sequence[np.ndarray]) -> None:
     """Takes masks like those of `get_masks`, and zeroes what they leave out."""
     found = prunable_layers(model)
@@ -83,6 +87,5 @@ def set_masks(model: keras.Model, masks: Sequence[np.ndarray]) -> None:
         other = before.other if isinstance(before, Mask) else before
         layer.kernel_constraint = other if np.all(kept) else Mask(kept, other)
         layer.kernel.constraint = layer.kernel_constraint
-        for variable in (layer.kernel, *_averages_of(layer.kernel, model)):
-            variable.assign(np.where(kept, variable.numpy(), 0))
+        layer.kernel.assign(np.where(kept, layer.kernel.numpy(), 0))
     model.train_function = None  # the compiled step holds the old masks

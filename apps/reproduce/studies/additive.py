@@ -85,11 +85,11 @@ def run(request: Request) -> Outcome:
     gaps = []
     for title, load in _TABLES.items():
         print(title, flush=True)
-        table = load().frame
+        table, task = load().frame, "regression" if "RMSE" in title else "classification"
         table["site"] = np.random.default_rng(0).integers(_SITES, size=len(table))
         for seed in range(request.seeds):
             data = federated.data.load(
-                table, client_column="site", label_column="target", seed=seed
+                table, client_column="site", label_column="target", task=task, seed=seed
             )
             (x, y), nams = _pooled(data.test), dict(_nams(data, seed))
             predicted = _rivals(data, x, seed) | {
