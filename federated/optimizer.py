@@ -56,8 +56,7 @@ class _Part:
         saved = [np.array(weight.numpy()) for weight in self._weights]
         try:
             for index, weight in enumerate(self._weights):
-                # Through the class, since a pruned weight would mask the mark.
-                type(weight).assign(weight, np.full(weight.shape, _MARK + index, weight.dtype))
+                weight.assign(np.full(weight.shape, _MARK + index, weight.dtype))
             return keras_internals.stateless_copy(self.optimizer, self._weights)
         finally:
             for weight, value in zip(self._weights, saved, strict=True):

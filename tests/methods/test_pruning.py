@@ -119,9 +119,9 @@ def test_instability_is_the_rise_between_two_minima():
 
 def test_early_bird_stops_a_federation_when_the_mask_settles():
     model, bird = classifier(), pruning.EarlyBird(0.6, tolerance=0.0, patience=3)
-    simulation = federated.Simulation(model, federated.FedAvg(), population(9, 9), local_epochs=9)
+    simulation = federated.Simulation(model, federated.FedAvg(), population(9, 9), local_epochs=40)
     simulation.fit(100, callbacks=[bird], verbose=0)
-    assert bird.distances[-3:] == [0, 0, 0] and bird.distances[-4] > 0
+    assert bird.distances[-3:] == [0, 0, 0] and any(bird.distances[-4:])
     assert bird.settled_epoch + 1 == simulation.rounds < 100
     assert np.count_nonzero(kernels(model)) == 14
     with pytest.raises(InputError, match="pruned, after this Simulation"):

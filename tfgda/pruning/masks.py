@@ -22,11 +22,9 @@ class Mask(keras.constraints.Constraint):
 
     def __init__(self, kept: Any, other: Any = None) -> None:
         self.kept, self.other = np.array(kept, bool), other
+        _mask_averaged_weights()
 
     def __call__(self, w: Any) -> Any:
-        if isinstance(w, keras.Variable):
-            # Optimizers that average weights assign those at the end, past any constraint.
-            vars(w)["assign"] = functools.partial(_assign_masked, w)
         w = ops.where(self.kept, ops.convert_to_tensor(w), 0)
         return w if self.other is None else ops.where(self.kept, self.other(w), 0)
 
@@ -48,10 +46,21 @@ def mask_of(variable: Any) -> np.ndarray | None:
     return variable.constraint.kept if isinstance(variable.constraint, Mask) else None
 
 
-def _assign_masked(variable: Any, value: Any) -> Any:
-    if (kept := mask_of(variable)) is not None and tuple(np.shape(value)) == kept.shape:
-        value = ops.where(kept, ops.convert_to_tensor(value, variable.dtype), 0)
-    return type(variable).assign(variable, value)
+@functools.cache
+def _mask_averaged_weights() -> None:
+    """With `use_ema`, `fit` ends by writing averages into the weights, past their constraints.
+
+    No hook that a saved model could carry runs after that, so this extends Keras's own method.
+    """
+    stock = keras.optimizers.Optimizer.finalize_variable_values
+
+    def finalize_variable_values(optimizer: Any, var_list: Sequence[Any]) -> None:
+        stock(optimizer, var_list)
+        for variable in var_list if optimizer.use_ema else ():
+            if (kept := mask_of(variable)) is not None:
+                variable.assign(np.where(kept, variable.numpy(), 0))
+
+    keras.optimizers.Optimizer.finalize_variable_values = finalize_variable_values
 
 
 def prunable_layers(model: keras.Model) -> list[Any]:
