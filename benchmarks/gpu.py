@@ -24,7 +24,7 @@ OURS = {
     "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0],
 }
 #: Local epochs, our rounds, and pfl's.
-SIZES = {"cnn": (5, 1200, 5), "mlp": (5, 1200, 5), "cnn3x3": (1, 300, 5)}
+SIZES = {"cnn": (5, 200, 6), "mlp": (5, 1200, 6), "cnn3x3": (1, 200, 6)}
 SMALL_SIZES = {"cnn": (1, 2, 2), "mlp": (1, 4, 2), "cnn3x3": (1, 2, 2)}
 VARIANTS = {
     "bfloat16": ("--precision=bfloat16", {}),
@@ -33,7 +33,7 @@ VARIANTS = {
         for form in ("native", "patches", "spectral")
     },
 }
-SEEDS, PFL_PROCESSES, STEP_SECONDS = 5, 4, 150
+SEEDS, PFL_PROCESSES, STEP_SECONDS = 5, 5, 150
 
 Step = Callable[[float], dict[str, Any]]
 
@@ -88,7 +88,7 @@ def steps(sizes: dict[str, tuple[int, int, int]]) -> Iterator[tuple[str, str, St
     together = ours(f"--seeds={SEEDS}")
     yield "mlp", f"tfgda, each of {SEEDS} seeds", step(together, "mlp", sizes["mlp"][1])
     for name, variant in VARIANTS.items():
-        yield "cnn", f"tfgda, {name}", step(ours(*variant), "cnn", max(2, sizes["cnn"][1] // 20))
+        yield "cnn", f"tfgda, {name}", step(ours(*variant), "cnn", max(2, sizes["cnn"][1] // 4))
 
 
 def table(card: str, results: dict[str, dict[str, Any]]) -> str:
@@ -97,7 +97,7 @@ def table(card: str, results: dict[str, dict[str, Any]]) -> str:
     ]
     lines.append("|---|---|--:|--:|--:|--:|")
     for workload, rows in results.items():
-        ours = rows["tfgda"].get("round", float("nan"))
+        ours = rows.get("tfgda", {}).get("round", float("nan"))
         for name, row in rows.items():
             cells = f"{row.get('outcome')} | | |"
             if "round" in row:
@@ -115,6 +115,7 @@ def main() -> None:
     )
     parser.add_argument("--minutes", type=float, default=9.5, help="the limit, installs aside")
     parser.add_argument("--small", action="store_true", help="a few rounds, on any device")
+    parser.add_argument("--skip", nargs="+", default=[], help="words in the rows to leave out")
     args = parser.parse_args()
     asked = in_our_environment("-c", "import jax; print(jax.devices()[0].device_kind)")
     card = asked.stdout.strip()
@@ -127,6 +128,8 @@ def main() -> None:
     deadline, failed = time.monotonic() + 60 * args.minutes, False
     results: dict[str, dict[str, Any]] = {}
     for workload, name, step in steps(SMALL_SIZES if args.small else SIZES):
+        if any(word in f"{workload} {name}" for word in args.skip):
+            continue
         try:
             row = step(max(0, min(STEP_SECONDS, deadline - time.monotonic())))
             if card != "cpu" and not row.get("on_gpu", True):
