@@ -11,6 +11,7 @@ import keras
 import numpy as np
 
 from federated import agreement, export, fitting, runtime, settings, trees
+from federated.admission import Admission
 from federated.aggregators import Aggregator
 from federated.algorithms.base import Algorithm
 from federated.attacks import Attack
@@ -19,7 +20,6 @@ from federated.checkpointing import Author
 from federated.clients import class_weights, examples, lazy
 from federated.clients.checks import check_clients, common_form, sizes_of
 from federated.clients.conditions import Conditions
-from federated.clients.examples import Examples
 from federated.clients.population import Population
 from federated.compression import Compressor
 from federated.federation import Federation
@@ -141,15 +141,14 @@ class Simulation:
         self._class_weights = class_weights.resolve(class_weight, checked)
         checked = class_weights.apply(self._class_weights, checked)
         sample, largest = lazy.at_hand(checked), max(sizes_of(checked).values())
-        rows = batch_size if fill_last_batch else min(batch_size, largest)
+        # Under privacy, no client's size may shape another's batches.
+        rows = batch_size if fill_last_batch or privacy else min(batch_size, largest)
         self._model = StatelessModel(
             model, common_form(sample, None), rows, augmentation, precision
         )
-        self._attack = attack
-        if attack and attack.overrides("labels"):  # now, since lazy attackers load later
-            self._model.relabelled(next(iter(sample.values())).y, attack.labels)
-        self.attackers = attack.choose(list(checked), seed) if attack else frozenset()
-        population = Population(self._with_checked_labels(checked), runtime.backend.memory() // 4)
+        self._admit = Admission(self._model, attack, checked, seed)
+        self.attackers = self._admit.attackers
+        population = Population(self._admit(checked), runtime.backend.memory() // 4)
         self._model.check_metrics(examples.take(max(sample.values(), key=examples.count), slice(8)))
         sizes = set(population.sizes.values())
         setup = setup_of(model.optimizer, sizes, batch_size, local_steps, conditions)
@@ -282,7 +281,7 @@ class Simulation:
                 "fixed by the number of clients. Start with all of them."
             )
         checked = class_weights.apply(self._class_weights, check_clients(clients))
-        checked = self._with_checked_labels(checked)
+        checked = self._admit(checked)
         sizes = {*federation.distinct_sizes, *sizes_of(checked).values()}
         work = trainer.nominal_batch_size, trainer.local_steps, federation.parts.conditions
         self.algorithm.check(setup_of(self.model.optimizer, sizes, *work))
@@ -375,18 +374,6 @@ class Simulation:
         self._get_ready(stacklevel=4)
         self.diverged = False
         return request
-
-    def _with_checked_labels(self, clients: Mapping[Any, Examples]) -> Mapping[Any, Examples]:
-        """Those of attackers are then changed."""
-        model, attack, attackers = self._model, self._attack, self.attackers
-
-        def check(id_: Hashable, data: Examples) -> Examples:
-            model.check_labels({f"client {id_!r}": data})
-            if attack and id_ in attackers and attack.overrides("labels"):
-                return data._replace(y=model.relabelled(data.y, attack.labels))
-            return data
-
-        return lazy.map_clients(check, clients)
 
     def _get_ready(self, stacklevel: int) -> None:
         """Before rounds: takes the settings as they are now, but not the model's weights."""

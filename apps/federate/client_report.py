@@ -13,8 +13,8 @@ from tfgda import runs
 
 from .. import reporting
 from . import scores
+from .definitions import FEW_CLIENTS
 from .learner import Learner
-from .options import FEW_CLIENTS
 
 
 def write_mixes(

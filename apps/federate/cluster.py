@@ -12,7 +12,8 @@ from federated.runtime import backend
 from federated.runtime.cluster import ClusterError
 
 from .. import cli, resuming
-from .options import AUTO, Options
+from .definitions import AUTO
+from .options import Options
 
 
 @contextlib.contextmanager

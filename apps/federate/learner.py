@@ -19,8 +19,9 @@ from tfgda.transfer.halves import halves
 from .. import budgeted
 from . import optimizers
 from .backbone import Backbone
+from .definitions import STOCK_MODELS
 from .labels import Labels
-from .options import STOCK_MODELS, Options
+from .options import Options
 from .task import Task
 
 

@@ -8,8 +8,8 @@ from sklearn import metrics
 
 from tfgda import saving
 
+from .definitions import FEW_CLIENTS
 from .learner import Learner
-from .options import FEW_CLIENTS
 
 _BATCH_SIZE = 256
 Row = dict[str, Any]

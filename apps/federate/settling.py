@@ -8,7 +8,8 @@ from tfgda.errors import some
 
 from .. import flag_values
 from ..cli import FlagError
-from .options import EACH, FEW_CLIENTS, ONLY_FOR, Options, check_cohort
+from .definitions import EACH, FEW_CLIENTS
+from .options import ONLY_FOR, Options, check_cohort
 
 _MOST_CLIENTS_COMPARED = 1000
 

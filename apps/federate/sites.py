@@ -14,7 +14,8 @@ from tfgda import plots, runs
 from .. import parts, reporting
 from ..trials import Trials
 from . import realism, settling
-from .options import ALGORITHMS, FEW_CLIENTS, Options
+from .definitions import ALGORITHMS, FEW_CLIENTS
+from .options import Options
 from .task import Deal, Task, all_of
 from .trial import Trial
 

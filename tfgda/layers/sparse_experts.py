@@ -15,6 +15,8 @@ _NOISE_FLOOR = 0.01
 
 
 class _Routed(MixtureOfExperts):
+    """It adds its loss even at a weight of 0, which keeps a federation from padding its batches."""
+
     def __init__(
         self,
         units: int,
@@ -119,12 +121,11 @@ class TopKMixtureOfExperts(_Routed):
         noisy = clean + spread * noise
         best, chosen = ops.top_k(noisy, self.k + 1)
         weights, chosen = ops.softmax(best[:, :-1]), chosen[:, :-1]
-        if self.balance:
-            # The chance of being chosen, were this expert's noise alone drawn again.
-            to_beat = ops.where(noisy > best[:, -1:], best[:, -1:], best[:, -2:-1])
-            load = (1 + ops.erf((clean - to_beat) / (spread * math.sqrt(2)))) / 2
-            totals = (ops.sum(each, axis=0) for each in (self._spread(weights, chosen), load))
-            self.add_loss(self.balance * sum(map(squared_variation, totals)))
+        # The chance of being chosen, were this expert's noise alone drawn again.
+        to_beat = ops.where(noisy > best[:, -1:], best[:, -1:], best[:, -2:-1])
+        load = (1 + ops.erf((clean - to_beat) / (spread * math.sqrt(2)))) / 2
+        totals = (ops.sum(each, axis=0) for each in (self._spread(weights, chosen), load))
+        self.add_loss(self.balance * sum(map(squared_variation, totals)))
         return weights, chosen
 
     def get_config(self) -> dict[str, Any]:
@@ -155,7 +156,7 @@ class SwitchMixtureOfExperts(_Routed):
         chances = ops.softmax(self._logits(rows))
         chosen = ops.argmax(chances, axis=1)
         picked = ops.one_hot(chosen, self.experts, dtype="float32")
-        if training and self.balance:
+        if training:
             agreement = ops.sum(ops.mean(picked, axis=0) * ops.mean(chances, axis=0))
             self.add_loss(self.balance * self.experts * agreement)
         return ops.sum(picked * chances, axis=1, keepdims=True), chosen[:, None]
