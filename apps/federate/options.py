@@ -192,7 +192,7 @@ def read() -> Options:
 
     realism.read(values)
     if not realism.synthetic(values["data"]):
-        flag_values.resolve_data(values, DATA, flag_values.KERASDATASETS)
+        flag_values.resolve_data(values, DATA, flag_values.KERAS_DATASETS)
     elif values["test_data"]:
         raise FlagError("Synthetic clients have test rows of their own. Drop --test_data.")
     flag_values.resolve(values, "test_data", "a file or folder like --data")

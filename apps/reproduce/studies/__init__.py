@@ -18,7 +18,7 @@ TITLES = {
     "schedules": "Schedules, momentum and precision at 5%, 25% and 100% of a budget",
 }
 _ON_IMAGES = ("lottery", "schedules")
-_SEEDS = {"additive": 5, "double_descent": 40, "lottery": 2, "schedules": 2}
+_SEEDS = {"additive": 5, "double_descent": 40, "lottery": 1, "schedules": 2}
 
 
 class Request(NamedTuple):
