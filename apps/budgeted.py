@@ -22,7 +22,9 @@ FLAGS = ("schedule", "quantization")
 def cosine(rate: float, total_steps: int, alpha: float = 0.0) -> Any:
     from keras.optimizers import schedules
 
-    return schedules.CosineDecay(rate, total_steps, alpha)
+    from tfgda.errors import check_number
+
+    return schedules.CosineDecay(rate, total_steps, check_number("alpha", alpha, 1))
 
 
 def linear(rate: float, total_steps: int) -> Any:
@@ -35,6 +37,9 @@ def step(rate: float, total_steps: int, factor: float = 0.1) -> Any:
     """Lowers the rate after half and after three quarters of the steps."""
     from keras.optimizers import schedules
 
+    from tfgda.errors import check_number
+
+    factor = check_number("factor", factor, 1)
     bounds = [total_steps // 2 - 1, 3 * total_steps // 4 - 1]
     return schedules.PiecewiseConstantDecay(bounds, [rate, rate * factor, rate * factor**2])
 
@@ -59,6 +64,8 @@ def read(values: dict[str, Any]) -> None:
         values[name] = parts.parse(name, values[name], known, own=own) if given else None
         if given and "total_steps" in values[name].settings:
             raise FlagError(f"--{name} spans the run, whose length sets total_steps. Drop it.")
+        if given and values[name].settings.keys() & {"rate", "initial_learning_rate", "middle"}:
+            raise FlagError(f"--{name} takes its rate from --learning_rate. Set it there.")
 
 
 def _needs_length(optimizer: parts.Part | None) -> bool:
@@ -72,10 +79,15 @@ def length_of(optimizer: parts.Part, total_steps: int) -> dict[str, int]:
     return {"total_steps": total_steps} if _needs_length(optimizer) else {}
 
 
+def has_schedule(options: Any) -> bool:
+    """Of the rate or of the momentum."""
+    return bool(options.schedule) or _needs_length(options.optimizer)
+
+
 def facts(options: Any, length: int) -> dict[str, int]:
     """A run that these methods span cannot be extended."""
-    optimizers = options.optimizer, getattr(options, "server_optimizer", None)
-    spanned = options.schedule or options.quantization or any(map(_needs_length, optimizers))
+    server = getattr(options, "server_optimizer", None)
+    spanned = has_schedule(options) or options.quantization or _needs_length(server)
     return {"the length that its schedules span": length} if spanned else {}
 
 
@@ -86,7 +98,9 @@ def scheduled(optimizer: Any, schedule: parts.Part | None, total_steps: int) -> 
     if schedule is None:
         return optimizer
     if keras_internals.schedule_of(optimizer):
-        raise FlagError("The model's optimizer has a schedule already. Drop --schedule.")
+        raise FlagError(
+            "The model has a schedule already. Drop --schedule, or give --learning_rate."
+        )
     rate = float(optimizer.learning_rate)
     return keras_internals.fresh_copy(
         optimizer, schedule.call(schedule.find(), rate, total_steps), ()

@@ -14,6 +14,7 @@ from tfgda.layers import NeuralAdditive
 __all__ = ["Explanation", "explain", "plot_shapes"]
 
 _BATCH_SIZE = 1024
+_LINKS = keras.layers.Activation | keras.layers.Softmax
 
 
 class Explanation(NamedTuple):
@@ -36,13 +37,23 @@ def _layer_of(model: keras.Model) -> NeuralAdditive:
 def _terms(model: keras.Model, x: Any) -> tuple[np.ndarray, np.ndarray]:
     """The terms and the bias, in the unit of a final `Rescaling`."""
     layer, x = _layer_of(model), np.asarray(x, "float32")
+    if x.ndim != len(model.inputs[0].shape) or not len(x):
+        raise InputError(
+            f"Expected rows of shape {model.inputs[0].shape[1:]}, got {x.shape} in all."
+        )
     front = keras.Model(model.inputs[0], layer.input)
     batches = (x[start : start + _BATCH_SIZE] for start in range(0, len(x), _BATCH_SIZE))
     terms, bias = np.concatenate([layer.terms(front(one)) for one in batches]), layer.bias.numpy()
     for later in model.layers[model.layers.index(layer) + 1 :]:
-        if not isinstance(later, keras.layers.Rescaling):
-            break
-        terms, bias = terms * later.scale, bias * later.scale + later.offset
+        if isinstance(later, keras.layers.Rescaling):
+            terms, bias = terms * later.scale, bias * later.scale + later.offset
+        elif not isinstance(
+            later, keras.layers.Dropout | (_LINKS if later is model.layers[-1] else None)
+        ):
+            raise InputError(
+                f"Past {later.name} the terms no longer add up. After NeuralAdditive, use only "
+                "Rescaling, Dropout and a last activation."
+            )
     return terms, bias
 
 
@@ -76,11 +87,13 @@ def plot_shapes(
     """
     from tfgda.plots import shapes  # matplotlib is slow to import
 
-    x = np.reshape(x, (len(x), -1))
+    contributions = explain(model, x).contributions
+    if not -contributions.shape[-1] <= output < contributions.shape[-1]:
+        raise InputError(f"output is {output}, but the model has {contributions.shape[-1]}.")
+    x, values = np.reshape(x, (len(contributions), -1)), contributions[..., output]
     names = [f"input {at}" for at in range(x.shape[1])] if names is None else list(names)
     if len(names) != x.shape[1]:
         raise InputError(f"There are {len(names)} names for {x.shape[1]} inputs. Give one each.")
-    values = explain(model, x.reshape(-1, *model.inputs[0].shape[1:])).contributions[..., output]
     terms = [(at,) for at in range(x.shape[1])] + list(_layer_of(model).pairs)
     order = np.argsort(-abs(values).mean(axis=0))[: check_count("most", most)]
     panels = [([names[i] for i in terms[at]], x[:, terms[at]], values[:, at]) for at in order]

@@ -21,6 +21,14 @@ def _matrix(values: Any, name: str) -> np.ndarray:
     return array.reshape(len(array), -1).astype(float)
 
 
+def _standardizing(x: np.ndarray) -> np.ndarray:
+    """The matrix that standardizes all columns but the last, which is of ones."""
+    scales = np.where(x.std(axis=0) > 0, x.std(axis=0), 1)
+    matrix = np.diag(1 / scales)
+    matrix[-1, :-1] = -(x.mean(axis=0) / scales)[:-1]
+    return matrix
+
+
 def _log_joint(x: np.ndarray, y: np.ndarray, weights: Sequence[np.ndarray]) -> np.ndarray:
     """Of each row and each expert. `x` ends in a column of ones."""
     gate, kernels, variances = weights
@@ -111,8 +119,10 @@ class GaussianExperts(keras.Model):
         x, y = self._checked(x, y)
         if len(x) < self.experts:
             raise InputError(f"{len(x)} rows are too few for {self.experts} experts. Use fewer.")
-        both = np.c_[x[:, :-1], y]
-        scaled = (both - both.mean(axis=0)) / np.where(both.std(axis=0) > 0, both.std(axis=0), 1)
+        # The gate's search is slow on inputs of unlike scales.
+        standardizing = _standardizing(x)
+        x, ones_last = x @ standardizing, np.c_[y, x[:, -1]]
+        scaled = np.c_[x, ones_last @ _standardizing(ones_last)]
         shares = np.eye(self.experts)[KMeans(self.experts, random_state=seed).fit_predict(scaled)]
         weights, history = [np.zeros(self.gate.shape)], list[float]()
         for _ in range(check_count("iterations", iterations)):
@@ -122,7 +132,7 @@ class GaussianExperts(keras.Model):
             shares = special.softmax(joint, axis=1)
             if len(history) > 1 and history[-1] - history[-2] < tolerance:
                 break
-        self.set_weights(weights)
+        self.set_weights([standardizing @ weights[0], standardizing @ weights[1], weights[2]])
         return history
 
     def get_config(self) -> dict[str, Any]:

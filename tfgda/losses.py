@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfgda.errors import check_number
+from tfgda.errors import InputError, check_number
 
 __all__ = ["ApproxNDCG"]
 
@@ -28,6 +28,11 @@ class ApproxNDCG(keras.Loss):
 
     def call(self, y_true: Any, y_pred: Any) -> Any:
         labels, scores = (t[..., 0] if len(t.shape) == 3 else t for t in (y_true, y_pred))
+        if len(scores.shape) != 2 or scores.shape[1] == 1:
+            raise InputError(
+                f"Expected a score for each item of a list, got shape {y_pred.shape}. Give inputs "
+                "of shape (lists, items, features) to a NeuralAdditive or Dense layer."
+            )
         real = ops.cast(labels >= 0, scores.dtype)
         gains = real * (ops.power(2.0, labels) - 1)
         above = ops.sigmoid((scores[:, None] - scores[..., None]) / self.temperature)

@@ -23,9 +23,11 @@ def with_cyclic_precision(
         return model.with_backbone(with_cyclic_precision(model.backbone, *settings))
     if len(getattr(model, "inputs", ())) != 1 or len(model.outputs) != 1:
         raise InputError("Give a Sequential or Functional model with one input and one output.")
+    if any(isinstance(layer, CyclicPrecision) for layer in keras_internals.all_layers(model)):
+        raise InputError("The model has cyclic precision already. Quantize the plain one.")
     inputs = fresh_inputs(model.inputs[0])
-    # Keras would count a compiled model's metrics among those of a model around it.
-    inner = keras.Model(model.inputs[0], model.outputs[0]) if model.compiled else model
+    # A twin, since Keras counts a compiled model's metrics among those of a model around it.
+    inner = keras.Model(model.inputs[0], model.outputs[0])
     return keras.Model(inputs, CyclicPrecision(inner, *settings)(inputs), name=model.name)
 
 

@@ -31,7 +31,6 @@ class Learner:
     class_names: list[str]  # none for a regression
     one_hot: bool = False
     adapted: tfgda.AdaptedModel | None = None  # of a backbone; the `model` may be only its top
-    unquantized: keras.Model | None = None
 
     def indices(self, labels: np.ndarray) -> np.ndarray:
         """The number of each label's output. Quantities stay as they are."""
@@ -55,9 +54,10 @@ class Learner:
     def layers_named(self, names: Sequence[str]) -> list[Any]:
         """Unless a layer has that name, "head" is the last one that trains."""
         known = {layer.name for layer in keras_internals.all_layers(self.model)}
-        last = [
-            layer for layer in (self.unquantized or self.model).layers if layer.trainable_weights
-        ][-1:]
+        model = self.model
+        if isinstance(model.layers[-1], tfgda.layers.CyclicPrecision):
+            model = model.layers[-1].model
+        last = [layer for layer in model.layers if layer.trainable_weights][-1:]
         return [
             last[0] if name == "head" and name not in known and last else name for name in names
         ]
@@ -72,7 +72,7 @@ def build(options: Options, x: np.ndarray, y: np.ndarray, task: Task, steps: int
         return plain
     model = budgeted.quantized(plain.model, options.quantization, steps)
     model.compile(**keras.saving.deserialize_keras_object(plain.model.get_compile_config()))
-    return dataclasses.replace(plain, model=model, unquantized=plain.model)
+    return dataclasses.replace(plain, model=model)
 
 
 def _plain(options: Options, x: np.ndarray, y: np.ndarray, task: Task, steps: int) -> Learner:

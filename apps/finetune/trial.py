@@ -84,20 +84,30 @@ class Trial:
         backbone = getattr(options, backbone_flag) if backbone_flag else method.learning_rate
         head = getattr(options, head_flag) if head_flag else method.head_learning_rate
         rates = backbone if head is None else head, head if backbone is None else backbone
-        optimizers = (
-            self._plain_optimizer(
-                learning_rate=check_number(f"A rate of {self._part.text}", rate, positive=True)
+        if method.warmup == "validation" and budgeted.has_schedule(options):
+            raise InputError(
+                "A schedule must know the backbone's steps, which a warm-up by validation leaves "
+                "open. Give the warm-up as steps or a share, as in warmup=0.1."
             )
-            for rate in rates
-        )
-        scheduled = (budgeted.scheduled(one, options.schedule, self._steps) for one in optimizers)
-        return tfgda.optimizers.FAST(self.model, *scheduled, layer_decay=method.layer_decay)
+        # A backbone's optimizer counts only its own steps.
+        lengths = self._steps, max(1, self._steps - self._warmup_steps)
+        optimizers = []
+        for rate, steps in zip(rates, lengths, strict=True):
+            rate = check_number(f"A rate of {self._part.text}", rate, positive=True)
+            plain = self._plain_optimizer(steps, learning_rate=rate)
+            optimizers.append(budgeted.scheduled(plain, options.schedule, steps))
+        return tfgda.optimizers.FAST(self.model, *optimizers, layer_decay=method.layer_decay)
 
-    def _plain_optimizer(self, **rate: float) -> keras.optimizers.Optimizer:
+    @property
+    def _warmup_steps(self) -> int:
+        warmup = self._method.warmup
+        if isinstance(warmup, float):
+            return math.ceil(warmup * self._steps)
+        return warmup if isinstance(warmup, int) else 0
+
+    def _plain_optimizer(self, steps: int, **rate: float) -> keras.optimizers.Optimizer:
         part = self.options.optimizer
-        return part.build(
-            keras.optimizers.Optimizer, **rate, **budgeted.length_of(part, self._steps)
-        )
+        return part.build(keras.optimizers.Optimizer, **rate, **budgeted.length_of(part, steps))
 
     def find_rates(self) -> tfgda.Rates:
         return tfgda.find_rates(
@@ -105,7 +115,7 @@ class Trial:
             *self._task.splits.train,
             steps=self._steps,
             batch_size=self._batch_size,
-            optimizer=self._plain_optimizer(),
+            optimizer=self._plain_optimizer(self._steps),
             seed=self.options.seed,
         )
 
@@ -130,8 +140,7 @@ class Trial:
         if warmup == "validation":
             others.append(callbacks.HeadWarmup(validation_data=validation))
         elif isinstance(warmup, int | float):
-            steps = warmup if isinstance(warmup, int) else math.ceil(warmup * self._steps)
-            others.append(callbacks.HeadWarmup(steps))
+            others.append(callbacks.HeadWarmup(self._warmup_steps))
         return progressive, others
 
     def run(self, folder: RunFolder) -> dict[str, Any]:

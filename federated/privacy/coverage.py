@@ -11,8 +11,8 @@ def check(trainer: Trainer, layers: LocalLayers, class_weight: Any, keep_models:
     for holds, what, remedy in (
         (
             trainer.model.variables.statistics.tensors,
-            "batch statistics, which would be averaged without noise",
-            "Use group normalization, or freeze those layers",
+            "batch statistics or cyclic precision's counters, which would carry no noise",
+            "Use group normalization, or freeze or drop those layers",
         ),
         (layers.positions, "local layers, which are state that clients keep", "Share all layers"),
         (keep_models, "the clients' own models, which carry no noise", "Do not keep them"),

@@ -76,7 +76,7 @@ def test_double_descent_follows_the_formulas_and_ridge_has_no_peak(tmp_path):
     ("name", "smaller", "count"),
     [
         ("lottery", {"_EPOCHS": 1, "_LEVELS": {0.2: 1}}, 8),
-        ("schedules", {"_STEPS": 16, "_BUDGETS": (1.0,), "_METHODS": ["cosine, 3 to 8 bits"]}, 1),
+        ("schedules", {"_STEPS": 32, "_BUDGETS": (1.0,), "_METHODS": ["cosine, 3 to 8 bits"]}, 1),
         ("additive", {"_EPOCHS": 2, "_TABLES": ["diabetes, RMSE"]}, 4),
     ],
 )

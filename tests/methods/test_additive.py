@@ -45,6 +45,10 @@ def test_with_pairs_they_add_up_each_to_its_own_inputs_and_the_model_loads(tmp_p
     assert_close(base + contributions.sum(axis=1), model(X), 1e-4)
     moved = additive.explain(model, X + np.eye(4)[3], X).contributions - contributions
     assert (abs(moved).max(axis=(0, 2)) > 1e-4).tolist() == [False, False, False, True, True]
+    with pytest.raises(InputError, match="no longer add up"):
+        additive.explain(
+            keras.Sequential([keras.Input((4,)), NeuralAdditive(), keras.layers.Dense(1)]), X
+        )
     with pytest.raises(InputError, match="the last is 3"):
         bent(pairs=[(0, 4)])
 

@@ -113,10 +113,21 @@ def test_em_finds_three_lines_and_the_model_loads(tmp_path):
     x = rng.uniform(-3, 3, (900, 1))
     truth = np.interp(x, [-3, -1, 1, 3], [0, 4, -2, 0])
     y, model = truth + rng.normal(0, 0.1, x.shape), tfgda.models.GaussianExperts(3)
+    x = 1e3 * x + 1e4
     history = model.fit_em(x, y)
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
-    assert_close(np.sort(loaded.kernels.numpy()[:, 0, 0]), np.array([-3, 1, 2]), 0.05)
+    assert_close(1e3 * np.sort(loaded.kernels.numpy()[:, 0, 0]), np.array([-3, 1, 2]), 0.05)
     assert abs(loaded.predict(x, verbose=0) - truth).mean() < 0.02
     ideal = stats.norm(truth, 0.1).logpdf(y).mean()
     assert [history[-1], loaded.log_likelihood(x, y).mean()] == pytest.approx([ideal] * 2, abs=0.02)
+
+
+@pytest.mark.parametrize("kind", [layers.MixtureOfExperts, layers.SwitchMixtureOfExperts])
+def test_masked_padding_changes_neither_the_result_nor_the_loss(kind):
+    room = {} if kind is layers.MixtureOfExperts else {"capacity_factor": 3}
+    embedding = keras.layers.Embedding(9, 4, mask_zero=True)
+    stack = embedding, kind(3, 3, balance=1.0, **room), keras.layers.GlobalAveragePooling1D()
+    model, ids = keras.Sequential(list(stack)), np.array([[1, 5, 2], [7, 3, 8]])
+    plain = model(ids, training=True), list(model.losses)
+    assert_close((model(np.pad(ids, [(0, 0), (4, 0)]), training=True), model.losses), plain)

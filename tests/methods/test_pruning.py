@@ -81,7 +81,8 @@ def test_synflow_sums_paths_and_empties_no_layer_where_magnitude_does():
     assert_close(found[1], np.outer(a.sum(axis=0), c.sum(axis=1)) * b)
     assert [one.sum() for one in found] == pytest.approx([(a @ b @ c).sum()] * 3, rel=1e-4)
     pruning.prune(model, 0.9, "synflow")
-    pruning.prune(other, 0.9)
+    with pytest.warns(UserWarning, match="No weight of"):
+        pruning.prune(other, 0.9)
     assert np.linalg.multi_dot(pruning.get_masks(model)).any()
     assert not pruning.get_masks(other)[1].any()
     assert pruning.sparsity(model) == pytest.approx(0.9, abs=0.005)
@@ -148,3 +149,16 @@ def test_a_federation_keeps_the_zeros_and_does_not_count_them(algorithm, parts, 
     assert (kernels(model) != start).any()
     assert_exactly_pruned(model, start != 0)
     np.testing.assert_array_equal(flat(simulation.get_weights("cloud")[::2]) != 0, start != 0)
+
+
+def test_an_adapted_model_keeps_its_new_head_and_can_be_pruned_while_it_fits():
+    model = tfgda.adapt(classifier(), 3)
+    model.compile(optimizers.Adam(0.05))
+    with pytest.raises(InputError, match="Train a few steps first"):
+        pruning.prune(model, 0.5, "snip", (X, Y))
+    gradual = keras.callbacks.LambdaCallback(
+        on_epoch_begin=lambda epoch, _: pruning.prune(gradual.model, 0.25 * (epoch + 1))
+    )
+    model.fit(X, Y, batch_size=12, epochs=2, callbacks=[gradual], verbose=0)
+    assert np.count_nonzero(kernels(model)) == 10
+    assert model.head.kernel.numpy().all()

@@ -114,3 +114,17 @@ def test_cyclic_precision_learns_in_a_federation_and_counts_its_steps():
     losses = simulation.fit(10, verbose=0).history["loss"]
     assert losses[-1] < 0.8 * losses[0]
     assert float(model.layers[-1].step.numpy()) == pytest.approx(40)
+
+
+@pytest.mark.once
+def test_cyclic_precision_keeps_the_groups_of_fast_and_the_pull_of_l2_sp():
+    def rates(model):
+        fast = FAST(model, 1.0, 0.5, layer_decay=0.5)
+        return [float(fast.optimizer_of(v).learning_rate) for v in model.trainable_variables]
+
+    plain = classifier(keras.layers.Dense(4))
+    for model in (plain, adapted := tfgda.adapt(plain, 3, l2_sp=1.0)):
+        model.set_weights([w + 1 if i == 0 else w for i, w in enumerate(model.get_weights())])
+        wrapped = tfgda.with_cyclic_precision(model, 1000)
+        assert rates(wrapped) == rates(model) == [0.25, 0.25, 0.5, 0.5, 1, 1]
+    assert float(sum(wrapped.losses)) == float(sum(adapted.losses)) == pytest.approx(8)

@@ -51,17 +51,19 @@ class CyclicPrecision(keras.Layer):
         cycles: int = 32,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**kwargs | {"autocast": False})  # the inputs may be ids
         self.model, self.total_steps = model, check_count("total_steps", total_steps)
         self.min_bits = check_count("min_bits", min_bits, 2, 24)
         self.max_bits = check_count("max_bits", max_bits, min_bits, 24)
         self.cycles = check_count("cycles", cycles)
-        if min_bits < max_bits and 2 * cycles > total_steps:
+        if min_bits < max_bits and 4 * cycles > total_steps:
             raise InputError(
                 f"{total_steps} steps are too few for {cycles} cycles of precision. Give fewer."
             )
         if not self._rounded_layers():
-            raise InputError("The model has no built Dense or Conv layer to quantize. Build it.")
+            raise InputError(
+                "The model has no built Dense or Conv1D to Conv3D layer, and no other is quantized."
+            )
         counter = {
             "initializer": "zeros",
             "trainable": False,

@@ -42,6 +42,7 @@ class MixtureOfExperts(keras.Layer):
         self,
         units: int,
         experts: int = 8,
+        *,
         hidden_units: int | None = None,
         activation: Any = None,
         balance: float = 0.0,
@@ -54,6 +55,7 @@ class MixtureOfExperts(keras.Layer):
         )
         self.activation = keras.activations.get(activation or ("relu" if hidden_units else None))
         self.balance = check_number("balance", balance)
+        self.supports_masking = True
 
     @property
     def _gate_width(self) -> int:
@@ -86,10 +88,17 @@ class MixtureOfExperts(keras.Layer):
         """For a matrix of inputs, each expert's weight in the last axis."""
         return ops.softmax(self._logits(x))
 
-    def _mix(self, rows: Any, training: bool) -> Any:
+    def _rows(self, inputs: Any, mask: Any) -> tuple[Any, Any]:
+        """The inputs as a matrix, and a column that is 0 at padding and otherwise 1."""
+        rows = ops.reshape(inputs, (-1, inputs.shape[-1]))
+        real = ops.ones_like(rows[:, :1]) if mask is None else ops.reshape(mask, (-1, 1))
+        return rows, ops.cast(real, "float32")
+
+    def _mix(self, rows: Any, real: Any, training: bool) -> Any:
         gates, outputs = self.gates(rows), self._run_experts(rows)
         if training and self.balance:
-            importance = ops.sum(ops.reshape(gates, (-1, self.experts)), axis=0)
+            by_row = ops.sum(gates, axis=1) if len(gates.shape) == 3 else gates
+            importance = ops.sum(real * by_row, axis=0)
             self.add_loss(self.balance * squared_variation(importance))
         equation = "te,etu->tu" if len(gates.shape) == 2 else "tge,etu->gtu"
         return ops.einsum(equation, ops.cast(gates, outputs.dtype), outputs)
@@ -97,9 +106,8 @@ class MixtureOfExperts(keras.Layer):
     def _shaped_like(self, rows: Any, inputs: Any) -> Any:
         return ops.reshape(rows, (*ops.shape(inputs)[:-1], self.units))
 
-    def call(self, inputs: Any, training: bool = False) -> Any:
-        rows = ops.reshape(inputs, (-1, inputs.shape[-1]))
-        return self._shaped_like(self._mix(rows, training), inputs)
+    def call(self, inputs: Any, mask: Any = None, training: bool = False) -> Any:
+        return self._shaped_like(self._mix(*self._rows(inputs, mask), training), inputs)
 
     def compute_output_shape(self, input_shape: Sequence[Any]) -> Any:
         return (*input_shape[:-1], self.units)
@@ -120,7 +128,7 @@ class HierarchicalMixtureOfExperts(MixtureOfExperts):
     `experts` counts those of all groups. The other arguments are those of `MixtureOfExperts`.
     """
 
-    def __init__(self, units: int, experts: int = 8, groups: int = 2, **kwargs: Any) -> None:
+    def __init__(self, units: int, experts: int = 8, *, groups: int = 2, **kwargs: Any) -> None:
         super().__init__(units, experts, **kwargs)
         self.groups = check_count("groups", groups)
         if experts % groups:
@@ -146,7 +154,7 @@ class MultiGateMixtureOfExperts(MixtureOfExperts):
     The other arguments are those of `MixtureOfExperts`.
     """
 
-    def __init__(self, units: int, experts: int = 8, tasks: int = 2, **kwargs: Any) -> None:
+    def __init__(self, units: int, experts: int = 8, *, tasks: int = 2, **kwargs: Any) -> None:
         super().__init__(units, experts, **kwargs)
         self.tasks = check_count("tasks", tasks)
 
@@ -157,9 +165,12 @@ class MultiGateMixtureOfExperts(MixtureOfExperts):
     def gates(self, x: Any) -> Any:
         return ops.softmax(ops.reshape(self._logits(x), (-1, self.tasks, self.experts)))
 
-    def call(self, inputs: Any, training: bool = False) -> Any:
-        mixed = self._mix(ops.reshape(inputs, (-1, inputs.shape[-1])), training)
+    def call(self, inputs: Any, mask: Any = None, training: bool = False) -> Any:
+        mixed = self._mix(*self._rows(inputs, mask), training)
         return [self._shaped_like(mixed[task], inputs) for task in range(self.tasks)]
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> Any:
+        return None if previous_mask is None else [previous_mask] * self.tasks
 
     def compute_output_shape(self, input_shape: Sequence[Any]) -> Any:
         return [super().compute_output_shape(input_shape)] * self.tasks

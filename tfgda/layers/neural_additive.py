@@ -62,6 +62,8 @@ class NeuralAdditive(keras.Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.units = check_count("units", units)
+        if not isinstance(hidden_units, Sequence):
+            raise InputError(f"hidden_units must be like (32, 16), got {hidden_units!r}.")
         self.hidden_units = tuple(check_count("Each of hidden_units", n) for n in hidden_units)
         if any(np.shape(pair) != (2,) for pair in pairs):
             raise InputError(f"pairs must be like [(0, 3), (1, 2)], got {pairs!r}.")

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfgda.errors import check_count, check_number
+from tfgda.errors import InputError, check_count, check_number
 from tfgda.layers.experts import MixtureOfExperts, squared_variation
 
 # The least noise, without which the estimate of the load would have no gradient.
@@ -31,7 +31,7 @@ class _Routed(MixtureOfExperts):
             for factor in (capacity_factor, inference_capacity_factor)
         )
 
-    def _route(self, rows: Any, training: bool) -> tuple[Any, Any]:
+    def _route(self, rows: Any, real: Any, training: bool) -> tuple[Any, Any]:
         """Each row's weights, and its experts, the first choice first."""
         raise NotImplementedError
 
@@ -39,10 +39,10 @@ class _Routed(MixtureOfExperts):
         return ops.sum(ops.one_hot(chosen, self.experts, dtype="float32") * weights[..., None], 1)
 
     def gates(self, x: Any) -> Any:
-        return self._spread(*self._route(x, training=False))
+        return self._spread(*self._route(*self._rows(x, None), training=False))
 
-    def _mix(self, rows: Any, training: bool) -> Any:
-        weights, chosen = self._route(rows, training)
+    def _mix(self, rows: Any, real: Any, training: bool) -> Any:
+        weights, chosen = self._route(rows, real, training)
         factor = self.capacity_factor if training else self.inference_capacity_factor
         if factor is None:
             gates = ops.cast(self._spread(weights, chosen), rows.dtype)
@@ -53,10 +53,12 @@ class _Routed(MixtureOfExperts):
         seats = self.experts * capacity
         # All first choices queue before any second.
         wanted = ops.reshape(ops.transpose(chosen), (-1,))
-        queues = ops.one_hot(wanted, self.experts, dtype="int32")
+        queues = ops.one_hot(wanted, self.experts, dtype="int32") * ops.tile(
+            ops.cast(real, "int32"), [k, 1]
+        )
         place = ops.sum(ops.cumsum(queues, axis=0) * queues, axis=1) - 1
-        # Those that find no room all get one seat more, whose output is zero.
-        seat = ops.where(place < capacity, wanted * capacity + place, seats)
+        # Padding, and those that find no room, all get one seat more, whose output is zero.
+        seat = ops.where((place >= 0) & (place < capacity), wanted * capacity + place, seats)
         sitter = ops.scatter(
             seat[:, None], ops.tile(ops.arange(count, dtype="int32"), [k]), (seats + 1,)
         )
@@ -93,8 +95,8 @@ class TopKMixtureOfExperts(_Routed):
         self,
         units: int,
         experts: int = 8,
-        k: int = 2,
         *,
+        k: int = 2,
         capacity_factor: float | None = 1.25,
         inference_capacity_factor: float | None = None,
         balance: float = 0.01,
@@ -102,14 +104,16 @@ class TopKMixtureOfExperts(_Routed):
     ) -> None:
         factors = capacity_factor, inference_capacity_factor
         super().__init__(units, experts, *factors, balance=balance, **kwargs)
-        self.k = check_count("k", k, 1, experts - 1)
+        self.k = check_count("k", k)
+        if k >= experts:
+            raise InputError(f"k={k} of {experts} experts is no choice. Use MixtureOfExperts.")
         self.seed_generator = keras.random.SeedGenerator()
 
     def build(self, input_shape: Sequence[Any]) -> None:
         super().build(input_shape)
         self.noise_kernel = self.add_weight(self.gate_kernel.shape, "zeros", name="noise_kernel")
 
-    def _route(self, rows: Any, training: bool) -> tuple[Any, Any]:
+    def _route(self, rows: Any, real: Any, training: bool) -> tuple[Any, Any]:
         clean = self._logits(rows)
         if not training:
             best, chosen = ops.top_k(clean, self.k)
@@ -124,7 +128,7 @@ class TopKMixtureOfExperts(_Routed):
         # The chance of being chosen, were this expert's noise alone drawn again.
         to_beat = ops.where(noisy > best[:, -1:], best[:, -1:], best[:, -2:-1])
         load = (1 + ops.erf((clean - to_beat) / (spread * math.sqrt(2)))) / 2
-        totals = (ops.sum(each, axis=0) for each in (self._spread(weights, chosen), load))
+        totals = (ops.sum(real * each, axis=0) for each in (self._spread(weights, chosen), load))
         self.add_loss(self.balance * sum(map(squared_variation, totals)))
         return weights, chosen
 
@@ -152,11 +156,12 @@ class SwitchMixtureOfExperts(_Routed):
         factors = capacity_factor, inference_capacity_factor
         super().__init__(units, experts, *factors, balance=balance, **kwargs)
 
-    def _route(self, rows: Any, training: bool) -> tuple[Any, Any]:
+    def _route(self, rows: Any, real: Any, training: bool) -> tuple[Any, Any]:
         chances = ops.softmax(self._logits(rows))
         chosen = ops.argmax(chances, axis=1)
         picked = ops.one_hot(chosen, self.experts, dtype="float32")
         if training:
-            agreement = ops.sum(ops.mean(picked, axis=0) * ops.mean(chances, axis=0))
+            share = real / ops.maximum(ops.sum(real), 1)
+            agreement = ops.sum(ops.sum(share * picked, axis=0) * ops.sum(share * chances, axis=0))
             self.add_loss(self.balance * self.experts * agreement)
         return ops.sum(picked * chances, axis=1, keepdims=True), chosen[:, None]

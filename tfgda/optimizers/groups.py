@@ -7,6 +7,7 @@ import keras
 
 from tfgda import keras_internals
 from tfgda.errors import InputError, some
+from tfgda.layers import CyclicPrecision
 
 HEAD = 0
 
@@ -20,6 +21,8 @@ def _is_stack(layer: Any) -> bool:
 
 def _layers_with_weights(layer: Any) -> list[Any]:
     """From input to output. A block, such as a transformer's, is one layer."""
+    if isinstance(layer, CyclicPrecision):
+        return _layers_with_weights(layer.model)
     if isinstance(layer, keras.Model) or _is_stack(layer):
         children = (
             layer.layers if isinstance(layer, keras.Model) else keras_internals.inner_layers(layer)

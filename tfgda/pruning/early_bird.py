@@ -13,6 +13,7 @@ class EarlyBird(keras.callbacks.Callback):
     """Stops training once the mask of the largest weights has settled, and prunes the model.
 
     Train it on from there. If training ends first, the model is pruned all the same.
+    Put it after any callback that restores weights.
 
     Args:
         sparsity: the share to prune.

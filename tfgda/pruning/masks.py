@@ -12,6 +12,7 @@ from keras import layers, ops
 
 from tfgda import keras_internals
 from tfgda.errors import InputError
+from tfgda.transfer.model import AdaptedModel
 
 _PRUNABLE = layers.Dense | layers.Conv1D | layers.Conv2D | layers.Conv3D
 
@@ -65,11 +66,16 @@ def _mask_averaged_weights() -> None:
 
 def prunable_layers(model: keras.Model) -> list[Any]:
     """Those with a dense or convolutional kernel that trains, in the order of the weights."""
-    found = (one for one in keras_internals.all_layers(model) if isinstance(one, _PRUNABLE))
+    # A new head starts at zero, and so would be the first to go.
+    within = model.backbone if isinstance(model, AdaptedModel) else model
+    found = (one for one in keras_internals.all_layers(within) if isinstance(one, _PRUNABLE))
     by_kernel = {id(layer.kernel): layer for layer in found if layer.built}
     ordered = [by_kernel[id(v)] for v in model.trainable_weights if id(v) in by_kernel]
     if not ordered:
-        raise InputError("The model has no Dense or Conv kernel that trains. Build or unfreeze it.")
+        raise InputError(
+            "Only Dense and Conv1D to Conv3D kernels that are built and train can be pruned, and "
+            "the model has none."
+        )
     return ordered
 
 
@@ -97,4 +103,5 @@ def set_masks(model: keras.Model, masks: Sequence[np.ndarray]) -> None:
         layer.kernel_constraint = other if np.all(kept) else Mask(kept, other)
         layer.kernel.constraint = layer.kernel_constraint
         layer.kernel.assign(np.where(kept, layer.kernel.numpy(), 0))
-    model.train_function = None  # the compiled step holds the old masks
+    if getattr(model, "train_function", None):  # which holds the old masks
+        model.make_train_function(force=True)

@@ -1,12 +1,13 @@
 """Prunes the weights that score lowest, over all layers together."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
-from tfgda.errors import InputError, check_choice, check_count, check_number
+from tfgda.errors import InputError, check_choice, check_count, check_number, some
 from tfgda.pruning import masks, scores
 
 _METHODS = ("magnitude", "random", "snip", "grasp", "synflow")
@@ -25,9 +26,14 @@ def check_sparsity(model: keras.Model, sparsity: float) -> None:
 
 
 def keep_best(values: Sequence[np.ndarray], before: Masks, sparsity: float) -> Masks:
-    flat, alive = (np.concatenate([np.ravel(one) for one in some]) for some in (values, before))
+    flat, alive = (np.concatenate([np.ravel(one) for one in part]) for part in (values, before))
     if not np.isfinite(flat[alive]).all():
-        raise InputError("Some scores are not finite. Check the weights, or use another method.")
+        raise InputError(
+            "Some scores are not finite, as SynFlow's overflow in a network as deep as ResNet-50. "
+            "Check the weights, or use another method."
+        )
+    if not flat[alive].any():
+        raise InputError("All scores are 0, as under a head of zeros. Train a few steps first.")
     count = min(max(1, round((1 - sparsity) * flat.size)), alive.sum())
     kept = np.zeros(flat.size, bool)
     kept[np.argpartition(np.where(alive, -flat, np.inf), count - 1)[:count]] = True
@@ -81,3 +87,5 @@ def prune(
         for left in np.geomspace(1 - masks.sparsity(model), 1 - sparsity, _SYNFLOW_ROUNDS + 1)[1:]:
             kept = keep_best(scores.synflow(model, found, kept), kept, 1 - left)
     masks.set_masks(model, kept)
+    if emptied := [layer.name for layer, mask in zip(found, kept, strict=True) if not mask.any()]:
+        warnings.warn(f"No weight of {some(emptied)} is left. Prune less.", stacklevel=2)
