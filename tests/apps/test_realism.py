@@ -8,6 +8,7 @@ import pytest
 
 from helpers import assert_same
 from programs import assert_one_line, call, metrics, succeed, summary
+from tfgda import plots
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("quick_lowering")]
 SMALL = ("--algorithm=fedavg", "--clients=10", "--local_steps=4")
@@ -100,3 +101,12 @@ def test_gossip_on_synthetic_data_repeats_from_its_flags(tmp_path):
 def test_bad_parts_get_one_line_and_leave_no_folder(tmp_path, flags, message):
     assert_one_line(call("federate", tmp_path, *SMALL, *flags, "--output_dir=out"), message)
     assert not (tmp_path / "out").exists()
+
+
+def test_curves_leave_out_a_metric_for_the_runs_that_lack_it(tmp_path):
+    runs = {
+        "plain": [[{"round": 1, "loss": 2.0}]] * 2,
+        "private": [[{"round": 1, "clip": 1.0}]] * 2,
+    }
+    plots.learning_curves(runs, {"loss": "loss", "clip": "clip"}, tmp_path / "curves.png")
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")

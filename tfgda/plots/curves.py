@@ -35,13 +35,14 @@ def learning_curves(
     figure = Figure(figsize=(4 * columns, 3.3 * lines + 0.5), layout="constrained")
     for position, (metric, title) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(lines, columns, position, xlabel=unit)
-        for name, seeds in runs.items():
+        for index, (name, seeds) in enumerate(runs.items()):
             curves = [{row[unit]: row[metric] for row in rows if metric in row} for rows in seeds]
             # Only where all seeds have a value, so that the mean is always of the same runs.
-            x = sorted(set(curves[0]).intersection(*curves))
+            if not (x := sorted(set(curves[0]).intersection(*curves))):
+                continue
             values = np.array([[curve[at] for at in x] for curve in curves])
-            marker = "." if len(x) <= 20 else None
-            mean_in_band(axes, x, values, metric, by_round, label=name, marker=marker)
+            style = {"color": f"C{index}", "marker": "." if len(x) <= 20 else None}
+            mean_in_band(axes, x, values, metric, by_round, label=name, **style)
         if by_round:
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         else:
