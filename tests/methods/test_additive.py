@@ -57,7 +57,8 @@ def test_with_pairs_they_add_up_each_to_its_own_inputs_and_the_model_loads(tmp_p
 def test_it_learns_shapes_and_a_product_and_draws_them(tmp_path):
     model, shape = tfgda.models.nam((4,), pairs=[(1, 2)]), np.sin(2 * X[:, 0])
     model.compile(keras.optimizers.Adam(0.01), "mse", steps_per_execution=4)
-    model.fit(X, shape + X[:, 1] * X[:, 2], batch_size=100, epochs=80, verbose=0)
+    rows = np.tile(np.arange(400), 80)  # as one epoch, which Keras starts far sooner than 80
+    model.fit(X[rows], (shape + X[:, 1] * X[:, 2])[rows], batch_size=100, verbose=0)
     contributions = additive.explain(model, X).contributions[..., 0]
     assert np.corrcoef(contributions[:, 0], shape)[0, 1] > 0.97
     assert contributions[:, 3].std() < 0.1 < 0.7 < contributions[:, 4].std()

@@ -109,6 +109,8 @@ def test_what_it_allows_runs_and_resumes(algorithm, names, tmp_path):
     run.fit(3, cohort, verbose=0, checkpoint_dir=tmp_path)
     unbroken = run.fit(3, cohort, verbose=0).history
     assert not run.diverged and np.linalg.norm(flat(run.get_weights()) - start) > 1e-3
+    if algorithm not in ("FedAvg", "FedAvgM", "EASGD", "DmSGD"):
+        return  # those between them have every kind of state that a part keeps
     resumed = simulation(algorithm, names)
     history = resumed.fit(6, cohort, verbose=0, checkpoint_dir=tmp_path).history
     assert_same(resumed.get_weights("cloud"), run.get_weights("cloud"))

@@ -11,7 +11,7 @@ from federated.rosters import choose
 from helpers import assert_close, assert_same, classifier, flat, linear, population, quadratics
 from tfgda import InputError
 
-pytestmark = pytest.mark.usefixtures("quick_lowering")
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("quick_lowering")]
 INSTANT = {"latency": 0, "upload_mbps": 1e9, "download_mbps": 1e9, "step_seconds": 1}
 
 
@@ -67,7 +67,6 @@ def test_rounds_in_which_all_drop_out_change_nothing_and_are_no_divergence():
     assert_close(simulation.get_weights(), 1 - 0.01 * sum(history["clients"]))
 
 
-@pytest.mark.once
 def test_dropouts_work_and_speeds_follow_their_settings():
     drawn = turnouts(300, 10, [100] * 50, dropout=0.3, least_work=0.5)
     steps = [count for turnout in drawn for count in turnout.steps.values()]
@@ -77,7 +76,6 @@ def test_dropouts_work_and_speeds_follow_their_settings():
     assert np.log(np.diff(clocks)).std() == pytest.approx(0.7, abs=0.05)
 
 
-@pytest.mark.once
 @pytest.mark.parametrize("buffer", [None, 1])
 def test_a_client_starts_only_within_its_hours(buffer):
     hours = {}
@@ -105,7 +103,6 @@ def test_fedbuff_discounts_updates_made_from_stale_models():
     assert_close(flat(model.get_weights()), np.array(w[-1]))
 
 
-@pytest.mark.once
 def test_a_buffer_takes_the_earliest_reports_and_none_that_is_too_stale():
     drawn = turnouts(8, 2, [2, 7], buffer=1)
     assert [t.clock.now for t in drawn] == pytest.approx([2, 4, 6, 7, 8, 10, 12, 14])
@@ -115,7 +112,6 @@ def test_a_buffer_takes_the_earliest_reports_and_none_that_is_too_stale():
     assert strict[3].clock.late == strict[3].clock.wasted_uploads == 1
 
 
-@pytest.mark.once
 def test_conditions_that_cannot_work_are_refused():
     with pytest.raises(InputError, match="quickest needs 3 s"):
         turnouts(1, 1, [3, 5], deadline=2)

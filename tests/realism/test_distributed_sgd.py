@@ -8,7 +8,7 @@ import federated
 from helpers import assert_close, classifier, flat, linear, population, quadratics
 from tfgda import InputError
 
-pytestmark = pytest.mark.usefixtures("quick_lowering")
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("quick_lowering")]
 RATE = 0.05
 
 
@@ -100,7 +100,6 @@ def test_dmsgd_mixes_models_and_momenta_over_its_graph(graph, turns):
     assert history["bytes_up"][0] == history["bytes_down"][0] == 6 * len(turns[0]) * 2 * 4
 
 
-@pytest.mark.once
 def test_exponential_graphs_have_their_spectral_gap_and_average_exactly():
     def matrices(graph, n):
         rows = federated.DmSGD(graph).mixing(n)
@@ -114,7 +113,6 @@ def test_exponential_graphs_have_their_spectral_gap_and_average_exactly():
         assert_close(matrices(graph, 1), np.ones(1))
 
 
-@pytest.mark.once
 def test_what_would_not_converge_is_refused():
     clients = population(4, 4, 4)
     with pytest.raises(InputError, match=r"Give alpha=0\.3"):
@@ -128,7 +126,6 @@ def test_what_would_not_converge_is_refused():
         federated.Simulation(model, federated.FedAvg(), clients, local_epochs=2, local_steps=2)
 
 
-@pytest.mark.once
 def test_synthetic_data_has_its_stated_distribution():
     clients = federated.data.synthetic(1, 4, clients=400)
     x, _ = max(clients.values(), key=lambda own: len(own[1]))

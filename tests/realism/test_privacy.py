@@ -57,6 +57,7 @@ def test_no_client_moves_the_sum_by_more_than_the_clip(aggregator):
     assert history["epsilon"] == [np.inf]
 
 
+@pytest.mark.once
 def test_cohorts_are_what_the_accountant_assumes():
     """Each client marks a coordinate, and the divisor is the expected cohort."""
     steps, _ = steps_of(private(np.eye(12), noise_multiplier=0), 300, 3)
@@ -76,11 +77,13 @@ def test_the_sizes_of_cohorts_are_binomial():
     assert stats.chisquare(np.bincount(sizes), 4000 * expected).pvalue > 1e-3
 
 
+@pytest.mark.once
 def test_an_adaptive_clip_finds_its_quantile():
     simulation = private(np.diag(np.arange(1.0, 11)), noise_multiplier=0, clip=0.1, quantile=0.7)
     assert 6.9 < simulation.fit(250, verbose=0).history["clip"][-1] < 8
 
 
+@pytest.mark.once
 def test_the_noise_of_an_adaptive_clip_and_of_the_updates_share_the_multiplier():
     simulation = private(np.zeros((40, 300)) + 1e3, noise_multiplier=1, quantile=0.5, clip=1e-3)
     steps, history = steps_of(simulation, 60)

@@ -46,6 +46,7 @@ def test_a_keras_optimizer_steps_as_in_keras_and_its_schedule_counts_rounds():
     assert_close(model.get_weights(), w.numpy())
 
 
+@pytest.mark.once
 def test_f3_batch_statistics_are_averaged_and_not_stepped():
     x = np.random.default_rng(0).normal(size=(12, 4)).astype("float32")
     clients = {"a": (x[:4], np.zeros(4)), "b": (x[4:] + 10, np.ones(8))}
@@ -58,6 +59,7 @@ def test_f3_batch_statistics_are_averaged_and_not_stepped():
     assert model.layers[0].moving_variance.numpy().min() > 0
 
 
+@pytest.mark.once
 def test_fednova_finds_the_optimum_that_unequal_work_takes_fedavg_from():
     optima, sizes = np.array([0.0, 3.0]), np.array([1, 5])
     clients = {
@@ -74,6 +76,7 @@ def test_fednova_finds_the_optimum_that_unequal_work_takes_fedavg_from():
     assert abs(found[federated.FedNova] - best) < 0.02 < 0.3 < abs(found[federated.FedAvg] - best)
 
 
+@pytest.mark.once
 def test_an_algorithm_may_have_a_setting_that_is_named_like_a_hook():
     algorithm, (clients, a, c) = federated.FedAvg(), quadratics(2)
     algorithm.server_step = algorithm.server_optimizer = 1.0
