@@ -121,7 +121,7 @@ def main() -> None:
     card = asked.stdout.strip()
     if asked.returncode or (card == "cpu" and not args.small):
         sys.exit('JAX sees no GPU. Install ".[jax-cuda]", or try this script with --small.')
-    if not importlib.util.find_spec("pfl"):
+    if "pfl" not in args.skip and not importlib.util.find_spec("pfl"):
         speed.python_of("pfl")
     args.output.mkdir(parents=True, exist_ok=True)
     path = args.output / re.sub(r"\W+", "-", f"{card} {time.strftime('%Y%m%d %H%M%S')}")
