@@ -16,7 +16,6 @@ _SCHEDULES = {
     "step": f"{__name__}:step",
 }
 _QUANTIZATIONS = {"cyclic": "tfgda:with_cyclic_precision"}
-FLAGS = ("schedule", "quantization")
 
 
 def cosine(rate: float, total_steps: int, alpha: float = 0.0) -> Any:

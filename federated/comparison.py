@@ -76,9 +76,7 @@ def compare(
     )
     for algorithm in named.values():
         check_algorithm(algorithm)
-        parts.check(algorithm)
-        algorithm.check(setup)
-        algorithm.check_cohort(parts.reports(clients_per_round or len(clients)), len(clients))
+        parts.check_fit(algorithm, setup, clients_per_round, len(clients))
     if parts.privacy:
         parts.privacy.check_one_run(len(named))
 

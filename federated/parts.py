@@ -8,7 +8,7 @@ import keras
 
 from federated.aggregators import Aggregator, Mean, SecureSum
 from federated.algorithms.adabest import AdaBest
-from federated.algorithms.base import Algorithm
+from federated.algorithms.base import Algorithm, Setup
 from federated.algorithms.feddyn import FedDyn
 from federated.algorithms.overlap import OverlapLocalSGD
 from federated.attacks import Attack
@@ -69,6 +69,14 @@ class Parts:
             for holds, first, second, reason in rules(self, algorithm):
                 if holds:
                     raise InputError(f"{first} cannot go with {second}: {reason}")
+
+    def check_fit(
+        self, algorithm: Algorithm, setup: Setup, drawn: int | None, clients: int
+    ) -> None:
+        """For a run that waits for others: refuses now what its `Simulation` and `fit` would."""
+        self.check(algorithm)
+        algorithm.check(setup)
+        algorithm.check_cohort(self.reports(drawn or clients), clients)
 
 
 #: Whether it applies, the two things that do not go together, and why, with the remedy.

@@ -165,6 +165,12 @@ def all_layers(layer: Any) -> list[Any]:
     return layer._flatten_layers()
 
 
+def kernel_layers(layer: Any) -> list[Any]:
+    """The built Dense and Conv layers within `layer`: those that can be pruned or quantized."""
+    kinds = keras.layers.Dense | keras.layers.Conv1D | keras.layers.Conv2D | keras.layers.Conv3D
+    return [one for one in all_layers(layer) if isinstance(one, kinds) and one.built]
+
+
 def inner_layers(layer: Any) -> list[Any]:
     """The layers that `layer` itself holds, in the order in which it was given them."""
     return layer._flatten_layers(include_self=False, recursive=False)

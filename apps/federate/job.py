@@ -38,12 +38,9 @@ def _check_later_trials(task: Task, first: federated.Simulation) -> None:
     first.fit(0, options.clients_per_round, verbose=0)  # checks the cohort against the parts
     for seed in range(options.seed, options.seed + options.seeds):
         sizes = [len(rows) for rows in task.deal(seed).train.values()]
+        setup = setup_of(first.model.optimizer, sizes, *work)
         for algorithm in algorithms:
-            parts.check(algorithm)
-            algorithm.check(setup_of(first.model.optimizer, sizes, *work))
-            algorithm.check_cohort(
-                parts.reports(options.clients_per_round or len(sizes)), len(sizes)
-            )
+            parts.check_fit(algorithm, setup, options.clients_per_round, len(sizes))
     for part, algorithm in list(zip(options.algorithm, algorithms, strict=True))[1:]:
         if algorithm.gossips:  # which also makes demands on the model
             Trial(dataclasses.replace(options, algorithm=(part,)), task, task.deal(options.seed))

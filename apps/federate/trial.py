@@ -1,7 +1,6 @@
 """One algorithm with one seed: from the options to a filled run folder."""
 
 import math
-import statistics
 import sys
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
@@ -15,6 +14,7 @@ import federated
 from federated import runtime
 from federated.clients import class_weights
 from federated.clients.checks import check_clients
+from federated.clients.ledger import Ledger, Rules
 from tfgda import InputError, bit_operations, plots, saving
 from tfgda.runs import RunFolder
 
@@ -41,11 +41,9 @@ PANELS = {
 
 def _steps(options: Options, deal: Deal) -> int:
     """Of the whole run, as a schedule counts them."""
-    batches = [math.ceil(len(rows) / options.batch_size) for rows in deal.train.values()]
-    each = options.local_steps or (options.local_epochs or 1) * statistics.fmean(
-        filter(None, batches)
-    )
-    return math.ceil(options.rounds * each)
+    rules = Rules(0, 1, options.local_epochs or 1, options.batch_size, False, options.local_steps)
+    ledger = Ledger(rules, {id_: len(rows) for id_, rows in deal.train.items()})
+    return math.ceil(options.rounds * ledger.steps_per_round)
 
 
 class Trial:

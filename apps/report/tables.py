@@ -40,7 +40,7 @@ def common_target(groups: Sequence[Group]) -> float | None:
     return math.floor(100 * lowest) / 100 or None
 
 
-def _first_at(run: Run, target: float) -> int | None:
+def first_at(run: Run, target: float) -> int | None:
     # Scores are float32, in which 0.7 is a little less.
     reached = (at for at, value in run.curve(accuracy_metric(run)).items() if value > target - 1e-7)
     return next(reached, None)
@@ -63,7 +63,7 @@ def row_of(group: Group, target: float | None) -> Row:
     for name in (name for name in _TITLES if name in figures[0]):
         row |= reporting.estimate(name, [own.get(name) for own in figures])
     if target is not None and "test_accuracy" in row:
-        reached = [at for run in group.runs if (at := _first_at(run, target)) is not None]
+        reached = [at for run in group.runs if (at := first_at(run, target)) is not None]
         row |= {"target": target, "unit": group.runs[0].unit, "seeds_at_target": len(reached)}
         # The mean of only those seeds that got there would flatter the setting.
         if len(reached) == len(group.runs):

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import reporting
 from ..report.groups import Run
-from ..report.tables import accuracy_metric
+from ..report.tables import accuracy_metric, first_at
 
 _DERIVED: dict[str, Callable[[Run], float]] = {
     "peak_accuracy": lambda run: max(run.curve(accuracy_metric(run)).values()),
@@ -22,8 +22,8 @@ def _value(run: Run, name: str) -> float | None:
     if name in _DERIVED:
         return _DERIVED[name](run)
     if match := re.fullmatch(r"(\w+)_to_(\d+)", name):  # as in simulated_seconds_to_80
-        scores, target = run.curve(accuracy_metric(run)), int(match[2]) / 100
-        return next((run.curve(match[1]).get(at) for at in scores if scores[at] >= target), None)
+        at = first_at(run, int(match[2]) / 100)
+        return None if at is None else run.curve(match[1]).get(at)
     return run.summary.get(name, next(reversed(run.curve(name).values()), None))
 
 

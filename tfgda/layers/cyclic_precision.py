@@ -5,13 +5,11 @@ import math
 from typing import Any
 
 import keras
-from keras import layers, ops
+from keras import ops
 
 from tfgda import keras_internals
 from tfgda.errors import InputError, check_count
 from tfgda.swapping import swapped
-
-_QUANTIZED = layers.Dense | layers.Conv1D | layers.Conv2D | layers.Conv3D
 
 
 def quantize(x: Any, bits: Any, axis: Any = None) -> Any:
@@ -60,7 +58,7 @@ class CyclicPrecision(keras.Layer):
             raise InputError(
                 f"{total_steps} steps are too few for {cycles} cycles of precision. Give fewer."
             )
-        if not self._rounded_layers():
+        if not keras_internals.kernel_layers(self.model):
             raise InputError(
                 "The model has no built Dense or Conv1D to Conv3D layer, and no other is quantized."
             )
@@ -73,10 +71,6 @@ class CyclicPrecision(keras.Layer):
         self.step = self.add_weight((), name="step", **counter)
         self.bit_operations = self.add_weight((), name="bit_operations", **counter)
         self.built = True
-
-    def _rounded_layers(self) -> list[Any]:
-        found = keras_internals.all_layers(self.model)
-        return [layer for layer in found if isinstance(layer, _QUANTIZED) and layer.built]
 
     def bits(self, step: Any) -> Any:
         phase = ops.cast(step, "float32") * self.cycles % self.total_steps / self.total_steps
@@ -100,7 +94,7 @@ class CyclicPrecision(keras.Layer):
             return call
 
         with contextlib.ExitStack() as undo:
-            for layer in self._rounded_layers():
+            for layer in keras_internals.kernel_layers(self.model):
                 undo.enter_context(swapped(layer, "call", rounding(layer, layer.call)))
             outputs = self.model(inputs, training=training)
         if training:

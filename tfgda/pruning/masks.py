@@ -8,13 +8,11 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import layers, ops
+from keras import ops
 
 from tfgda import keras_internals
 from tfgda.errors import InputError
 from tfgda.transfer.model import AdaptedModel
-
-_PRUNABLE = layers.Dense | layers.Conv1D | layers.Conv2D | layers.Conv3D
 
 
 @keras.saving.register_keras_serializable(package="tfgda")
@@ -68,8 +66,7 @@ def prunable_layers(model: keras.Model) -> list[Any]:
     """Those with a dense or convolutional kernel that trains, in the order of the weights."""
     # A new head starts at zero, and so would be the first to go.
     within = model.backbone if isinstance(model, AdaptedModel) else model
-    found = (one for one in keras_internals.all_layers(within) if isinstance(one, _PRUNABLE))
-    by_kernel = {id(layer.kernel): layer for layer in found if layer.built}
+    by_kernel = {id(layer.kernel): layer for layer in keras_internals.kernel_layers(within)}
     ordered = [by_kernel[id(v)] for v in model.trainable_weights if id(v) in by_kernel]
     if not ordered:
         raise InputError(
