@@ -1,7 +1,6 @@
 """Federated training of Keras models, simulated as compiled federated computations."""
 
 from federated import aggregators, attacks, compression, conformance, data, partition
-from federated.agreement import join_cluster
 from federated.algorithms.adabest import AdaBest
 from federated.algorithms.base import Algorithm, Client, Cohort, Server, Setup, Training
 from federated.algorithms.dmsgd import DmSGD
@@ -19,6 +18,7 @@ from federated.calibration import calibrate
 from federated.clients.conditions import Conditions
 from federated.clients.lazy import LazyClients
 from federated.comparison import compare
+from federated.loop.agreement import join_cluster
 from federated.privacy.mechanism import Privacy
 from federated.simulation import Simulation
 from federated.together import fit_together

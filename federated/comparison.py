@@ -9,12 +9,12 @@ from typing import Any
 
 import keras
 
-from federated import compatibility
 from federated.algorithms.base import Algorithm
 from federated.clients.checks import check_clients, sizes_of
 from federated.parts import BASES, Parts
 from federated.simulation import Simulation, check_algorithm
-from federated.training import setup_of
+from federated.training import compatibility
+from federated.training.trainer import setup_of
 from tfgda.errors import InputError, check_count
 
 _FILE_WRITERS = (

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from keras import ops
 
-from federated import batches
 from federated.configured import Configured
+from federated.training import batches
 from federated.trees import Tree
 from federated.weights import Tensor, Weights
 from tfgda.errors import check_count, check_flag, check_number

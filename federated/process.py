@@ -6,22 +6,23 @@ import federated_language as fl
 import numpy as np
 from keras import ops
 
-from federated import batches, runtime, trees
+from federated import runtime, trees
 from federated.aggregators import Mean
 from federated.aggregators.base import Shares
 from federated.algorithms.base import Training
-from federated.builder import Builder
-from federated.client_steps import ClientSteps
 from federated.clients.ledger import Orders, Pace, Settings, Visit
 from federated.clients.population import ClientData
-from federated.gossip import Gossip
-from federated.local_layers import Moving
-from federated.model import ModelWeights
 from federated.privacy.mechanism import Noise
-from federated.round_values import Result, weights_in
 from federated.runtime import values
-from federated.server_steps import ServerSteps
-from federated.training import Trained, Trainer
+from federated.steps.builder import Builder
+from federated.steps.client import ClientSteps
+from federated.steps.gossip import Gossip
+from federated.steps.server import ServerSteps
+from federated.steps.values import Result, weights_in
+from federated.training import batches
+from federated.training.local_layers import Moving
+from federated.training.model import ModelWeights
+from federated.training.trainer import Trained, Trainer
 
 _FLOAT, _INT, _KEY = (
     fl.TensorType(np.float32),

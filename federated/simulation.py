@@ -10,31 +10,33 @@ from typing import Any
 import keras
 import numpy as np
 
-from federated import agreement, export, fitting, runtime, settings, trees
-from federated.admission import Admission
+from federated import runtime, trees
 from federated.aggregators import Aggregator
 from federated.algorithms.base import Algorithm
 from federated.attacks import Attack
 from federated.budget import Budget
-from federated.checkpointing import Author
+from federated.checkpoints.checkpointing import Author
 from federated.clients import class_weights, examples, lazy
 from federated.clients.checks import check_clients, common_form, sizes_of
 from federated.clients.conditions import Conditions
 from federated.clients.population import Population
 from federated.compression import Compressor
-from federated.federation import Federation
-from federated.fit_request import Request
-from federated.local_layers import LocalLayers
-from federated.model import StatelessModel
-from federated.optimizer import PureOptimizer
+from federated.evaluation.scoring import Scorer
+from federated.export import package
+from federated.loop import agreement, fitting, settings
+from federated.loop.federation import Federation
+from federated.loop.fit_request import Request
+from federated.loop.rounds import advance
 from federated.parts import Parts
 from federated.privacy import coverage
 from federated.privacy.mechanism import Privacy
 from federated.privacy.poisson import PoissonRoster
 from federated.process import Process
-from federated.rounds import advance
-from federated.scoring import Scorer
-from federated.training import Trainer, setup_of
+from federated.training.admission import Admission
+from federated.training.local_layers import LocalLayers
+from federated.training.model import StatelessModel
+from federated.training.optimizer import PureOptimizer
+from federated.training.trainer import Trainer, setup_of
 from federated.trees import Tree
 from tfgda.errors import InputError, check_choice, check_count, check_number
 
@@ -323,7 +325,7 @@ class Simulation:
 
     def export(self, folder: str | os.PathLike[str]) -> None:
         """Writes the process, from its start, as a Python package for stock TFF 0.87."""
-        export.write(self._federation, Path(folder).expanduser())
+        package.write(self._federation, Path(folder).expanduser())
 
     def fit(
         self,

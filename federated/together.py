@@ -5,8 +5,8 @@ from typing import Any
 
 import keras
 
-from federated import fitting
-from federated.fit_request import Request
+from federated.loop import fitting
+from federated.loop.fit_request import Request
 from federated.simulation import Simulation
 from tfgda.errors import InputError
 

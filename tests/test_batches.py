@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from keras import ops
 from scipy import stats
 
-from federated import batches
 from federated.clients.population import ClientData
 from federated.runtime import backend
+from federated.training import batches
 
 
 def int32(value):

@@ -9,7 +9,7 @@ from keras import layers
 
 import federated
 import tfgda
-from federated import blocks
+from federated.loop import blocks
 from federated.runtime import backend, layer_forms, layout
 from helpers import assert_close, assert_same, classifier, linear, overflowing, population
 
@@ -48,7 +48,7 @@ def lengths(monkeypatch):
         return logs
 
     monkeypatch.setattr(blocks, "run", counted)
-    monkeypatch.setattr("federated.fitting._BLOCK_SECONDS", 1e6)
+    monkeypatch.setattr("federated.loop.fitting._BLOCK_SECONDS", 1e6)
     return seen
 
 

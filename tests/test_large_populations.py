@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import federated
-from federated import capacity
 from federated.clients import sampling
 from federated.clients.store import StateStore
+from federated.loop import capacity
 from federated.runtime import backend, host
 from helpers import COMPILED_LOWERINGS, assert_close, assert_same, classifier, linear, population
 from tfgda import InputError

@@ -6,7 +6,7 @@ import pytest
 from keras import layers
 
 import federated
-from federated import blocks
+from federated.loop import blocks
 from federated.runtime import backend
 from federated.runtime.programs import shared_program
 from helpers import assert_close, assert_same, classifier, flat, linear, population

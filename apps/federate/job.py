@@ -15,7 +15,7 @@ import numpy as np
 import federated
 from federated.parts import Parts
 from federated.runtime import backend, host
-from federated.training import setup_of
+from federated.training.trainer import setup_of
 from tfgda import plots
 from tfgda.errors import some
 

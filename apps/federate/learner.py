@@ -9,8 +9,8 @@ import keras
 import numpy as np
 
 import tfgda
-from federated import compatibility
 from federated.clients import class_weights
+from federated.training import compatibility
 from tfgda import InputError, keras_internals, saving
 from tfgda.data import keras_datasets
 from tfgda.errors import first_line

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 
 import tfgda
-from federated.optimizer import without_loss_scale
+from federated.training.optimizer import without_loss_scale
 from tfgda import InputError
 
 from .. import budgeted

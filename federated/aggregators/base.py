@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import federated_language as fl
 
-from federated.builder import Builder
 from federated.configured import Configured
+from federated.steps.builder import Builder
 from federated.trees import Tree
 from federated.weights import Weights
 

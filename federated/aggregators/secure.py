@@ -7,7 +7,7 @@ from keras import ops
 
 from federated import trees
 from federated.aggregators.base import Mean, Shares, Upload
-from federated.builder import Builder
+from federated.steps.builder import Builder
 from federated.trees import Tree
 from federated.weights import Tensor
 from tfgda.errors import InputError, check_count, check_number

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from federated.local_layers import LocalLayers
-from federated.training import Trainer
+from federated.training.local_layers import LocalLayers
+from federated.training.trainer import Trainer
 from tfgda.errors import InputError
 
 

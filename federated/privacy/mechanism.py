@@ -8,9 +8,9 @@ import keras
 from keras import ops
 
 from federated.aggregators.base import Mean, Upload
-from federated.builder import Builder
 from federated.configured import Configured
 from federated.privacy import accounting, keys
+from federated.steps.builder import Builder
 from federated.weights import Tensor, Weights
 from tfgda.errors import InputError, check_count, check_number
 

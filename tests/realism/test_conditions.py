@@ -6,8 +6,8 @@ import federated
 from federated import Conditions
 from federated.clients.ledger import Ledger, Rules
 from federated.clients.roster import Traffic
+from federated.loop.rosters import choose
 from federated.parts import Parts
-from federated.rosters import choose
 from helpers import assert_close, assert_same, classifier, flat, linear, population, quadratics
 from tfgda import InputError
 

@@ -1,0 +1,1 @@
+"""Saves a run and resumes it. The files are those of `tfgda.checkpoints`."""

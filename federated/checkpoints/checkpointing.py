@@ -1,0 +1,148 @@
+"""Saves a fit as it goes, and takes it up again."""
+
+import contextlib
+import dataclasses
+import functools
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from federated.checkpoints import description, snapshot
+from federated.loop import agreement
+from federated.loop.federation import Federation
+from federated.runtime import backend
+from tfgda import files
+from tfgda.checkpoints import differences
+from tfgda.checkpoints.cadence import Cadence
+from tfgda.checkpoints.callback_states import CallbackStates
+from tfgda.checkpoints.folder import CheckpointFolder
+from tfgda.errors import InputError
+
+_LOGGERS = keras.callbacks.History | keras.callbacks.CSVLogger
+
+
+@dataclasses.dataclass
+class Author:
+    """What a simulation remembers of its checkpoints from one fit to the next."""
+
+    name: str = dataclasses.field(default_factory=lambda: backend.cluster.of_lead(uuid.uuid4().hex))
+    # The folder and round that have all clients' states but those that have changed since.
+    latest: tuple[Path, int | None] | None = None
+
+
+class Checkpointer:
+    """The checkpoints of one fit, which is to end at round `total`. A cluster's lead writes."""
+
+    def __init__(
+        self,
+        federation: Federation,
+        author: Author,
+        path: Path,
+        every: int | None,
+        total: int,
+        clients_per_round: int | None,
+    ) -> None:
+        self._federation, self._author, self._total = federation, author, total
+        self.every = every
+        self._folder, self._cadence = CheckpointFolder(path, "round"), Cadence(every)
+        of_fit = {"clients_per_round": str(clients_per_round or "all")}
+        # It reads all the data, so it is taken again only when clients have joined.
+        self._describe = functools.lru_cache(1)(lambda _: description.of(federation) | of_fit)
+        self._logs: dict[int, dict[str, Any]] = {}
+
+    def _description(self) -> dict[str, str]:
+        return self._describe(len(self._federation.population.ids))
+
+    @contextlib.contextmanager
+    def opened(self, callbacks: Sequence[keras.callbacks.Callback]) -> Iterator[range]:
+        """Claims the folder and checks what it holds. Gives the rounds that are left to run."""
+        self._kinds = [type(callback).__name__ for callback in callbacks]
+        path, total = self._folder.path, self._total
+        self._description()  # now, while no other thread loads clients
+        done, stopped = self._federation.ledger.counts.rounds, False
+        with files.claimed(path) if backend.cluster.is_lead else contextlib.nullcontext():
+            backend.cluster.wait()  # the lead may still be saving an earlier fit
+            self._saved = saved = self._folder.load()
+            agreement.check_same(
+                {"the checkpoint's round": str(self._folder.step)},
+                f"Put {path} on a file system that they share.",
+            )
+            # This simulation wrote it, and may have gone on or been changed since.
+            self._is_own = saved is not None and saved.content["author"] == self._author.name
+            if saved is not None:
+                if not self._is_own:
+                    self._check(saved.content, saved.step, done)
+                # A stopped run stays so, as an unbroken one would, unless its author asks for more.
+                asked_again = self._is_own and total > saved.content["total"]
+                stopped = saved.content["stopped_with"] == self._kinds and not asked_again
+                done = max(done, saved.step)
+            if done > total:
+                raise InputError(
+                    f"The run in {path} has {done} rounds already, and with a checkpoint the "
+                    f"{total} that were asked for are the total. Ask for {done} or more."
+                )
+            yield range(done, done if backend.cluster.of_lead(stopped) else total)
+
+    def _check(self, content: Mapping[str, Any], step: int, done: int) -> None:
+        path = self._folder.path
+        remedy = "choose a new folder (clients that joined must be added before fit)"
+        saved = description.DEFAULTS | content["run"]
+        differences.check_same(saved, self._description(), path, remedy)
+        snapshot.check_fits(self._federation, content["server"])
+        if step < done:
+            raise InputError(
+                f"{path} holds another simulation at round {step}, and this one is at round "
+                f"{done}. Choose a new folder."
+            )
+
+    def begin(self, callbacks: Sequence[keras.callbacks.Callback]) -> None:
+        """Call it after `on_train_begin`, which resets the callbacks."""
+        saved, self._saved = self._saved, None
+        self._states = CallbackStates(c for c in callbacks if not isinstance(c, _LOGGERS))
+        if saved is None:
+            return
+        if not self._is_own:
+            snapshot.restore(self._federation, saved.content["server"], saved.records)
+            self._note_saved()
+        self._states.restore(saved.content["callbacks"])
+        self._logs = saved.content["logs"]
+        for callback in callbacks:
+            # These start empty, and are told of the earlier rounds again.
+            if isinstance(callback, _LOGGERS) and not getattr(callback, "append", False):
+                for epoch, logs in self._logs.items():
+                    callback.on_epoch_end(epoch, dict(logs))
+
+    def record(self, epoch: int, logs: Mapping[str, Any]) -> None:
+        self._logs[epoch] = dict(logs)
+
+    def tick(self, *, stopped: bool, force: bool) -> None:
+        """Saves if that is due or forced."""
+        federation, rounds = self._federation, self._federation.ledger.counts.rounds
+
+        def save() -> None:
+            content = {
+                "author": self._author.name,
+                "run": self._description(),
+                "total": self._total,
+                "stopped_with": self._kinds if stopped else None,
+                "server": snapshot.of_server(federation),
+                "callbacks": self._states.read(),
+                "logs": self._logs,
+            }
+            continues = self._author.latest == (self._folder.path.resolve(), self._folder.step)
+            self._folder.save(rounds, content, snapshot.of_clients(federation, continues))
+            self._note_saved()
+
+        if backend.cluster.is_lead:
+            self._cadence.tick(rounds, save, force=force)
+
+    def _note_saved(self) -> None:
+        self._author.latest = self._folder.path.resolve(), self._folder.step
+        self._federation.store.changed.clear()
+
+    @property
+    def is_new(self) -> bool:
+        return self._folder.step is None

@@ -1,0 +1,1 @@
+"""Scores a run's models on held-out data."""

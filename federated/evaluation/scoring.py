@@ -1,0 +1,49 @@
+"""Scores a run's models on held-out data: all of it together, or client by client."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from federated.clients.checks import check_clients
+from federated.evaluation.evaluator import Evaluator, HeldOut
+from federated.evaluation.tuning import Tuner
+from federated.loop import agreement
+from federated.loop.federation import Federation, Logs
+
+_LEAST_BATCH_SIZE = 32
+
+
+class Scorer:
+    def __init__(self, federation: Federation) -> None:
+        self._federation, trainer = federation, federation.trainer
+        batch_size = max(trainer.batch_size, _LEAST_BATCH_SIZE)
+        self._evaluator = Evaluator(trainer.model, batch_size, federation.runtime)
+        self.tuner = Tuner(federation)
+
+    def hold_out(self, data: Any, name: str) -> HeldOut:
+        federation = self._federation
+        alike = not federation.local_layers.positions
+        held = self._evaluator.prepare(data, name, federation.population.form, pool=alike)
+        agreement.check_held_out(held, name)
+        return held
+
+    def score(self, data: HeldOut, which: str) -> Logs:
+        weights = {id_: self._federation.weights(which, id_) for id_ in data.owners}
+        return self._evaluator.score(data, weights)
+
+    def score_each(self, data: Mapping[Any, Any], tuning_epochs: int) -> dict[Hashable, Logs]:
+        federation, evaluator = self._federation, self._evaluator
+        held = evaluator.prepare(
+            check_clients(data), "data", federation.population.form, pool=False
+        )
+        agreement.check_held_out(held, "data")
+        if tuning_epochs:
+            federation.check_cohort(list(held.owners))
+        rows = {}
+        for id_, pieces in held.owners.items():
+            weights = federation.weights("aggregate", id_)
+            rows[id_] = {"examples": sum(held.pieces.sizes[piece] for piece in pieces)}
+            rows[id_] |= evaluator.score(held, {id_: weights})
+            if tuning_epochs:
+                tuned = evaluator.score(held, {id_: self.tuner.tune(weights, id_, tuning_epochs)})
+                rows[id_] |= {f"tuned_{name}": value for name, value in tuned.items()}
+        return rows

@@ -1,0 +1,1 @@
+"""A run's process for stock TensorFlow Federated."""

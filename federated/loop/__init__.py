@@ -1,0 +1,1 @@
+"""The state of a run, and the loop over its rounds behind `Simulation.fit`."""

@@ -1,0 +1,190 @@
+"""Calls of `Simulation.fit`: rounds, with Keras callbacks, scores and checkpoints between."""
+
+import contextlib
+import signal
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from federated.clients.roster import Turnout
+from federated.loop import rounds
+from federated.loop.block_program import MOST_ROUNDS
+from federated.loop.federation import Logs
+from federated.loop.fit_request import Request
+from federated.loop.progress import LogReader, Progress
+from federated.runtime import backend
+from tfgda.checkpoints.signals import DeferredSignals
+
+# Rounds that are run in one go last about so long, so that progress shows and Ctrl-C is heard.
+_BLOCK_SECONDS = 0.5
+_STOCK_READERS = (keras.callbacks.History, keras.callbacks.CSVLogger)
+
+
+class _History(keras.callbacks.History):
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        super().on_epoch_end(epoch, logs)
+        # Callbacks get a copy of the logs, to which some add.
+        self.latest = logs
+
+
+class Fit:
+    """`stack` holds the claim on the checkpoints' folder."""
+
+    def __init__(self, request: Request, stack: contextlib.ExitStack) -> None:
+        self.federation = federation = request.federation
+        self._request, self.history = request, _History()
+        self._model, self._checkpointer = federation.trainer.model.keras_model, request.checkpointer
+        callbacks, done = request.callbacks, federation.ledger.counts.rounds
+        self._epochs = range(done, done + request.rounds)
+        if self._checkpointer:
+            self._epochs = stack.enter_context(self._checkpointer.opened(callbacks))
+        self._watched = not all(
+            isinstance(one, LogReader) or type(one) in _STOCK_READERS for one in callbacks
+        )
+        verbose = request.verbose if backend.cluster.is_lead else 0
+        progress = [Progress(self._epochs, 2 if verbose == 2 else 1)] if verbose else []
+        self._listeners = keras.callbacks.CallbackList(
+            [*callbacks, self.history, *progress],
+            model=self._model,
+            verbose=verbose,
+            epochs=self._epochs.stop,
+            steps=1,
+        )
+        self._logs: Logs = {}
+        self.stopped = False
+
+    @property
+    def is_done(self) -> bool:
+        return self.stopped or not self._epochs
+
+    def begin(self) -> None:
+        self._model.stop_training = False
+        self.federation.publish()
+        self._listeners.on_train_begin()
+        if self._checkpointer:
+            self._adopt_changes()
+            self._checkpointer.begin([*self._request.callbacks, self.history])
+            self.federation.publish()
+        self.federation.roster.begin(self._size, len(self._epochs))
+        # So that there is always an earlier checkpoint to fall back on.
+        if self._checkpointer and self._checkpointer.is_new:
+            self.save(force=True)
+
+    @property
+    def _size(self) -> int:
+        return self._request.clients_per_round or len(self.federation.population.ids)
+
+    def unattended_rounds(self) -> int:
+        """How many can pass before something needs the model or the state."""
+        request, checkpointer = self._request, self._checkpointer
+        periods = [
+            1 if self._watched or not self.federation.runtime.vectorized else None,
+            request.validation_freq if request.scorers else None,
+            checkpointer.every if checkpointer else None,
+        ]
+        until = (period - self._epochs.start % period for period in periods if period)
+        return min([len(self._epochs), *until])
+
+    def next_turnouts(self, count: int) -> list[Turnout]:
+        self._announce()
+        self._adopt_changes()
+        federation, population = self.federation, self.federation.population
+        # Data that is uploaded goes round by round, and the next is loaded meanwhile.
+        epochs = self._epochs[: count if population.is_resident else 2]
+        turnouts = federation.roster.draw(len(epochs), self._size)
+        if population.prefetchers:
+            orders = (federation.in_work_order(turnout.cohort) for turnout in turnouts)
+            population.expect([id_ for order in orders for id_ in order])
+        return turnouts[:count]
+
+    def end_rounds(self, all_logs: Sequence[Logs]) -> None:
+        federation, checkpointer, request = self.federation, self._checkpointer, self._request
+        if self._watched:
+            federation.publish()
+        for index, logs in enumerate(all_logs):
+            if index:
+                self._announce()
+            epoch, self._epochs, self._logs = self._epochs.start, self._epochs[1:], logs
+            self._listeners.on_train_batch_end(0, logs)
+            diverged = logs is all_logs[-1] and federation.ledger.diverged
+            if (epoch + 1) % request.validation_freq == 0 or not self._epochs or diverged:
+                for prefix, score in request.scorers.items():
+                    logs |= {f"{prefix}_{name}": value for name, value in score().items()}
+            self._listeners.on_epoch_end(epoch, logs)
+            if checkpointer:
+                checkpointer.record(epoch, self.history.latest)
+        self.stopped = bool(self._model.stop_training or diverged)
+
+    def save(self, *, force: bool) -> None:
+        if self._checkpointer:
+            self._adopt_changes()
+            self._checkpointer.tick(stopped=self.stopped, force=force or self.is_done)
+
+    def end(self) -> None:
+        self._adopt_changes()
+        self.federation.publish()
+        self._listeners.on_train_end(self._logs)
+        self._adopt_changes()
+
+    def _announce(self) -> None:
+        self._listeners.on_epoch_begin(self._epochs.start)
+        self._listeners.on_train_batch_begin(0)
+
+    def _adopt_changes(self) -> None:
+        federation = self.federation
+        if self._watched and federation.model_was_changed():
+            federation.set_weights(federation.trainer.model.read())
+            federation.publish()
+
+
+def run(requests: Sequence[Request]) -> list[keras.callbacks.History]:
+    """Takes the fits through their rounds side by side."""
+    signals = DeferredSignals(saving=True)
+    with contextlib.ExitStack() as stack:
+        if any(request.checkpointer for request in requests):
+            stack.enter_context(signals)
+        fits = [Fit(request, stack) for request in requests]
+        try:
+            for fit in fits:
+                fit.begin()
+            _run_rounds(fits, signals)
+        except BaseException:
+            for fit in fits:
+                fit.federation.publish()
+            raise
+        for fit in fits:
+            fit.end()
+    for ledger in (fit.federation.ledger for fit in fits if fit.federation.ledger.diverged):
+        warnings.warn(
+            f"The run diverged, and stopped at round {ledger.counts.rounds}: no update was finite "
+            f"after round {ledger.counts.last_good_round}, whose weights the model holds. Lower "
+            "the learning rate, or clip the gradients.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    return [fit.history for fit in fits]
+
+
+def _run_rounds(fits: Sequence[Fit], signals: DeferredSignals) -> None:
+    count = 1
+    while live := [fit for fit in fits if not fit.is_done]:
+        logs = rounds.advance({fit.federation: fit.next_turnouts(count) for fit in live})
+        for fit in live:
+            fit.end_rounds(logs[fit.federation])
+        seconds = sum(own[0]["seconds"] for own in logs.values())
+        free = (fit.unattended_rounds() for fit in live if not fit.is_done)
+        count = max(1, min([int(_BLOCK_SECONDS / seconds), MOST_ROUNDS, *free]))
+        # A cluster's processes must agree on what comes next, though their callbacks may differ.
+        stops = (fit.stopped for fit in live)
+        fewest, number, *stopped = backend.cluster.largest(-count, signals.pending, *stops)
+        count = -int(fewest)
+        for fit, stop in zip(live, stopped, strict=True):
+            fit.stopped = bool(stop)
+            fit.save(force=bool(number))
+        if number:
+            backend.cluster.wait()  # no process may leave before the lead has saved
+            if not signals.pending:
+                signal.raise_signal(int(number))
+            signals.release()

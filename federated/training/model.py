@@ -1,0 +1,197 @@
+"""A compiled Keras model as pure functions of its weights."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import federated_language as fl
+import keras
+import numpy as np
+from keras import ops
+
+from federated import runtime, trees
+from federated.clients import examples
+from federated.clients.examples import Examples
+from federated.runtime import values
+from federated.training import batches, compatibility, padding, precision
+from federated.training.batches import Batch
+from federated.weights import Tensor, Weights
+from tfgda import keras_internals
+from tfgda.errors import InputError, first_line
+
+
+class ModelWeights(NamedTuple):
+    trainable: Weights
+    statistics: Weights  # what a forward pass updates, such as batch normalization's averages
+    frozen: Weights  # all else; it never travels
+
+
+class StatelessModel:
+    """The model's step, with its variables passed in and out.
+
+    Args:
+        model: a compiled model. It is built if it is not yet.
+        form: examples with the shapes and dtypes of the data.
+        batch_size: for the estimate of memory.
+        augmentation: a layer that training batches pass through first.
+        lower: "bfloat16" trains in that, with float32 weights.
+
+    Attributes:
+        variables: the model's own, by kind.
+        pads: whether a short batch may be padded to the full size.
+        bytes_per_client: an estimate of the memory that a client at work needs.
+    """
+
+    def __init__(
+        self, model: Any, form: Examples, batch_size: int, augmentation: Any, lower: str | None
+    ) -> None:
+        compatibility.check_model(model)
+        self.keras_model, self.augmentation, self.precision = model, augmentation, lower
+        self._lowered: list[Any] = []
+        zeros = examples.concatenate([], form, batch_size)
+        try:
+            x = zeros.x if augmentation is None else augmentation(zeros.x, training=False)
+            keras_internals.build(model, (x, *zeros[1:]))
+            self._survey(zeros)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(
+                f"The model cannot train on rows of shapes {examples.row_shapes(form)}. Check its "
+                f"input, its outputs and its loss. Keras said: {first_line(error)}"
+            ) from error
+        if not model.trainable_weights:
+            raise InputError("The model has no trainable weights. Unfreeze a layer.")
+        if augmentation is not None and augmentation.weights:
+            raise InputError("The augmentation has weights. Make it a part of the model instead.")
+        self._lowered = precision.lowered_layers(model, lower)
+        self._constraints = [variable.constraint for variable in model.trainable_weights]
+
+    def _survey(self, zeros: Examples) -> None:
+        """Traces a training step, to see which weights it updates and what memory it needs."""
+        model = self.keras_model
+        weights = {id(weight) for weight in model.weights}
+        extra = [] if self.augmentation is None else self.augmentation.variables
+        self._seeds = [v for v in model.variables + extra if id(v) not in weights]
+        self._metrics = model.metrics_variables
+        others = model.non_trainable_weights
+        self.variables = ModelWeights(
+            Weights(model.trainable_weights), Weights(others), Weights([])
+        )
+        leaves, structure = trees.flatten((self.variables, Batch(*zeros, None)))
+        updated: list[bool] = []
+
+        def trace(*tensors: Tensor) -> list[Tensor]:
+            before, batch = structure.unflatten(tensors)
+            key = ops.array(0, "int32")
+            loss, y_pred, scope = self._step(before, self.empty_metrics(), batch, key)
+            after = map(scope.get_current_value, others)
+            updated[:] = map(operator.is_not, before.statistics.tensors, after)
+            self.pads = padding.is_exact(model, y_pred, scope.losses)
+            self._outputs = keras.tree.map_structure(lambda t: keras.KerasTensor(t.shape), y_pred)
+            return [loss]
+
+        forward_bytes = runtime.backend.traced_bytes(trace, list(map(values.type_of, leaves)))
+        # The backward pass and the patches of convolutions; optimizer, algorithm and reports.
+        self.bytes_per_client = 4 * forward_bytes + 12 * values.size_in_bytes(
+            values.type_of(self.variables.trainable)
+        )
+        self.variables = self.variables._replace(
+            statistics=Weights(v for v, moves in zip(others, updated, strict=True) if moves),
+            frozen=Weights(v for v, moves in zip(others, updated, strict=True) if not moves),
+        )
+
+    @property
+    def weights_type(self) -> ModelWeights:
+        return trees.map_leaves(values.type_of, self.variables)
+
+    @property
+    def metrics_type(self) -> tuple[fl.Type, ...]:
+        return tuple(map(values.type_of, self._metrics))
+
+    def check_labels(self, sets: Mapping[str, Examples]) -> None:
+        compatibility.check_labels(self.keras_model, self._outputs, sets)
+
+    def relabelled(self, y: Any, mapping: Callable[[int], np.ndarray]) -> np.ndarray:
+        """`mapping` takes the number of classes, and gives what each of them becomes."""
+        return compatibility.relabelled(self.keras_model, self._outputs, y, mapping)
+
+    def check_metrics(self, sample: Examples) -> None:
+        """Clients' metrics are added up, so a batch counted twice must double a user's own."""
+        metrics = keras_internals.all_metrics(self.keras_model)
+        own = [metric for metric in metrics if not metric.__module__.startswith("keras.")]
+        if not own:
+            return
+        batch = trees.map_leaves(runtime.backend.to_device, Batch(*sample, None))
+        once = self.run(self.read(), self.empty_metrics(), batch, None)[1][1]
+        twice = self.run(self.read(), once, batch, None)[1][1]
+        for variable, single, double in zip(self._metrics, once, twice, strict=True):
+            if not np.allclose(2 * np.asarray(single), double, rtol=1e-3, equal_nan=True):
+                raise InputError(
+                    f"The metric variable {variable.path} is no sum over examples, so it cannot be "
+                    "added up over clients. Keep sums in the metric, and derive its result."
+                )
+
+    def read(self) -> ModelWeights:
+        """The Keras model's weights as they are now."""
+        return self.from_list(self.keras_model.get_weights())
+
+    def write(self, weights: ModelWeights) -> None:
+        for variable, value in zip(*map(trees.leaves, (self.variables, weights)), strict=True):
+            # A copy: on JAX, Keras's `fit` and `evaluate` destroy the arrays that a model holds.
+            variable.assign(ops.copy(runtime.backend.to_device(value)))
+
+    def to_list(self, weights: ModelWeights) -> list[np.ndarray]:
+        """In the order of `model.get_weights()`."""
+        by_id = dict(zip(map(id, trees.leaves(self.variables)), trees.leaves(weights), strict=True))
+        return [np.array(by_id[id(variable)]) for variable in self.keras_model.weights]
+
+    def from_list(self, arrays: Sequence[np.ndarray]) -> ModelWeights:
+        variables = self.keras_model.weights
+        expected, given = [tuple(v.shape) for v in variables], [np.shape(a) for a in arrays]
+        if given != expected:
+            raise InputError(f"Expected weights of shapes {expected}, got {given}.")
+        by_id = dict(zip(map(id, variables), arrays, strict=True))
+        return trees.map_leaves(
+            lambda v: runtime.backend.to_device(np.array(by_id[id(v)], v.dtype)), self.variables
+        )
+
+    def trainable_changed(self) -> bool:
+        """Whether layers were frozen, unfrozen or pruned since this was made."""
+        now = [
+            (id(variable), variable.constraint) for variable in self.keras_model.trainable_weights
+        ]
+        return now != list(
+            zip(map(id, self.variables.trainable.tensors), self._constraints, strict=True)
+        )
+
+    def empty_metrics(self) -> tuple[Tensor, ...]:
+        """The state of the metrics before any batch. The states of several clients add up."""
+        return tuple(ops.zeros(variable.shape, variable.dtype) for variable in self._metrics)
+
+    def metric_results(self, metrics: Sequence[Tensor]) -> dict[str, Tensor]:
+        with keras.StatelessScope(list(zip(self._metrics, metrics, strict=True))):
+            results = self.keras_model.get_metrics_result()
+            return {name: ops.convert_to_tensor(value) for name, value in results.items()}
+
+    def run(
+        self, weights: ModelWeights, metrics: Sequence[Tensor], batch: Batch, key: Tensor | None
+    ) -> tuple[Tensor, tuple[Weights, tuple[Tensor, ...]]]:
+        """The batch's loss, and the statistics and metrics after it. With a `key`, it trains."""
+        loss, _, scope = self._step(weights, metrics, batch, key)
+        statistics = self.variables.statistics.map(scope.get_current_value)
+        return loss, (statistics, tuple(map(scope.get_current_value, self._metrics)))
+
+    def _step(
+        self, weights: ModelWeights, metrics: Sequence[Tensor], batch: Batch, key: Tensor | None
+    ) -> tuple[Tensor, Any, keras.StatelessScope]:
+        model, training = self.keras_model, key is not None
+        state = list(zip(*map(trees.leaves, (self.variables, weights)), strict=True))
+        state += zip(self._metrics, metrics, strict=True)
+        for index, seed in enumerate(self._seeds if training else ()):
+            state.append((seed, batches.mix(key, ops.array([2 * index, 2 * index + 1], "int32"))))
+        with keras.StatelessScope(state, collect_losses=True) as scope, runtime.fast_layers(model):
+            if training and self.augmentation is not None:
+                batch = batch._replace(x=self.augmentation(batch.x, training=True))
+            forward = runtime.backend.with_control_flow(keras_internals.forward)
+            with precision.in_bfloat16(self._lowered if training else ()):
+                y_pred = forward(model, batch.x, training)
+            return padding.loss_and_metrics(model, batch, y_pred, training), y_pred, scope
