@@ -11,36 +11,11 @@ from .cli import FlagError
 _SCHEDULES = {
     "rex": "tfgda.schedules:REX",
     "one_cycle": "tfgda.schedules:OneCycle",
-    "cosine": f"{__name__}:cosine",
-    "linear": f"{__name__}:linear",
-    "step": f"{__name__}:step",
+    "cosine": f"{__package__}.schedules:cosine",
+    "linear": f"{__package__}.schedules:linear",
+    "step": f"{__package__}.schedules:step",
 }
-_QUANTIZATIONS = {"cyclic": "tfgda:with_cyclic_precision"}
-
-
-def cosine(rate: float, total_steps: int, alpha: float = 0.0) -> Any:
-    from keras.optimizers import schedules
-
-    from tfgda.errors import check_number
-
-    return schedules.CosineDecay(rate, total_steps, check_number("alpha", alpha, 1))
-
-
-def linear(rate: float, total_steps: int) -> Any:
-    from keras.optimizers import schedules
-
-    return schedules.PolynomialDecay(rate, total_steps, 0.0)
-
-
-def step(rate: float, total_steps: int, factor: float = 0.1) -> Any:
-    """Lowers the rate after half and after three quarters of the steps."""
-    from keras.optimizers import schedules
-
-    from tfgda.errors import check_number
-
-    factor = check_number("factor", factor, 1)
-    bounds = [total_steps // 2 - 1, 3 * total_steps // 4 - 1]
-    return schedules.PiecewiseConstantDecay(bounds, [rate, rate * factor, rate * factor**2])
+_QUANTIZATIONS = {"cyclic_precision": "tfgda:with_cyclic_precision"}
 
 
 def define() -> None:
@@ -50,7 +25,7 @@ def define() -> None:
     flags.DEFINE_string(
         "quantization",
         None,
-        "Train at a simulated low precision, as in 'cyclic(min_bits=3,max_bits=8,cycles=32)'.",
+        "Train at a simulated low precision, as in 'cyclic_precision(min_bits=3,max_bits=8)'.",
     )
 
 
@@ -59,11 +34,10 @@ def read(values: dict[str, Any]) -> None:
         ("schedule", _SCHEDULES, True),
         ("quantization", _QUANTIZATIONS, False),
     ):
-        given = (values[name] or "none").strip().lower() not in ("none", "constant")
-        values[name] = parts.parse(name, values[name], known, own=own) if given else None
-        if given and "total_steps" in values[name].settings:
+        values[name] = part = parts.optional(name, values[name], known, own=own, off="constant")
+        if part and "total_steps" in part.settings:
             raise FlagError(f"--{name} spans the run, whose length sets total_steps. Drop it.")
-        if given and values[name].settings.keys() & {"rate", "initial_learning_rate", "middle"}:
+        if part and part.settings.keys() & {"rate", "initial_learning_rate", "middle"}:
             raise FlagError(f"--{name} takes its rate from --learning_rate. Set it there.")
 
 

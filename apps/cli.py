@@ -73,8 +73,9 @@ def _parse_known(argv: list[str]) -> list[str]:
 def _main(package: str, chosen: object) -> None:
     # Only now, because Keras takes seconds to import.
     with quiet_libraries():
+        from tfgda import InputError
+
         job = importlib.import_module(f"{package}.job")
-    from tfgda import InputError
 
     # Each run's model is traced anew, which TensorFlow takes for a mistake.
     std_logging.getLogger("tensorflow").addFilter(lambda note: "retracing" not in note.getMessage())
@@ -105,7 +106,7 @@ def run(package: str, options: ModuleType, *, passes_on: bool = False) -> NoRetu
         try:
             refuse_words(() if passes_on else argv[1:])
             _main(package, options.read(argv[1:]) if passes_on else options.read())
-        except (FlagError, DivergedError) as error:
+        except (FlagError, DivergedError, ModuleNotFoundError) as error:
             fail(error)
         except OSError as error:
             fail(f"{error}. Check the path, its permissions and the free space. {_notes(error)}")

@@ -8,10 +8,11 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from .cli import FlagError
 
+_T = TypeVar("_T")
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -61,7 +62,8 @@ def parse(flag: str, text: str, known: Mapping[str, str], *, own: bool = True) -
     if not match:
         raise malformed
     name, arguments = match[1], match[2] or "()"
-    listed = name if ":" in name else re.sub("[/-]", "_", name.lower())
+    # So that a class's name in Python, such as TrimmedMean, serves too.
+    listed = next((one for one in known if _letters(one) == _letters(name)), name)
     target = name if own and ":" in name else known.get(listed)
     if target is None or not re.fullmatch(r"\w[\w.]*:\w+", target):
         choices = ", ".join(known) + (" or module:Class" if own else "")
@@ -78,6 +80,37 @@ def parse(flag: str, text: str, known: Mapping[str, str], *, own: bool = True) -
         rates = ("learning_rate", "momentum")
         settings |= {n: float(settings[n]) for n in rates if type(settings.get(n)) is int}
     return Part("".join(text.split()), listed, module, class_name, settings)
+
+
+def optional(
+    flag: str, text: str | None, known: Mapping[str, str], *, own: bool = True, off: str = "none"
+) -> Part | None:
+    """None for a flag that is unset, "none" or `off`."""
+    if text is None or text.strip().lower() in ("none", off):
+        return None
+    return parse(flag, text, known, own=own)
+
+
+@dataclasses.dataclass(frozen=True)
+class Shorthands(Generic[_T]):
+    """Names for settings of one `kind`, which the user's own settings override."""
+
+    flag: str
+    kind: type[_T]
+    named: Mapping[str, Mapping[str, Any]]
+
+    def parse(self, text: str) -> Part:
+        target = f"{self.kind.__module__}:{self.kind.__name__}"
+        part = parse(self.flag, text, dict.fromkeys(self.named, target), own=False)
+        self.settings(part)
+        return part
+
+    def settings(self, part: Part) -> _T:
+        return part.build(self.kind, **self.named[part.name])
+
+
+def _letters(name: str) -> str:
+    return re.sub("[_/-]", "", name.lower())
 
 
 def _value(node: ast.expr) -> Any:

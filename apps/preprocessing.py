@@ -8,7 +8,7 @@ import numpy as np
 from keras import layers, ops
 
 import tfgda
-from tfgda import InputError, keras_internals, saving
+from tfgda import InputError, extras, keras_internals
 from tfgda.transfer import hub
 from tfgda.transfer.graph import Graph, fresh_inputs
 
@@ -23,13 +23,13 @@ class Options(Protocol):
     @property
     def image_size(self) -> int | None: ...
     @property
-    def augment(self) -> bool | None: ...
+    def augmentation(self) -> bool | None: ...
 
 
 def load_backbone(backbone: str, image_size: int | None) -> keras.Model:
     if preset := not hub.is_file(backbone):
         with cli.quiet_libraries():
-            saving.import_keras_hub(f"The preset {backbone}")
+            extras.require("keras_hub", "hub", f"The preset {backbone}")
     model = tfgda.load_pretrained(backbone, image_size if preset else None)
     if not getattr(model, "inputs", None):
         raise InputError(f"{backbone} has no input shape. Build it, then save it.")
@@ -81,9 +81,9 @@ def build(pretrained: keras.Model, sample: np.ndarray, options: Options) -> kera
             f"The examples have shape {have} and the backbone takes {want}. Give it data like its "
             "own. Images are (height, width), or have 1 or 3 channels last."
         )
-    if options.augment or options.image_size:
+    if options.augmentation or options.image_size:
         raise InputError(
-            "--augment and --image_size are for images and their backbones. Drop them."
+            "--augmentation and --image_size are for images and their backbones. Drop them."
         )
     inputs = keras.Input(have, dtype=pretrained.inputs[0].dtype)
     return keras.Model(inputs, layers.Identity()(inputs) if fits else layers.Flatten()(inputs))
@@ -95,7 +95,7 @@ def _for_images(pretrained: keras.Model, sample: np.ndarray, options: Options) -
     # With a size to resize to, the saved model takes images of any.
     x = inputs = keras.Input((None, None, have[2]) if size and len(have) == 3 else have)
     colour = have[2:] == (3,)
-    if colour if options.augment is None else options.augment:
+    if colour if options.augmentation is None else options.augmentation:
         fill = sample.mean(axis=(0, 1, 2) if colour else None, dtype="float64")
         x = tfgda.layers.MirrorAndShift(min(have[:2]) // 8, fill.tolist(), name="augmentation")(x)
     if len(have) == 2:

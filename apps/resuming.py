@@ -1,8 +1,6 @@
 """Claims a command's folder, and resumes the run in it if that is the same command's."""
 
 import contextlib
-import hashlib
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,32 +8,10 @@ from typing import Any
 from absl import flags
 
 from tfgda import InputError, files, runs
-from tfgda.checkpoints import differences
-from tfgda.data import images
 
-from . import budgeted, flag_values
+from . import budgeted, flag_values, identities, records
 
 _RECORD = "run.json"
-_FORMAT_VERSION = 1
-LENGTHS = ("rounds", "steps", "epochs")
-PATHS = ("data", "test_data", "source_data", "model", "backbone")
-FREE_TO_CHANGE = (
-    *flag_values.OF_THE_LAUNCH,
-    *("checkpoint_freq", "chunk_size"),
-    *("state_device_gb", "state_memory_gb", "state_disk_gb", "state_dir"),
-)
-#: A record may predate these, and that of a federation also the others.
-_NEWER_FLAGS = ("schedule", "quantization")
-_NEWER_FEDERATE_FLAGS = (
-    *("precision", "backbone", "method", "features", "score_all_clients", "local_steps"),
-    *("server_optimizer", "aggregator", "privacy", "compression", "attack", "attackers"),
-    "conditions",
-)
-
-
-def may_change(name: str) -> bool:
-    """Whether a run can go on with another value of this flag. Files are known by their bytes."""
-    return name in (*LENGTHS, *PATHS, *FREE_TO_CHANGE)
 
 
 def check_usable(path: Path) -> None:
@@ -44,47 +20,8 @@ def check_usable(path: Path) -> None:
         runs.check_unused(path)
 
 
-def _contents(path: Path, output: Path) -> str:
-    """The same for a file or folder that was only moved."""
-    others: list[Path] = []
-    paths = sorted(images.find(path, others) + others) if path.is_dir() else [path]
-    digest, size = hashlib.sha256(), 0
-    for file in (file for file in paths if not file.is_relative_to(output)):
-        with file.open("rb") as stream:
-            digest.update(
-                bytes(file.relative_to(path)) + hashlib.file_digest(stream, "sha256").digest()
-            )
-            size += stream.tell()
-    return f"{size:,} bytes with digest {digest.hexdigest()[:12]}"
-
-
-def identity_of(options: Any) -> dict[str, str]:
-    identity = {}
-    for name, value in vars(options).items():
-        if name in LENGTHS and value:
-            identity["the unit of length"] = f"--{name}"
-        elif name in PATHS and value and Path(value).is_absolute():
-            identity[f"--{name}"] = _contents(Path(value), options.output_dir.resolve())
-        elif name not in (*LENGTHS, *FREE_TO_CHANGE):
-            identity[f"--{name}"] = " ".join(flag_values.texts(value)) or "unset"
-    return identity
-
-
 def _read(folder: Path) -> dict[str, Any]:
-    try:
-        record = json.loads((folder / _RECORD).read_bytes())
-        newer = record["format_version"] > _FORMAT_VERSION
-        if not newer and not record.keys() >= {"identity", "length", "reached", "done"}:
-            raise KeyError
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{folder / _RECORD} is damaged, or another program's. Choose a new --output_dir."
-        ) from error
-    if newer:
-        raise InputError(f"{folder} was written by a newer tfgda. Upgrade to resume it.")
-    later = _NEWER_FLAGS + _NEWER_FEDERATE_FLAGS * ("--algorithm" in record["identity"])
-    record["identity"] = {f"--{name}": "unset" for name in later} | record["identity"]
-    return record
+    return records.read(folder / _RECORD, "length", "reached", "done")
 
 
 def saved_flags(folder: Path) -> dict[str, str] | None:
@@ -92,7 +29,7 @@ def saved_flags(folder: Path) -> dict[str, str] | None:
     if not (folder / _RECORD).exists():
         return None
     identity = _read(folder)["identity"]
-    return {name.removeprefix("--"): text for name, text in identity.items() if text != "unset"}
+    return {name.removeprefix("--"): text for name, text in identity.items()}
 
 
 def _unfinished(parent: Path, identity: Mapping[str, str], length: int) -> Path | None:
@@ -142,7 +79,6 @@ class Command(Folders):
     def __init__(self, options: Any, path: Path, identity: dict[str, str], length: int) -> None:
         self._path = path
         self._record: dict[str, Any] = {
-            "format_version": _FORMAT_VERSION,
             "identity": identity,
             "length": length,
             "done": [],
@@ -158,7 +94,7 @@ class Command(Folders):
 
     def _continue(self, saved: dict[str, Any]) -> None:
         identity, length = self._record["identity"], self._record["length"]
-        differences.check_same(saved["identity"], identity, self._path, "choose a new --output_dir")
+        identities.check_same(saved["identity"], identity, self._path)
         if length < saved["reached"]:
             flag = identity["the unit of length"]
             raise InputError(
@@ -170,7 +106,7 @@ class Command(Folders):
             self._record["done"] = saved["done"]
 
     def _write(self) -> None:
-        files.write_text(self._path / _RECORD, json.dumps(self._record, indent=2))
+        records.write(self._path / _RECORD, self._record)
 
     def mark_done(self, trial: Path) -> None:
         self._record["done"].append(trial.as_posix())
@@ -184,9 +120,9 @@ class Command(Folders):
 @contextlib.contextmanager
 def claimed(options: Any, facts: Mapping[str, Sequence[str] | int]) -> Iterator[Command]:
     """`facts` about the data help to show how it changed."""
-    length = next(value for name in LENGTHS if (value := getattr(options, name, None)))
+    length = next(value for name in identities.LENGTHS if (value := getattr(options, name, None)))
     facts = {**facts, **budgeted.facts(options, length)}
-    identity = identity_of(options) | {name: str(value) for name, value in facts.items()}
+    identity = identities.of(options) | {name: str(value) for name, value in facts.items()}
     path = options.output_dir
     if flags.FLAGS["output_dir"].value is None:
         path = _unfinished(path.parent, identity, length) or path

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from tfgda import plots, runs
 
-from . import flag_values, reporting
+from . import file_names, flag_values
 from .resuming import Folders
 
 
@@ -79,7 +79,7 @@ class Trials:
         return runs.read_summary(self._command.results(inner))
 
     def _inner(self, name: str, seed: int) -> Path:
-        return reporting.folder_name(list(self.curves), name, seed) if self.several else Path()
+        return file_names.of_trial(list(self.curves), name, seed) if self.several else Path()
 
     def _run(self, jobs: Sequence[_Job], fill: Fill) -> None:
         """A trial that is done is neither made nor run again."""

@@ -52,9 +52,9 @@ def main() -> None:
         others = {
             lowering: simulate(workload, federated.FedAvg(), lowering=lowering)
             for lowering in backend.lowerings
-            if lowering not in ("eager", automatic.runtime.lowering)
+            if lowering not in ("eager", automatic.lowering)
         }
-        print_ratios(title, {f"auto ({automatic.runtime.lowering})": automatic, **others}, turns, 1)
+        print_ratios(title, {f"auto ({automatic.lowering})": automatic, **others}, turns, 1)
 
 
 if __name__ == "__main__":

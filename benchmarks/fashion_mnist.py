@@ -9,6 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+
+from tfgda.intervals import mean_and_margin
+
 ALGORITHMS = ("fedavg", "scaffold", "feddyn", "adabest")
 # The rest are defaults: the MLP, 100 clients, 10 a round, and the thesis's local settings.
 FLAGS = ("--alpha=0.03", "--rounds=200", "--fill_last_batch")
@@ -43,9 +47,7 @@ def main() -> None:
                 curve = [100 * float(row["test_accuracy"]) for row in csv.DictReader(file)]
             accuracy["late"].append(statistics.fmean(curve[159:200]))
             accuracy["early"].append(statistics.fmean(curve[19:40]))
-        cells = (
-            f"{statistics.fmean(v):.1f} ± {statistics.stdev(v):.1f}" for v in accuracy.values()
-        )
+        cells = ("{:.1f} ± {:.1f}".format(*mean_and_margin(np.array(v))) for v in accuracy.values())
         print(f"| {algorithm} | {' | '.join(cells)} | {peak / 1e9:.2f} |", flush=True)
 
 

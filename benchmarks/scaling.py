@@ -74,8 +74,8 @@ def million(options: dict[str, Any]) -> None:
 
 
 def cohorts(options: dict[str, Any]) -> None:
-    budget = federated.Budget(device_gb=0, memory_gb=0)
-    simulation = simulate([EXAMPLES] * 100_000, **options, budget=budget)
+    budget = federated.StateBudget(device_gb=0, memory_gb=0)
+    simulation = simulate([EXAMPLES] * 100_000, **options, state_budget=budget)
     for cohort in (COHORT, 10 * COHORT, 100 * COHORT):
         simulation.fit(2, cohort, verbose=0)
         print(f"  with all state on disk, memory after cohorts of {cohort:,}: {peak_gb():.2f} GB")

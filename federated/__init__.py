@@ -1,5 +1,6 @@
 """Federated training of Keras models, simulated as compiled federated computations."""
 
+import tfgda  # noqa: F401 (first, for its message on a missing backend)
 from federated import aggregators, attacks, compression, conformance, data, partition
 from federated.algorithms.adabest import AdaBest
 from federated.algorithms.base import Algorithm, Client, Cohort, Server, Setup, Training
@@ -13,7 +14,6 @@ from federated.algorithms.fedprox import FedProx
 from federated.algorithms.overlap import OverlapLocalSGD
 from federated.algorithms.scaffold import Scaffold
 from federated.algorithms.scaffold_m import ScaffoldM
-from federated.budget import Budget
 from federated.calibration import calibrate
 from federated.clients.conditions import Conditions
 from federated.clients.lazy import LazyClients
@@ -21,6 +21,7 @@ from federated.comparison import compare
 from federated.loop.agreement import join_cluster
 from federated.privacy.mechanism import Privacy
 from federated.simulation import Simulation
+from federated.state_budget import StateBudget
 from federated.together import fit_together
 from federated.weights import Weights
 
@@ -28,7 +29,6 @@ __all__ = [
     "EASGD",
     "AdaBest",
     "Algorithm",
-    "Budget",
     "Client",
     "Cohort",
     "Conditions",
@@ -49,6 +49,7 @@ __all__ = [
     "Server",
     "Setup",
     "Simulation",
+    "StateBudget",
     "Training",
     "Weights",
     "aggregators",

@@ -32,13 +32,14 @@ class Attack(Configured):
 
     @property
     def factor(self) -> float:
+        """What an attacker's update is multiplied by."""
         return self.scale
 
     def labels(self, classes: int) -> np.ndarray:
         """For each class, the one that attackers learn in its place."""
         return np.arange(classes)
 
-    def choose(self, ids: Sequence[Hashable], seed: int) -> frozenset[Hashable]:
+    def _choose(self, ids: Sequence[Hashable], seed: int) -> frozenset[Hashable]:
         if isinstance(self.attackers, list):
             for id_ in set(self.attackers).difference(ids):
                 raise InputError(

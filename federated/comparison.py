@@ -16,6 +16,7 @@ from federated.simulation import Simulation, check_algorithm
 from federated.training import compatibility
 from federated.training.trainer import setup_of
 from tfgda.errors import InputError, check_count
+from tfgda.swapping import rewinder
 
 _FILE_WRITERS = (
     keras.callbacks.CSVLogger | keras.callbacks.ModelCheckpoint | keras.callbacks.TensorBoard
@@ -78,7 +79,7 @@ def compare(
         check_algorithm(algorithm)
         parts.check_fit(algorithm, setup, clients_per_round, len(clients))
     if parts.privacy:
-        parts.privacy.check_one_run(len(named))
+        parts.privacy._check_one_run(len(named))
 
     folder = of_fit.pop("checkpoint_dir", None)
     callbacks, histories = of_fit.pop("callbacks", None) or (), {}
@@ -91,8 +92,8 @@ def compare(
         simulation = Simulation(model, algorithm, clients, **options)
         of_fit["checkpoint_dir"] = folder and Path(folder, str(position))
         # Callbacks may change the learning rate.
-        variables = [*model.weights, *model.optimizer.variables]
-        before = [variable.numpy() for variable in variables], getattr(model, "history", None)
+        rewind = rewinder([*model.weights, *model.optimizer.variables])
+        history = getattr(model, "history", None)
         if of_fit.get("verbose", 1):
             print(name)
         try:
@@ -100,7 +101,6 @@ def compare(
             histories[name] = simulation.fit(rounds, clients_per_round, callbacks=own, **of_fit)
             histories[name].weights = simulation.get_weights()
         finally:
-            values, model.history = before
-            for variable, value in zip(variables, values, strict=True):
-                variable.assign(value)
+            model.history = history
+            rewind()
     return histories

@@ -8,12 +8,13 @@ import keras
 
 from federated.aggregators import Aggregator, Mean, SecureSum
 from federated.algorithms.adabest import AdaBest
-from federated.algorithms.base import Algorithm, Setup
+from federated.algorithms.base import Algorithm, Setup, gossips
 from federated.algorithms.feddyn import FedDyn
 from federated.algorithms.overlap import OverlapLocalSGD
 from federated.attacks import Attack
 from federated.clients.conditions import Conditions
 from federated.compression import Compressor
+from federated.configured import overrides
 from federated.privacy.mechanism import Privacy
 from tfgda.errors import InputError
 
@@ -88,14 +89,14 @@ def _name(part: object) -> str:
 
 
 def _of_gossip(parts: Parts, algorithm: Algorithm) -> Iterator[Rule]:
-    if algorithm.gossips:
+    if gossips(algorithm):
         name, conditions = _name(algorithm), parts.conditions
         for kind in parts.given().keys() - {"conditions"}:
             idle = kind == "aggregator" and type(parts.aggregator) is Mean
             reason = "that acts on what a server receives, and gossip has none. Use FedAvg."
             yield not idle, name, f"the {kind.replace('_', ' ')} part", reason
         yield (
-            conditions and (conditions.loses_clients or conditions.buffer),
+            conditions and (conditions._loses_clients or conditions.buffer),
             name,
             "absent, late or buffered clients",
             "its graph keeps the mean of the models only if all exchange at once. Drop those.",
@@ -107,9 +108,9 @@ def _of_privacy(parts: Parts, algorithm: Algorithm) -> Iterator[Rule]:
         return
     name, compression, use = _name(algorithm), parts.compression, "Use FedAvg, FedProx or FedAdam."
     state = "the accounting does not cover what clients keep from round to round."
-    yield algorithm.overrides("initial_client_state"), "Privacy", name, f"{state} {use}"
+    yield overrides(algorithm, "initial_client_state"), "Privacy", name, f"{state} {use}"
     yield (
-        algorithm.overrides("server_step"),
+        overrides(algorithm, "aggregate_step"),
         "Privacy",
         name,
         f"its step needs figures from the clients that carry no noise. {use}",
@@ -122,7 +123,7 @@ def _of_privacy(parts: Parts, algorithm: Algorithm) -> Iterator[Rule]:
         "privacy bounds each update already.",
     )
     yield (
-        compression and (compression.error_feedback or compression.overrides("initial_state")),
+        compression and (compression.error_feedback or overrides(compression, "initial_state")),
         "Privacy",
         repr(compression),
         f"{state} Use Quantize or TopK with error_feedback=False.",
@@ -147,7 +148,9 @@ def _of_algorithms(parts: Parts, algorithm: Algorithm) -> Iterator[Rule]:
     name, tracks = _name(algorithm), algorithm.needs_fixed_population
     yield (
         parts.server_optimizer is not None
-        and (isinstance(algorithm, AdaBest | FedDyn) or algorithm.overrides("server_optimizer")),
+        and (
+            isinstance(algorithm, AdaBest | FedDyn) or overrides(algorithm, "make_server_optimizer")
+        ),
         name,
         "a server optimizer",
         "it already steps beyond the mean, and the two steps would multiply. Use FedAvg.",

@@ -145,12 +145,12 @@ class Process:
         if parts.privacy:
             assert isinstance(parts.mean, Mean)
             placed = upload.pseudo_gradient, tally.clients, state.clip, settings.noise
-            released = parts.privacy.aggregate(build, parts.mean, placed)
+            released = parts.privacy._aggregate(build, parts.mean, placed)
             return build.map(self._server.update_privately, state, settings, *released)
         by_size = self._client.algorithm.by_size
         usual = told.mean_size if by_size else build.map(ops.ones_like, told.mean_size)
         shares = Shares(tally.clients, tally.weight, tally.size, usual)
-        mean, logs = parts.mean.aggregate(build, upload, shares)
+        mean, logs = parts.mean._aggregate(build, upload, shares)
         state, metrics = build.map(
             self._server.update, state, settings, mean, fl.federated_sum(tally)
         )

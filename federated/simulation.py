@@ -1,6 +1,5 @@
 """The Keras-like loop over rounds."""
 
-import dataclasses
 import os
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -14,7 +13,6 @@ from federated import runtime, trees
 from federated.aggregators import Aggregator
 from federated.algorithms.base import Algorithm
 from federated.attacks import Attack
-from federated.budget import Budget
 from federated.checkpoints.checkpointing import Author
 from federated.clients import class_weights, examples, lazy
 from federated.clients.checks import check_clients, common_form, sizes_of
@@ -23,7 +21,7 @@ from federated.clients.population import Population
 from federated.compression import Compressor
 from federated.evaluation.scoring import Scorer
 from federated.export import package
-from federated.loop import agreement, fitting, settings
+from federated.loop import agreement, fitting, joining, settings
 from federated.loop.federation import Federation
 from federated.loop.fit_request import Request
 from federated.loop.rounds import advance
@@ -32,6 +30,7 @@ from federated.privacy import coverage
 from federated.privacy.mechanism import Privacy
 from federated.privacy.poisson import PoissonRoster
 from federated.process import Process
+from federated.state_budget import StateBudget
 from federated.training.admission import Admission
 from federated.training.local_layers import LocalLayers
 from federated.training.model import StatelessModel
@@ -80,7 +79,7 @@ class Simulation:
         lowering: "auto", "xla", "graph" (TensorFlow), "vmap" (JAX), or "eager" for debugging.
         chunk_size: how many clients train at once. By default, what suits the device.
         precision: "bfloat16" trains the hidden layers in that. Weights and scores stay float32.
-        budget: a `federated.Budget` for the clients' state.
+        state_budget: a `federated.StateBudget` for the clients' state.
         server_optimizer: a Keras optimizer that takes the round's mean update as its gradient.
         aggregator: one of `federated.aggregators`. By default the weighted mean.
         privacy: a `federated.Privacy`.
@@ -100,6 +99,7 @@ class Simulation:
         clients: Mapping[Any, Any],
         *,
         local_epochs: int = 1,
+        local_steps: int | None = None,
         batch_size: int = 32,
         learning_rate_decay: float = 1.0,
         seed: int = 0,
@@ -111,8 +111,7 @@ class Simulation:
         lowering: str = "auto",
         chunk_size: int | None = None,
         precision: str | None = None,
-        budget: Budget | None = None,
-        local_steps: int | None = None,
+        state_budget: StateBudget | None = None,
         server_optimizer: keras.optimizers.Optimizer | None = None,
         aggregator: Aggregator | None = None,
         privacy: Privacy | None = None,
@@ -132,8 +131,8 @@ class Simulation:
         decay = check_number("learning_rate_decay", learning_rate_decay, 1, positive=True)
         seed = check_count("seed", seed, 0)
         check_choice("lowering", lowering, ("auto", *runtime.backend.lowerings))
-        if not isinstance(budget, Budget | None):
-            raise InputError(f"budget must be a federated.Budget, got {budget!r}.")
+        if not isinstance(state_budget, StateBudget | None):
+            raise InputError(f"state_budget must be a federated.StateBudget, got {state_budget!r}.")
         in_cluster = runtime.backend.cluster.size > 1
         if in_cluster and lowering not in ("auto", "vmap"):
             raise InputError(f"Several processes share a run only under 'vmap', not {lowering!r}.")
@@ -172,7 +171,7 @@ class Simulation:
             )
         if privacy:
             coverage.check(trainer, layers, class_weight, keep_client_models)
-        self.runtime = runtime.Runtime(
+        self._runtime = runtime.Runtime(
             runtime.choose_lowering(model) if lowering == "auto" else lowering,
             chunk_size,
             bytes_per_client=self._model.bytes_per_client,
@@ -185,14 +184,14 @@ class Simulation:
             algorithm,
             trainer,
             population,
-            self.runtime,
+            self._runtime,
             parts=parts,
             attackers=self.attackers,
             local_layers=layers,
             learning_rate_decay=decay,
             seed=seed,
             keep_models=keep_client_models,
-            budget=budget or Budget(),
+            state_budget=state_budget or StateBudget(),
         )
         agreement.check_run(self._federation)
         self._scorer, self._author = Scorer(self._federation), Author()
@@ -201,6 +200,21 @@ class Simulation:
     def process(self) -> Process:
         """The federated computations that this runs: `initialize` and `next`."""
         return self._federation.process
+
+    @property
+    def lowering(self) -> str:
+        """The one in use, also where "auto" was asked for."""
+        return self._runtime.lowering
+
+    @property
+    def chunk_size(self) -> int:
+        """How many clients train at once."""
+        return self._runtime.chunk_size
+
+    @property
+    def devices(self) -> int:
+        """How many devices share a cohort."""
+        return self._runtime.devices
 
     @property
     def rounds(self) -> int:
@@ -237,7 +251,7 @@ class Simulation:
         """
         return self._model.to_list(self._federation.weights(check_choice("which", which, _MODELS)))
 
-    def client_weights(self, client: Hashable, tuning_epochs: int = 0) -> list[np.ndarray]:
+    def get_client_weights(self, client: Hashable, tuning_epochs: int = 0) -> list[np.ndarray]:
         """The aggregate with the client's own local layers, as `model.get_weights()`.
 
         With `tuning_epochs`, the client first trains all of that on its data. The run is unchanged.
@@ -270,31 +284,9 @@ class Simulation:
 
     def add_clients(self, clients: Mapping[Any, Any]) -> None:
         """Lets new clients join, between rounds or from a callback."""
-        federation, trainer = self._federation, self._federation.trainer
-        if self.algorithm.needs_fixed_population and self.rounds:
-            raise InputError(
-                f"No client can join a run of {type(self.algorithm).__name__}: its server state is "
-                "a mean over a fixed number of clients. Start with all of them, or use AdaBest, "
-                "FedAvg or FedProx."
-            )
-        if federation.parts.privacy or self.algorithm.gossips:
-            raise InputError(
-                "No client can join under privacy or gossip, whose rate of sampling or graph is "
-                "fixed by the number of clients. Start with all of them."
-            )
+        joining.check_open(self._federation)
         checked = class_weights.apply(self._class_weights, check_clients(clients))
-        checked = self._admit(checked)
-        sizes = {*federation.distinct_sizes, *sizes_of(checked).values()}
-        work = trainer.nominal_batch_size, trainer.local_steps, federation.parts.conditions
-        self.algorithm.check(setup_of(self.model.optimizer, sizes, *work))
-        data_type = federation.population.data_type
-        federation.add_clients(checked)
-        agreement.check_run(federation)
-        too_small = trainer.batch_size < min(trainer.nominal_batch_size, max(sizes))
-        if too_small or data_type != federation.population.data_type:
-            # At least doubled, so that ever larger newcomers cause few compilations.
-            rows = min(trainer.nominal_batch_size, max(*sizes, 2 * trainer.batch_size))
-            federation.build(dataclasses.replace(trainer, batch_size=rows))
+        joining.add(self._federation, self._admit(checked))
 
     def run_round(self, cohort: Iterable[Hashable]) -> dict[str, Any]:
         """Runs one round with these clients, and returns its logs."""
@@ -318,7 +310,7 @@ class Simulation:
     ) -> dict[Hashable, dict[str, Any]]:
         """For each client of `data` that has any: its number of `examples`, loss and metrics.
 
-        With `tuning_epochs`, also `tuned_loss` and so on, for the weights that `client_weights`
+        With `tuning_epochs`, also `tuned_loss` and so on, for the weights that `get_client_weights`
         gives. Clients tune on their training data, so add any that are new.
         """
         return self._scorer.score_each(data, check_count("tuning_epochs", tuning_epochs, 0))
@@ -379,7 +371,7 @@ class Simulation:
 
     def _get_ready(self, stacklevel: int) -> None:
         """Before rounds: takes the settings as they are now, but not the model's weights."""
-        self.runtime.dials.read()
+        self._runtime.dials.read()
         # Not adopted, because several simulations may share a model.
         if self._federation.model_was_changed():
             warnings.warn(

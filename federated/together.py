@@ -40,9 +40,9 @@ def fit_together(
         raise InputError(
             "Simulations cannot share callbacks or a checkpoint_dir. Put them in each."
         )
-    given_keys = [(p, p.key) for p in (one._federation.parts.privacy for one in simulations) if p]
+    given_keys = [(p, p._key) for p in (one._federation.parts.privacy for one in simulations) if p]
     for privacy, key in given_keys:
-        privacy.check_one_run([other for _, other in given_keys].count(key))
+        privacy._check_one_run([other for _, other in given_keys].count(key))
     requests: list[Request] = []
     for simulation, own in zip(simulations, each, strict=True):
         given = {**options, **({"verbose": 0} if requests else {}), **own}  # one progress bar

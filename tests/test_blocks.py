@@ -23,10 +23,12 @@ STATE_GB = 20e-9  # AdaBest's, on `linear`
 
 
 def simulate(lowering="vmap", states=None):
-    budget = federated.Budget(device_gb=states and 3 * states * STATE_GB, memory_gb=2 * STATE_GB)
+    budget = federated.StateBudget(
+        device_gb=states and 3 * states * STATE_GB, memory_gb=2 * STATE_GB
+    )
     # Only this form reads the running mean of sizes, which a left-out client must not enter.
     algorithm = federated.AdaBest(0.3, 0.5, "rescale")
-    options = {"batch_size": 4, "learning_rate_decay": 0.9, "chunk_size": 2, "budget": budget}
+    options = {"batch_size": 4, "learning_rate_decay": 0.9, "chunk_size": 2, "state_budget": budget}
     model = linear(keras.optimizers.SGD(0.01))
     return federated.Simulation(model, algorithm, CLIENTS, lowering=lowering, **options)
 
@@ -97,7 +99,7 @@ def test_local_layers_and_statistics_in_blocks():
         options = {"local_layers": model.layers[-1], "lowering": lowering, "batch_size": 4}
         simulation = federated.Simulation(model, federated.Scaffold(), clients, **options)
         simulation.fit(6, 2, verbose=0)
-        return simulation.get_weights(), list(map(simulation.client_weights, clients))
+        return simulation.get_weights(), list(map(simulation.get_client_weights, clients))
 
     assert_close(run("vmap"), run("xla"))
 

@@ -67,7 +67,7 @@ def whole_run(folder, *extra, start=0):
         9, 2, validation_data=clients, callbacks=[*callbacks, *extra], **options
     )
     del history.history["seconds"]
-    states = [(simulation.client_state(id_), simulation.client_weights(id_)) for id_ in clients]
+    states = [(simulation.client_state(id_), simulation.get_client_weights(id_)) for id_ in clients]
     counted = list(callbacks[0].losses), callbacks[0].count
     return history, [states, simulation.server_state, model.get_weights(), counted]
 

@@ -60,7 +60,7 @@ def test_the_store_is_a_dict_whatever_its_memory(rounds, memory):
 def test_lazy_data_and_state_on_disk_change_nothing_and_resume(lowering, tmp_path):
     options = {"lowering": lowering, "class_weight": {0: 2.0}}
     expected = outcome(simulate(**options))
-    options["budget"] = federated.Budget(memory_gb=0, folder=tmp_path)
+    options["state_budget"] = federated.StateBudget(memory_gb=0, dir=tmp_path)
     for rounds in (2, 6):
         lazy = simulate(federated.LazyClients(CLIENTS.get, SIZES), **options)
         result = outcome(lazy, rounds, checkpoint_dir=tmp_path / "saved")
@@ -77,7 +77,7 @@ def test_a_device_too_small_for_the_data_gives_the_same_result(lowering, monkeyp
     expected = outcome(simulate(lowering=lowering))
     monkeypatch.setattr(backend, "memory", lambda: 2000)
     cramped = simulate(lowering=lowering)
-    assert cramped.runtime.chunk_size == 1
+    assert cramped.chunk_size == 1
     assert_close(outcome(cramped), expected)
 
 
@@ -108,7 +108,7 @@ def test_memory_does_not_follow_the_cohort_when_state_spills():
         linear(keras.optimizers.SGD(0.0), inputs=50_000),
         federated.AdaBest(),
         dict.fromkeys(range(200), (x, y)),
-        budget=federated.Budget(memory_gb=0.001),
+        state_budget=federated.StateBudget(memory_gb=0.001),
     )
     simulation.fit(1, 1, verbose=0)
     tracemalloc.start()
@@ -150,13 +150,13 @@ def test_a_run_that_cannot_fit_is_refused_before_it_starts(monkeypatch, tmp_path
     def fit(budget=None, rounds=1000, **options):
         many = federated.LazyClients(lambda _: (np.ones((1, 10**4)), np.ones(1)), [1] * 10**4)
         simulation = federated.Simulation(
-            linear(inputs=10**4), federated.AdaBest(), many, budget=budget
+            linear(inputs=10**4), federated.AdaBest(), many, state_budget=budget
         )
         simulation.fit(rounds, 100, callbacks=[stop], verbose=0, **options)
 
     stop = keras.callbacks.LambdaCallback(on_train_begin=lambda _: 1 / 0)
     with pytest.raises(InputError, match=r"about 10,000 clients needs 0\.4 GB.*more memory_gb or"):
-        fit(federated.Budget(memory_gb=0.1, disk_gb=0.2))
+        fit(federated.StateBudget(memory_gb=0.1, disk_gb=0.2))
     monkeypatch.setattr(host, "memory", lambda: 10**9)
     usage = shutil.disk_usage(tmp_path)._replace(free=10**8)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
@@ -166,7 +166,7 @@ def test_a_run_that_cannot_fit_is_refused_before_it_starts(monkeypatch, tmp_path
         fit(checkpoint_dir=tmp_path / "saved")
     monkeypatch.setattr(host, "memory", lambda: 2 * 10**8)
     with pytest.raises(InputError, match="Lower the budget's memory_gb"):
-        fit(federated.Budget(memory_gb=1))
+        fit(federated.StateBudget(memory_gb=1))
     monkeypatch.setattr(host, "memory", lambda: 10**5)
     with pytest.raises(InputError, match=r"the device has 0\.1 MB\. Lower batch_size"):
         fit()

@@ -44,10 +44,10 @@ def test_clients_keep_their_own_layers_and_share_the_rest(choose, local):
     travelling = sum(array.nbytes for at, array in enumerate(shared) if at not in local)
     assert logs["bytes_up"] == logs["bytes_down"] == 2 * travelling
     # The model, and a client that has not trained, have the last cohort's mean.
-    assert_close([model.get_weights(), simulation.client_weights("d")], [shared, shared])
+    assert_close([model.get_weights(), simulation.get_client_weights("d")], [shared, shared])
     losses = []
     for id_ in "abc":
-        assert_close(simulation.client_weights(id_), weights_of(id_))
+        assert_close(simulation.get_client_weights(id_), weights_of(id_))
         theirs.set_weights(weights_of(id_))
         losses.append(theirs.test_on_batch(*clients[id_])[0])
     held = {id_: clients[id_] for id_ in "abc"}
@@ -64,8 +64,8 @@ def test_an_algorithm_corrects_the_shared_weights_alone():
     saved = simulation.get_local_weights()
     simulation.fit(1, verbose=0)
     simulation.set_local_weights(saved)
-    assert_same(simulation.client_weights("b")[:4], saved["b"])
-    assert_same(simulation.client_weights("a")[:4], saved[None])
+    assert_same(simulation.get_client_weights("b")[:4], saved["b"])
+    assert_same(simulation.get_client_weights("a")[:4], saved[None])
 
 
 def test_tuning_scores_keras_steps_and_changes_nothing():

@@ -155,9 +155,9 @@ def test_f1_two_named_outputs():
 def test_stock_models_need_one_program_for_all_client_sizes():
     simulation = federated.Simulation(classifier(), federated.FedAvg(), population(1, 2, 3, 9))
     simulation.run_round("ab")
-    before = simulation.runtime.compilations
+    before = simulation._runtime.compilations
     simulation.run_round("cd")
-    assert simulation.runtime.compilations == before
+    assert simulation._runtime.compilations == before
 
 
 @pytest.mark.slow

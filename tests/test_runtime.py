@@ -146,7 +146,7 @@ def test_f11_changing_cohorts_keep_memory_and_compilations_bounded(lowering):
         if round_ in (99, 499):
             gc.collect()
             memory.append(psutil.Process().memory_info().rss)
-            compilations.append(simulation.runtime.compilations)
+            compilations.append(simulation._runtime.compilations)
     # Vectorized, the 19 sizes are padded to 8, each with a wide and a narrow layout.
     assert compilations[0] == compilations[1] <= (2 * 8 + 1 if lowering == "vmap" else 6)
     assert memory[1] - memory[0] < 20e6
@@ -210,6 +210,6 @@ def test_an_operation_that_xla_lacks_falls_back_to_the_graph():
     clients = {"a": (np.ones((4, 8, 8, 1)), np.ones(4))}
     simulation = federated.Simulation(model, federated.FedAvg(), clients)
     assert simulation.run_round("a")["client_drift"] > 0
-    assert simulation.runtime.lowering == "graph"
+    assert simulation.lowering == "graph"
     with pytest.raises(InputError, match="use the lowering 'graph'"):
         federated.Simulation(model, federated.FedAvg(), clients, lowering="xla").run_round("a")

@@ -46,7 +46,7 @@ def test_logs_of_a_round(capsys):
                 "val_loss": val_loss,
                 "val_accuracy": val_accuracy,
             },
-            **{"theta_norm": np.linalg.norm(flat(model.get_weights())), "h_norm": 0},
+            **{"cloud_norm": np.linalg.norm(flat(model.get_weights())), "h_norm": 0},
             **{"client_drift": np.mean(drifts), "client_learning_rate": 0.1},
             **{"clients": 2, "clients_left_out": 0, "bytes_down": 344, "bytes_up": 344},
         },

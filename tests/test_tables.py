@@ -39,7 +39,7 @@ def load(folder, text, name="t.csv", **options):
 def test_cells_become_the_numbers_worked_out_by_hand(tmp_path):
     data = load(tmp_path, CLEAN)
     assert (list(data.train), data.class_names) == (["007", "7", "NA"], ["no", "yes"])
-    assert data.encoding.input_names == [
+    assert data.table_encoding.input_names == [
         *("income", "income is missing", "joined", "plan is missing", "plan=basic", "plan=plus")
     ]
     income, day = np.std([1200.5, -30.5, 2030, 800, 1000]), np.std(range(6))
@@ -53,7 +53,7 @@ def test_cells_become_the_numbers_worked_out_by_hand(tmp_path):
 def test_f13_ids_stay_as_written_and_a_user_with_one_row_trains(tmp_path):
     data = load(tmp_path, CLEAN, test_share=None, validation_share=None)
     simulation = federated.Simulation(
-        linear(inputs=len(data.encoding.input_names)), federated.AdaBest(), data.train
+        linear(inputs=len(data.table_encoding.input_names)), federated.AdaBest(), data.train
     )
     assert len(data.train["NA"][1]) == 1
     assert simulation.run_round(["007", "7", "NA"])["clients"] == 3
@@ -204,7 +204,7 @@ def test_kinds_of_cells(cells, kind, expected):
 
 def test_a_saved_encoding_gives_new_rows_their_inputs():
     data = federated.data.load(visits(), **SITES, categorical_columns="ward", **ALL_TRAIN)
-    encoding = TableEncoding.from_config(data.encoding.get_config())
+    encoding = TableEncoding.from_config(data.table_encoding.get_config())
     assert_same(encoding(visits().query("site == 1")), data.train["1"][0])
     with pytest.warns(UserWarning, match="Not seen in training.*Ward=9"):
         new = encoding(pd.DataFrame({"Ward": ["2.0", "9"], "dose": [None, None]}))

@@ -50,7 +50,7 @@ def test_matches_other_programs(path, lowering):
         simulation.run_round(cohort)
         for which, theta in expected.items():
             assert_close(simulation.get_weights(which), to_keras(theta))
-    assert simulation.runtime.lowering == lowering
+    assert simulation.lowering == lowering
 
 
 @pytest.mark.parametrize("unequal", ["weight", pytest.param("rescale", marks=pytest.mark.slow)])

@@ -1,6 +1,7 @@
 """Adapts pretrained Keras models to new tasks; also the models and data that `federated` uses."""
 
 from tfgda import (
+    _keras,  # noqa: F401
     additive,
     callbacks,
     data,

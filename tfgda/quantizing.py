@@ -20,7 +20,7 @@ def with_cyclic_precision(
     """
     settings = total_steps, min_bits, max_bits, cycles
     if isinstance(model, AdaptedModel):
-        return model.with_backbone(with_cyclic_precision(model.backbone, *settings))
+        return model._with_backbone(with_cyclic_precision(model.backbone, *settings))
     if len(getattr(model, "inputs", ())) != 1 or len(model.outputs) != 1:
         raise InputError("Give a Sequential or Functional model with one input and one output.")
     if any(isinstance(layer, CyclicPrecision) for layer in keras_internals.all_layers(model)):

@@ -37,6 +37,12 @@ def versions() -> dict[str, str]:
     }
 
 
+def device() -> dict[str, str]:
+    """For the summary of a run in plain `model.fit`."""
+    kind = keras.distribution.list_devices()[0].partition(":")[0]
+    return {"backend": keras.config.backend(), "device": kind.upper()}
+
+
 def best_of(summaries: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
     """The run with the best validation accuracy or error, or the first if they had neither."""
     return max(summaries, key=lambda run: run.get("val_accuracy") or -(run.get("val_mae") or 0))

@@ -1,22 +1,18 @@
-"""Loads users' `.keras` files, and saves ones that know their classes and that Keras loads."""
+"""`.keras` files that know their classes and their inputs, and that Keras still loads."""
 
-import importlib
 import json
 import os
 import warnings
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-from scipy import special
 
 from tfgda import files
-from tfgda.errors import InputError, first_line
-from tfgda.transfer.model import AdaptedModel
+from tfgda.errors import InputError
 
 _MEMBER = "tfgda.json"
 _FORMAT_VERSION = 1
@@ -64,55 +60,6 @@ def save_model(
         model.save(partial)
         with zipfile.ZipFile(partial, "a") as archive:
             archive.writestr(_MEMBER, json.dumps(content))
-
-
-def are_probabilities(outputs: np.ndarray) -> bool:
-    """Whether a classifier's outputs look like probabilities, and not like logits."""
-    sums = outputs.shape[1] == 1 or np.allclose(outputs.sum(axis=1), 1, atol=1e-2)
-    return bool(sums and outputs.min() >= 0 and outputs.max() <= 1)
-
-
-def probabilities(model: keras.Model, outputs: np.ndarray) -> np.ndarray:
-    """A column for each class, whether the model gives logits or not, and one output or several."""
-    outputs = outputs.astype("float64")
-    logits = isinstance(model, AdaptedModel) or getattr(model.loss, "from_logits", False)
-    if logits or not are_probabilities(outputs):
-        single = outputs.shape[1] == 1
-        outputs = special.expit(outputs) if single else special.softmax(outputs, axis=1)
-    return np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
-
-
-def import_keras_hub(user: str) -> ModuleType:
-    try:
-        return importlib.import_module("keras_hub")
-    except ImportError as error:
-        raise InputError(
-            f"{user} needs keras-hub ({first_line(error)}). Install it with: "
-            'pip install "tfgda[hub]". A .keras file of stock layers needs no extra.'
-        ) from error
-
-
-def load_model(path: str | os.PathLike[str], compile: bool = True) -> keras.Model:
-    """Loads a user's file. No code in it is run."""
-    if not Path(path).is_file():
-        raise InputError(f"There is no file {path}. Give the path of a .keras file.")
-    if not os.fspath(path).endswith(".keras") or not zipfile.is_zipfile(path):
-        raise InputError(f"{path} is not a .keras file. Write one with model.save('NAME.keras').")
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if b'"module": "keras_hub' in archive.read("config.json"):
-                import_keras_hub(str(path))
-        with warnings.catch_warnings():
-            # Training starts with a fresh optimizer, so its saved state does not matter.
-            warnings.filterwarnings("ignore", "Skipping variable loading for optimizer")
-            return keras.saving.load_model(path, compile=compile, safe_mode=True)
-    except InputError:
-        raise
-    except (ValueError, TypeError, KeyError, OSError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"{path} cannot be loaded: {first_line(error)[:200]} Load a model with custom or "
-            "Lambda layers in Python, and use tfgda.adapt or federated.Simulation."
-        ) from error
 
 
 def _notes(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -1,8 +1,10 @@
-"""Changes a Keras object for the length of a call or a trace, and leaves no mark on it."""
+"""Changes a Keras object for a while, and leaves no mark on it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+import numpy as np
 
 
 @contextlib.contextmanager
@@ -17,3 +19,14 @@ def swapped(owner: Any, name: str, value: Any) -> Iterator[None]:
         own.update(before)
         if not before:
             del own[name]
+
+
+def rewinder(variables: Iterable[Any]) -> Callable[[], None]:
+    """What gives the variables the values that they have now."""
+    saved = [(variable, np.array(variable.numpy())) for variable in variables]
+
+    def rewind() -> None:
+        for variable, value in saved:
+            variable.assign(value)
+
+    return rewind

@@ -3,7 +3,6 @@
 import itertools
 from typing import Any
 
-import keras
 import numpy as np
 
 import tfgda
@@ -45,8 +44,7 @@ def run(options: Options) -> None:
 
     report = _report_episodes if options.study == "episodes" else _report_similarity
     results = report({m.name: np.array(s) for m, s in scores.items()}, grid, options, folder)
-    device = {"backend": keras.config.backend(), "device": keras.distribution.list_devices()[0]}
-    folder.write_summary({"study": options.study, "methods": results, **device})
+    folder.write_summary({"study": options.study, "methods": results, **runs.device()})
     print(f"\nResults are in {folder.path}", flush=True)
 
 

@@ -38,7 +38,7 @@ class Backbone:
         warnings.filterwarnings("ignore", "Gradients do not exist")
         self.method = methods.settings(options.method)
         # The simulation augments, and the saved model does not.
-        self._options = dataclasses.replace(options, augment=False)
+        self._options = dataclasses.replace(options, augmentation=False)
         self._pretrained = preprocessing.load_backbone(options.backbone, options.image_size)
 
     def reading_size(self) -> int | None:

@@ -11,7 +11,7 @@ import numpy as np
 import federated
 from tfgda import runs
 
-from .. import reporting
+from .. import file_names, reporting
 from . import scores
 from .definitions import FEW_CLIENTS
 from .learner import Learner
@@ -27,7 +27,7 @@ def write_mixes(
     for id_, own in labels.items():
         tested = accuracy[own][np.isfinite(accuracy[own])]
         mean = tested.mean() if len(tested) else None
-        rows.append({"client": id_, "train_rows": len(own), "accuracy": mean})
+        rows.append({"client": id_, "train_examples": len(own), "accuracy": mean})
     runs.write_table(path, rows)
 
 
@@ -43,7 +43,7 @@ class ClientReport:
         """A client that only has test rows gets the shared model."""
         if client not in self.trained:
             return self.simulation.get_weights()
-        return self.simulation.client_weights(client, tuning_epochs)
+        return self.simulation.get_client_weights(client, tuning_epochs)
 
     def write_scores(self, path: Path, positive: str | None, tuning_epochs: int) -> dict[str, Any]:
         """Returns what belongs in the summary."""
@@ -56,13 +56,13 @@ class ClientReport:
             ):
                 row |= {f"tuned_{name}": value for name, value in after.items()}
         table = [
-            {"client": reporting.cell(id_), "test_rows": len(self.test[id_][1]), **row}
+            {"client": reporting.cell(id_), "test_examples": len(self.test[id_][1]), **row}
             for id_, row in rows.items()
         ]
         runs.write_table(path, table)
         summary: dict[str, Any] = {f"test_{name}": value for name, value in pooled.items()}
         if len(rows) <= FEW_CLIENTS:
-            summary["sites"] = {str(id_): row for id_, row in rows.items()}
+            summary["by_client"] = {str(id_): row for id_, row in rows.items()}
         return summary | ({"positive_label": positive} if positive else {})
 
     def save_models(self, folder: Path, save: Callable[[Path], None]) -> None:
@@ -70,7 +70,7 @@ class ClientReport:
         if not self.personal or len(self.test) > FEW_CLIENTS:
             return
         folder.mkdir(exist_ok=True)
-        names, model = reporting.file_names(list(map(str, self.test))), self.learner.model
+        names, model = file_names.distinct(list(map(str, self.test))), self.learner.model
         for id_, name in zip(self.test, names, strict=True):
             model.set_weights(self._weights_of(id_))
             save(folder / f"{name}.keras")

@@ -19,7 +19,7 @@ ALGORITHMS = {
     },
     "fednova": "federated:FedNova",
     "easgd": "federated:EASGD",
-    "overlap": "federated:OverlapLocalSGD",
+    "overlap_local_sgd": "federated:OverlapLocalSGD",
     "dmsgd": "federated:DmSGD",
 }
 STOCK_MODELS = ("mlp", "cnn", "nam")
@@ -111,7 +111,7 @@ def define() -> None:
     _define_data()
     _define_by_client()
     _define_model()
-    flags.DEFINE_bool("augment", False, "Mirror and shift training images, as for CIFAR.")
+    flags.DEFINE_bool("augmentation", False, "Mirror and shift training images, as for CIFAR.")
     flags.DEFINE_multi_string(
         "algorithm",
         ["adabest"],
@@ -145,7 +145,11 @@ def define() -> None:
     number("learning_rate", None, f"Of the clients. {own} 0.1 for sgd and Keras's for the others.")
     number("learning_rate_decay", 0.998, "The factor on the rate from one round to the next.")
     number("weight_decay", None, f"Of the clients. {own} 1e-4.")
-    number("clipnorm", None, f"The limit on a step's global gradient norm; 0 for none. {own} 10.")
+    number(
+        "global_clipnorm",
+        None,
+        f"The limit on a step's global gradient norm; 0 for none. {own} 10.",
+    )
     count("validation_freq", 1, "Score the validation and test data every so many rounds.")
     text(
         "monitor",
@@ -154,7 +158,7 @@ def define() -> None:
         "with --baselines, and otherwise the last round.",
     )
     flags.DEFINE_bool(
-        "score_all_clients", None, "At the end, also score the mean of all clients' latest models."
+        "keep_client_models", False, "Keep each client's latest model, and score their mean."
     )
     realism.define()
     _define_execution()

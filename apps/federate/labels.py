@@ -24,7 +24,7 @@ class Labels:
     def __init__(self, rows: Rows, options: Options) -> None:
         self.regression = rows.y.dtype.kind == "f"
         known = rows.y[rows.split == TRAIN]
-        # A site's own test rows may hold a class that training lacks. Other data is mislabelled.
+        # A client's own test rows may hold a class that training lacks. Other data is mislabelled.
         if rows.clients is not None and np.isin(rows.y[rows.split != TRAIN], known).any():
             known = rows.y
         self.distinct, counts = np.unique(

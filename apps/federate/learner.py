@@ -11,9 +11,10 @@ import numpy as np
 import tfgda
 from federated.clients import class_weights
 from federated.training import compatibility
-from tfgda import InputError, keras_internals, saving
+from tfgda import InputError, keras_internals, loading
 from tfgda.data import keras_datasets
 from tfgda.errors import first_line
+from tfgda.outputs import are_probabilities
 from tfgda.transfer.halves import halves
 
 from .. import budgeted
@@ -82,7 +83,7 @@ def _plain(options: Options, x: np.ndarray, y: np.ndarray, task: Task, steps: in
         # A table's encoding has standardized it, and a rare category must not be blown up.
         first = None if task.rows.columns else _preprocessing(options, x)
         return _stock(options, x.shape[1:], first, y, task.labels, make_optimizer())
-    model, labels, names = saving.load_model(options.model), task.labels, task.labels.names
+    model, labels, names = loading.load_model(options.model), task.labels, task.labels.names
     takes = model.inputs[0].shape[1:] if getattr(model, "inputs", None) else x.shape[1:]
     if task.rows.columns and takes != x.shape[1:]:
         raise InputError(
@@ -108,7 +109,7 @@ def _plain(options: Options, x: np.ndarray, y: np.ndarray, task: Task, steps: in
             f"{known[0]} to {known[-1]}: it has no {unknown[0]}. "
             "Change the labels or its last layer."
         )
-    logits = not saving.are_probabilities(outputs)
+    logits = not are_probabilities(outputs)
     if width > 1:
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=logits)
         _compile(model, make_optimizer, loss, "accuracy")
@@ -128,8 +129,8 @@ def _adapted(options: Options, source: Backbone, task: Task, steps: int) -> Lear
     whole = budgeted.quantized(whole, options.quantization, steps)
     model = halves(whole)[1] if method.freeze else whole
     optimizer = optimizers.build(options, steps)
-    if method.head_rate_factor != 1:
-        head = optimizers.build(options, steps, factor=method.head_rate_factor)
+    if method.head_learning_rate_factor != 1:
+        head = optimizers.build(options, steps, factor=method.head_learning_rate_factor)
         optimizer = head if method.freeze else tfgda.optimizers.FAST(model, head, optimizer)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(optimizer, loss, metrics=["accuracy"])

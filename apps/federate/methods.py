@@ -15,14 +15,17 @@ class Method:
     head: str = "kaiming"  # as in `tfgda.adapt`, or "class_means"
     normalize: bool | str = False  # by the federation's statistics, or by each "batch"
     freeze: bool = False
-    head_rate_factor: float = 1.0  # on the clients' learning rate
+    head_learning_rate_factor: float = 1.0  # on the clients' learning rate
     batch_norm: str = "frozen"
 
     def __post_init__(self) -> None:
         if self.normalize not in (True, False, "batch") or not isinstance(self.freeze, bool):
             raise ValueError("freeze must be true or false, and normalize one of those or batch.")
-        if not isinstance(self.head_rate_factor, int | float) or self.head_rate_factor <= 0:
-            raise ValueError("head_rate_factor must be a number above 0.")
+        if (
+            not isinstance(self.head_learning_rate_factor, int | float)
+            or self.head_learning_rate_factor <= 0
+        ):
+            raise ValueError("head_learning_rate_factor must be a number above 0.")
         if self.head == CLASS_MEANS and self.normalize is not True:
             raise ValueError("a head of class means needs normalize=true.")
         if self.freeze and self.batch_norm != "frozen":
@@ -32,17 +35,9 @@ class Method:
 METHODS: dict[str, dict[str, Any]] = {
     CLASS_MEANS: {"head": CLASS_MEANS, "normalize": True, "freeze": True},
     "entame": {"head": "zeros", "normalize": True},
-    "fast": {"head": "zeros", "head_rate_factor": 10.0},
+    "fast": {"head": "zeros", "head_learning_rate_factor": 10.0},
     "baseline": {},
     "frozen": {"freeze": True},
 }
-
-
-def parse(text: str) -> parts.Part:
-    part = parts.parse("method", text, dict.fromkeys(METHODS, f"{__name__}:Method"), own=False)
-    settings(part)
-    return part
-
-
-def settings(part: parts.Part) -> Method:
-    return part.build(Method, **METHODS[part.name])
+_SHORTHANDS = parts.Shorthands("method", Method, METHODS)
+parse, settings = _SHORTHANDS.parse, _SHORTHANDS.settings

@@ -42,7 +42,7 @@ def _unscheduled(options: Options, steps: int, saved: Any) -> keras.optimizers.O
     if part.class_name != "SGD":
         del defaults["learning_rate"]
     if part.settings.keys() & {"clipnorm", "clipvalue"}:
-        del defaults["clipnorm"]
+        del defaults["global_clipnorm"]
     return part.build(
         keras.optimizers.Optimizer,
         **_keras_settings(defaults | given),
@@ -52,9 +52,9 @@ def _unscheduled(options: Options, steps: int, saved: Any) -> keras.optimizers.O
 
 def _keras_settings(flags: dict[str, float]) -> dict[str, float | None]:
     settings: dict[str, float | None] = dict(flags)
-    if "clipnorm" in flags:
+    if "global_clipnorm" in flags:
         settings |= {
-            "global_clipnorm": flags["clipnorm"] or None,
+            "global_clipnorm": flags["global_clipnorm"] or None,
             "clipnorm": None,
             "clipvalue": None,
         }

@@ -17,7 +17,7 @@ from .definitions import ALGORITHMS, AUTO, DATA, STOCK_MODELS
 define = definitions.define
 
 #: For a model that brings no optimizer: the thesis's settings for its MLP.
-OPTIMIZER_DEFAULTS = {"learning_rate": 0.1, "weight_decay": 1e-4, "clipnorm": 10.0}
+OPTIMIZER_DEFAULTS = {"learning_rate": 0.1, "weight_decay": 1e-4, "global_clipnorm": 10.0}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Options:
     normalization: str | None
     local_layers: tuple[str, ...]
     tuning_epochs: int | None
-    augment: bool
+    augmentation: bool
     algorithm: tuple[parts.Part, ...]
     clients: int | None  # None if the data has its own
     validation_clients: int | None
@@ -69,7 +69,7 @@ class Options:
     quantization: parts.Part | None
     learning_rate_decay: float
     weight_decay: float | None
-    clipnorm: float | None
+    global_clipnorm: float | None
     server_optimizer: parts.Part | None
     aggregator: parts.Part | None
     privacy: parts.Part | None
@@ -79,7 +79,7 @@ class Options:
     conditions: parts.Part | None
     validation_freq: int
     monitor: str | None
-    score_all_clients: bool | None
+    keep_client_models: bool
     lowering: str
     chunk_size: int | None
     precision: str | None
@@ -112,7 +112,7 @@ _POSITIVE = (
     *("image_size", "test_share", "tuning_epochs"),
 )
 _NOT_NEGATIVE = (
-    *("validation_clients", "size_sigma", "weight_decay", "clipnorm", "validation_share"),
+    *("validation_clients", "size_sigma", "weight_decay", "global_clipnorm", "validation_share"),
     *("state_device_gb", "state_memory_gb", "state_disk_gb"),
 )
 ONLY_FOR = {
@@ -157,9 +157,9 @@ def _read_model(values: dict[str, Any]) -> None:
     values["method"] = methods.parse(values["method"] or methods.DEFAULT)
     if values["quantization"] and methods.settings(values["method"]).freeze:
         raise FlagError("--quantization has no effect on a frozen backbone. Use --method=entame.")
-    if values["augment"] and methods.settings(values["method"]).freeze:
+    if values["augmentation"] and methods.settings(values["method"]).freeze:
         raise FlagError(
-            "--augment has no effect on a frozen backbone, whose features are computed once. "
+            "--augmentation has no effect on a frozen backbone, whose features are computed once. "
             "Drop it, or train the backbone too, as with --method=entame."
         )
 
@@ -186,7 +186,6 @@ def read() -> Options:
     ):
         raise FlagError(f"--class_weight={weights} is neither balanced nor like 'yes=5,no=1'.")
     _read_model(values)
-    values["score_all_clients"] = values["score_all_clients"] or None
     if values["monitor"] is not None and not values["monitor"].startswith("val_"):
         raise FlagError("--monitor must be a validation metric, such as val_accuracy or val_loss.")
 

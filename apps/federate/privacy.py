@@ -13,7 +13,7 @@ from tfgda.errors import some
 
 from .options import Options
 
-COVERS = "model.keras, and theta_norm, h_norm and clip in the logs, for each training client"
+COVERS = "model.keras, and cloud_norm, h_norm and clip in the logs, for each training client"
 DOES_NOT_COVER = (
     "the validation clients, which give the inputs' statistics; test scores and "
     "timings, which carry no noise; split.npz, run.json and checkpoint/; and the data's form: "

@@ -43,14 +43,13 @@ _EXAMPLES = {
 }
 #: What the short names stand for, and the setting that only they may have.
 _IMPLIED = {"adaptive": ("fixed", "quantile", 0.5), "buffered": ("synchronous", "buffer", 5)}
-_NOT_PRIVATE = ("baselines", "leave_out", "local_layers", "tuning_epochs", "score_all_clients")
+_NOT_PRIVATE = ("baselines", "leave_out", "local_layers", "tuning_epochs", "keep_client_models")
 _SGD_KINDS = ("sgd", "unified_momentum", "demon_sgd")
-NONE = "none"
 
 
 def define() -> None:
     for name, known in KNOWN.items():
-        usage = f"{', '.join(known)} or {NONE}, with any settings as in '{_EXAMPLES[name]}'."
+        usage = f"{', '.join(known)} or none, with any settings as in '{_EXAMPLES[name]}'."
         flags.DEFINE_string(name, None, usage)
     flags.DEFINE_float("attackers", None, "The share of the clients that --attack. Unset: 0.2.")
     flags.DEFINE_integer(
@@ -68,8 +67,7 @@ def synthetic(data: str) -> parts.Part | None:
 def read(values: dict[str, Any]) -> None:
     named_attack = values["attack"] is not None  # also as none, which a sweep may try
     for name, known in KNOWN.items():
-        given = values[name] is not None and values[name].strip().lower() != NONE
-        values[name] = part = parts.parse(name, values[name], known) if given else None
+        values[name] = part = parts.optional(name, values[name], known)
         for other, (plain, setting, _) in _IMPLIED.items():
             if part and part.name == plain and setting in part.settings:
                 raise FlagError(f"--{name}={plain} takes no {setting}. Use {other}.")

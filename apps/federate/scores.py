@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
-from tfgda import saving
+from tfgda.outputs import probabilities
 
 from .definitions import FEW_CLIENTS
 from .learner import Learner
@@ -19,7 +19,7 @@ def _predict(learner: Learner, x: np.ndarray) -> np.ndarray:
     # Always full batches, so that one program serves all clients.
     rows = np.arange(-(-len(x) // _BATCH_SIZE) * _BATCH_SIZE).reshape(-1, _BATCH_SIZE) % len(x)
     outputs = np.concatenate([learner.model.predict_on_batch(x[batch]) for batch in rows])[: len(x)]
-    return saving.probabilities(learner.model, outputs) if learner.class_names else outputs[:, 0]
+    return probabilities(learner.model, outputs) if learner.class_names else outputs[:, 0]
 
 
 def _row(y: np.ndarray, predicted: np.ndarray, positive: int | None, ranked: bool) -> Row:

@@ -41,7 +41,7 @@ def settle(options: Options, rows: Rows) -> Options:
     if not natural:
         check_cohort(values)
     values["clients_per_round"] = values["clients_per_round"] or (None if few else min(10, count))
-    # A few hundred passes overfit a table, and those of a site alone most of all.
+    # A few hundred passes overfit a table, and those of a client alone most of all.
     overfits = rows.columns or values["baselines"]
     validates = 0 not in (options.validation_share, options.validation_clients)
     if values["monitor"] is None and overfits and validates:
@@ -62,7 +62,7 @@ def _settle_dealt(values: dict[str, object], options: Options, rows: Rows) -> No
         values["partition"] = "iid"
 
 
-def sites_left_out(options: Options, clients: Collection[Hashable]) -> list[Hashable]:
+def clients_left_out(options: Options, clients: Collection[Hashable]) -> list[Hashable]:
     names = {str(id_): id_ for id_ in clients}
     if options.leave_out == (EACH,) and EACH not in names:
         if len(names) > FEW_CLIENTS:
@@ -84,9 +84,9 @@ def check_clients(
             f"--clients_per_round={options.clients_per_round} is more than the data's "
             f"{len(train)} clients. Draw fewer."
         )
-    for site in sites_left_out(options, train):
-        if len(train) < 2 or site not in test:
+    for id_ in clients_left_out(options, train):
+        if len(train) < 2 or id_ not in test:
             raise InputError(
-                f"To leave out {site}, it needs test rows and there must be another client. "
+                f"To leave out {id_}, it needs test rows and there must be another client. "
                 "Name other clients in --leave_out."
             )

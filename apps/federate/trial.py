@@ -25,19 +25,6 @@ from .options import Options
 from .recorder import Recorder
 from .task import Deal, Owned, Task, all_of
 
-PANELS = {
-    "test_accuracy": "test accuracy",
-    "val_accuracy": "validation accuracy",
-    "test_mae": "mean absolute error on the test rows",
-    "val_mae": "mean absolute error on the validation rows",
-    "loss": "training loss at the clients",
-    "client_drift": "client drift",
-    "theta_norm": "norm of the cloud model θ",
-    "h_norm": "norm of the server's h",
-    "epsilon": "ε spent",
-    "clip": "the clip on updates",
-}
-
 
 def _steps(options: Options, deal: Deal) -> int:
     """Of the whole run, as a schedule counts them."""
@@ -72,7 +59,7 @@ class Trial:
         self._learner = own = learner.build(
             options, x, task.rows.y[seen], task, _steps(options, deal)
         )
-        augmentation = learner.augmentation(x) if options.augment else None
+        augmentation = learner.augmentation(x) if options.augmentation else None
         del x
         weights = own.class_weight(task.labels.weights, task.rows.y[seen])
         clients = self._clients(deal.train)
@@ -93,11 +80,11 @@ class Trial:
             augmentation=augmentation,
             class_weight=weights or None,
             local_layers=[own.model] if alone else own.layers_named(options.local_layers),
-            keep_client_models=bool(options.score_all_clients),
+            keep_client_models=options.keep_client_models,
             lowering=options.lowering,
             chunk_size=options.chunk_size,
             precision=options.precision,
-            budget=federated.Budget(
+            state_budget=federated.StateBudget(
                 options.state_device_gb,
                 options.state_memory_gb,
                 options.state_disk_gb,
@@ -175,7 +162,7 @@ class Trial:
             "scored_round": best.best_epoch + 1 if best else simulation.rounds,
             "diverged": simulation.diverged,
             **self._scores(),
-            **(self._scores("all_clients") if options.score_all_clients else {}),
+            **(self._scores("all_clients") if options.keep_client_models else {}),
             **(self._report_clients(folder) if options.per_client and not options.privacy else {}),
             **recorder.totals(),
             **privacy.summary(simulation.privacy_spent, list(self._deal.validation)),
@@ -188,14 +175,14 @@ class Trial:
             "client_state_bytes": simulation.process.state_bytes,
             "class_names": names,
             "backend": runtime.backend.name,
-            "lowering": simulation.runtime.lowering,
+            "lowering": simulation.lowering,
             "device": runtime.backend.accelerator() or "CPU",
-            "devices": simulation.runtime.devices,
+            "devices": simulation.devices,
         }
         if names and not options.per_client and not options.privacy:
             self._score_mixes(folder.path / "client_mixes.csv")
         curves = {options.algorithm[0].text: [recorder.rows]}
-        plots.learning_curves(curves, PANELS, folder.path / "curves.png")
+        plots.learning_curves(curves, folder.path / "curves.png")
         folder.write_summary(summary)
 
     def _keep_best(self) -> KeepBest | None:

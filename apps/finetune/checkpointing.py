@@ -21,8 +21,8 @@ class RemainingBatches(StratifiedBatches):
         super().__init__(*data, steps=len(steps), **options)
         self._first = steps.start
 
-    def rows(self, index: int) -> np.ndarray:
-        return super().rows(self._first + index)
+    def _rows_of(self, index: int) -> np.ndarray:
+        return super()._rows_of(self._first + index)
 
     def on_epoch_end(self) -> None:
         """Keras calls this before the first epoch too, which would shift all batches."""

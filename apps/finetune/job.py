@@ -17,7 +17,7 @@ from ..trials import Trials
 from . import methods, rates
 from .options import Options
 from .task import Task
-from .trial import PANELS, Trial
+from .trial import Trial
 
 
 def _plan(options: Options) -> list[Options]:
@@ -59,7 +59,7 @@ def run(options: Options) -> None:
         root, summaries = trials.root, trials.summaries
         results = {name: _result(own) for name, own in trials.by_name().items()}
         if trials.several:
-            plots.learning_curves(trials.curves, PANELS, root.path / "curves.png", "step")
+            plots.learning_curves(trials.curves, root.path / "curves.png", "step")
             shutil.copy(root.path / runs.best_of(summaries)["folder"] / "confusion.png", root.path)
             root.write_summary({"methods": results, "runs": summaries})
     _report(results, summaries, root.path)
@@ -67,7 +67,7 @@ def run(options: Options) -> None:
 
 def _result(summaries: Sequence[dict[str, Any]]) -> dict[str, Any]:
     result = {"seconds": statistics.fmean(summary["seconds"] for summary in summaries)}
-    for name in ("test_accuracy", "curve_area", "distance"):
+    for name in ("test_accuracy", "curve_mean", "distance"):
         result |= reporting.estimate(name, [summary[name] for summary in summaries])
     return result
 
@@ -76,7 +76,7 @@ def _report(results: dict[str, Any], summaries: Sequence[dict[str, Any]], path: 
     rows = [
         [
             name,
-            *(reporting.percent(result, key) for key in ("test_accuracy", "curve_area")),
+            *(reporting.percent(result, key) for key in ("test_accuracy", "curve_mean")),
             f"{result['distance']:.3g}",
             f"{result['seconds']:.1f}",
         ]

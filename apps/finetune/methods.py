@@ -43,16 +43,8 @@ METHODS: dict[str, dict[str, Any]] = {
     "l2_sp": {"l2_sp": 0.01},
 }
 TWO_RATES = ("fast", "frozen", "lp_ft")
-
-
-def parse(text: str) -> parts.Part:
-    part = parts.parse("method", text, dict.fromkeys(METHODS, f"{__name__}:Method"), own=False)
-    settings(part)
-    return part
-
-
-def settings(part: parts.Part) -> Method:
-    return part.build(Method, **METHODS[part.name])
+_SHORTHANDS = parts.Shorthands("method", Method, METHODS)
+parse, settings = _SHORTHANDS.parse, _SHORTHANDS.settings
 
 
 def rate_flags(part: parts.Part) -> tuple[str | None, str | None]:

@@ -26,7 +26,7 @@ class Options:
     backbone: str | None  # None for the demonstration on digits
     features: str | None
     image_size: int | None
-    augment: bool | None
+    augmentation: bool | None
     method: tuple[parts.Part, ...]
     batch_norm: str | None
     optimizer: parts.Part
@@ -59,7 +59,7 @@ def define() -> None:
     )
     text("features", None, "The layer to cut after. Unset: the one before the backbone's head.")
     count("image_size", None, "The side to which images are resized. Unset: the backbone's.")
-    flags.DEFINE_bool("augment", None, "Mirror and shift training images. Unset: colour ones.")
+    flags.DEFINE_bool("augmentation", None, "Mirror and shift training images. Unset: colour ones.")
     flags.DEFINE_multi_string(
         "method",
         None,

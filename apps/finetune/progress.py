@@ -35,7 +35,7 @@ class Progress(StepCounter):
         self.model.reset_metrics()
         self.seconds += next(self._lap)
 
-    def after_step(self, before: int, logs: Mapping[str, float]) -> None:
+    def _after_step(self, before: int, logs: Mapping[str, float]) -> None:
         self.seconds += next(self._lap)
         if not math.isfinite(logs["loss"]):
             self.model.stop_training = self.diverged = True

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 import tfgda
-from tfgda import InputError, callbacks, keras_internals, plots, saving
+from tfgda import InputError, callbacks, keras_internals, plots, runs, saving
 from tfgda.checkpoints.cadence import Cadence
 from tfgda.checkpoints.folder import CheckpointFolder
 from tfgda.checkpoints.signals import DeferredSignals
@@ -24,15 +24,6 @@ from .progress import Progress
 from .task import Task
 
 _TOP = 5
-PANELS = {
-    "progressive_accuracy": "test accuracy of the best weights so far",
-    "val_accuracy": "validation accuracy",
-    "loss": "training loss",
-    "source_accuracy": "accuracy on the source task",
-    "distance": "distance from the pretrained weights",
-    "head_norm": "norm of the head",
-    "gradient_norm": "norm of the gradient into the backbone",
-}
 
 
 def _initializer(head: str | float) -> str | keras.Initializer:
@@ -130,7 +121,7 @@ class Trial:
         progressive = callbacks.ProgressiveAccuracy(
             validation,
             self._batches(task.curve_test),
-            validate_every=self.options.validation_freq or max(10, affordable),
+            validation_freq=self.options.validation_freq or max(10, affordable),
             monitor=self.options.monitor,
         )
         probe = StratifiedBatches(*task.sample, self._batch_size)[0]
@@ -171,17 +162,16 @@ class Trial:
             "diverged": progress.diverged,
             **{n: record[n][progressive.best_step] for n in ("val_loss", "val_accuracy")},
             **self._test(folder),
-            "curve_area": np.trapezoid(list(curve.values()), list(curve)) / progressive.step,
+            "curve_mean": np.trapezoid(list(curve.values()), list(curve)) / progressive.step,
             "distance": record["distance"][progressive.step],
             **(
                 {"bit_operations": tfgda.bit_operations(self.model)} if options.quantization else {}
             ),
             "seconds": progress.seconds,
             "class_names": splits.class_names,
-            "backend": keras.config.backend(),
-            "device": keras.distribution.list_devices()[0],
+            **runs.device(),
         }
-        plots.learning_curves({self._part.text: [rows]}, PANELS, folder.path / "curves.png", "step")
+        plots.learning_curves({self._part.text: [rows]}, folder.path / "curves.png", "step")
         folder.write_summary(summary)
         return summary
 

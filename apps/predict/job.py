@@ -14,7 +14,8 @@ import keras
 import numpy as np
 
 import tfgda
-from tfgda import InputError, runs, saving
+from tfgda import InputError, loading, runs, saving
+from tfgda.outputs import probabilities
 
 from ..reporting import cell
 from . import inputs
@@ -45,7 +46,7 @@ def _rows(
     for start in range(0, len(data.names), batch_size):
         rows = slice(start, start + batch_size)
         outputs = np.asarray(model.predict_on_batch(data.read(rows).astype(model.inputs[0].dtype)))
-        scores = saving.probabilities(model, outputs) if names else outputs
+        scores = probabilities(model, outputs) if names else outputs
         for name, row in zip(data.names[rows], scores, strict=True):
             best = [cell(names[row.argmax()]), f"{row.max():.6g}"] if names else []
             yield [cell(name), *best, *(f"{value:.6g}" for value in row)]
@@ -53,7 +54,7 @@ def _rows(
 
 def run(options: Options) -> None:
     path = _model_file(Path(options.run))
-    model = saving.load_model(path)
+    model = loading.load_model(path)
     if (names := tfgda.class_names(path)) is None:
         raise InputError(f"{path} does not know its classes. Give the model.keras of a run folder.")
     takes = model.inputs[0].shape[1:]

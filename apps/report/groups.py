@@ -15,7 +15,7 @@ import numpy as np
 from tfgda import InputError, runs
 from tfgda.errors import some
 
-from .. import resuming
+from .. import identities
 
 _MOST_RUNS = 10_000
 _KINDS = {"algorithm": "round", "method": "step"}
@@ -40,7 +40,7 @@ class Run:
 
     @property
     def name(self) -> str:
-        """Of the algorithm or method, and of any site that was left out."""
+        """Of the algorithm or method, and of any client that was left out."""
         parts = self.path.resolve().parts[-4:]
         left_out = parts[0] == "comparisons" and parts[1].startswith("without_")
         return str(self.summary[self.kind]) + (
@@ -77,13 +77,13 @@ class Group:
 
 
 def _flags(folder: Path) -> dict[str, str]:
-    """Those that make a setting. A site's baselines have none of their own, but their command's."""
+    """Those that make a setting. Baselines have none of their own, but their command's."""
     path = next(filter(Path.exists, (one / "flags.txt" for one in (folder, *folder.parents))))
     values = collections.defaultdict(list)
     for line in path.read_text(encoding="utf-8").splitlines():
         name, _, value = line.removeprefix("--").partition("=")
         values[name].append(value)
-    free = ("seed", "seeds", *resuming.FREE_TO_CHANGE)
+    free = ("seed", "seeds", *identities.FREE_TO_CHANGE)
     return {name: " ".join(texts) for name, texts in values.items() if name not in free}
 
 

@@ -19,7 +19,7 @@ _TITLES = {
     "val_accuracy": "validation accuracy",
     "val_mae": "validation error",
     "worst_tenth_accuracy": "worst tenth of clients",
-    "curve_area": "mean of curve",
+    "curve_mean": "mean of curve",
     "distance": "distance",
     "traffic_mb": "traffic, MB",
     "seconds": "seconds",

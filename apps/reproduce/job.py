@@ -8,12 +8,10 @@ from typing import Any
 
 from tfgda import files, plots, runs
 
-from .. import reporting, resuming
+from .. import file_names, identities, reporting
 from ..experiments import folder, settings
 from ..experiments.program import summaries_in
 from ..experiments.settings import Flags
-from ..federate.trial import PANELS as FEDERATE_PANELS
-from ..finetune.trial import PANELS as FINETUNE_PANELS
 from ..report import groups, page, tables
 from ..report.job import write_tables
 from . import measures, presets, studies, timing
@@ -29,7 +27,7 @@ def _labels(cell: Cell) -> tuple[str, ...]:
 
 
 def _identity(plan: Plan) -> dict[str, str]:
-    changes = {f"--{n}": " ".join(v) for n, v in plan.given.items() if not resuming.may_change(n)}
+    changes = {f"--{n}": " ".join(v) for n, v in plan.given.items() if not identities.may_change(n)}
     return {"the preset": plan.preset.name, "--size": plan.options.size, **changes}
 
 
@@ -57,7 +55,7 @@ def _pretrained(plan: Plan) -> Flags:
 
 
 def _folder(plan: Plan, cell: Cell) -> Path:
-    return plan.output_dir / reporting.unique_name(" ".join(case.name for case in cell.cases))
+    return plan.output_dir / file_names.unique(" ".join(case.name for case in cell.cases))
 
 
 def _finished(plan: Plan, cell: Cell) -> list[groups.Run]:
@@ -65,7 +63,7 @@ def _finished(plan: Plan, cell: Cell) -> list[groups.Run]:
     if not ((path := _folder(plan, cell)) / "summary.json").exists():
         return []
     found = [groups.read_run(path / summary["folder"]) for summary in summaries_in(path)]
-    lengths = {n: cell.flags[n][-1] for n in resuming.LENGTHS if n in cell.flags}
+    lengths = {n: cell.flags[n][-1] for n in identities.LENGTHS if n in cell.flags}
     whole = all(run and lengths.items() <= run.flags.items() for run in found)
     return list(filter(None, found)) if whole else []
 
@@ -131,10 +129,8 @@ def _sections(plan: Plan, results: Results) -> list[page.Section]:
         sections.append(page.Section(title, own, cells))
         curves = {group.label: [runs.read_metrics(run.path) for run in group.runs] for group in own}
         unit = own[0].runs[0].unit
-        path = plan.output_dir / f"{reporting.file_names([f'curves {title}'])[0]}.png"
-        plots.learning_curves(
-            curves, FEDERATE_PANELS if unit == "round" else FINETUNE_PANELS, path, unit
-        )
+        path = plan.output_dir / f"{file_names.distinct([f'curves {title}'])[0]}.png"
+        plots.learning_curves(curves, path, unit)
     return sections
 
 

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from federated.algorithms.base import gossips
+
 from ..experiments.program import Program
 from ..experiments.settings import Flags
 
@@ -35,7 +37,7 @@ def _federate(options: Any) -> Callable[[Any], float]:
     deal = task.deal(options.seed)
     plain = dataclasses.replace(realism.without_parts(task.options), seeds=1)
     simulation = Trial(plain, task, deal).simulation
-    cohort = list(deal.train)[: None if simulation.algorithm.gossips else _MOST_CLIENTS_TIMED]
+    cohort = list(deal.train)[: None if gossips(simulation.algorithm) else _MOST_CLIENTS_TIMED]
     each = _seconds(functools.partial(simulation.run_round, cohort)) / len(cohort)
     return lambda own: each * own.rounds * (own.clients_per_round or len(cohort))
 

@@ -1,115 +1,33 @@
-"""Runs the points of a sweep, and reports each contender's best."""
+"""Runs the points of a sweep."""
 
-import dataclasses
 import functools
-import math
-from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from tfgda import InputError, files, runs
-
-from .. import cli, reporting, resuming
-from ..experiments import folder, settings
-from . import search
+from .. import file_names, identities
+from ..experiments import folder
+from . import outcome, search
 from .options import Sweep
+from .outcome import Result
 from .search import Point
-
-#: Parts of metrics' names.
-_SMALLER_IS_BETTER = ("loss", "mae", "mse", "error", "crossentropy", "divergence", "hinge")
-_LARGER_IS_BETTER = ("accuracy", "auc", "precision", "recall", "f1", "iou", "r2")
-
-
-@dataclasses.dataclass(frozen=True)
-class Result:
-    contender: str
-    point: Point
-    folder: str
-    summaries: list[dict[str, Any]]  # of each seed
-    metric: str
-
-    @property
-    def diverged(self) -> bool:
-        return any(one["diverged"] or one[self.metric] is None for one in self.summaries)
-
-    @property
-    def score(self) -> float:
-        """The higher the better."""
-        sign = -1 if any(part in self.metric for part in _SMALLER_IS_BETTER) else 1
-        return -math.inf if self.diverged else sign * self.estimate(self.metric)[self.metric]
-
-    @property
-    def values(self) -> str:
-        return " ".join(f"{name}={value}" for name, value in self.point.items())
-
-    def estimate(self, name: str) -> dict[str, float]:
-        return reporting.estimate(name, [summary.get(name) for summary in self.summaries])
-
-    def shown(self, name: str) -> str:
-        return "diverged" if self.diverged else reporting.figure(self.estimate(name), name)
-
-
-def _metric(asked: str | None, summary: dict[str, Any]) -> str:
-    known = (*_SMALLER_IS_BETTER, *_LARGER_IS_BETTER)
-    choices = [n for n in summary if n.startswith("val_") and any(part in n for part in known)]
-    metric = asked or ("val_mae" if "val_mae" in summary else "val_accuracy")
-    if metric not in choices:
-        remedy = f"Use {' or '.join(choices)}." if choices else "Leave some data to validate on."
-        raise InputError(f"These runs have no {metric} to choose by. {remedy}")
-    return metric
 
 
 def _try(sweep: Sweep, results: dict[str, Result], contender: str, point: Point) -> float:
-    name = reporting.unique_name(" ".join([contender, *map("=".join, point.items())]))
+    name = file_names.unique(" ".join([contender, *map("=".join, point.items())]))
     if name not in results:
         summaries = sweep.program.run(sweep.flags_at(contender, point), sweep.output_dir / name)
-        metric = _metric(sweep.options.metric, summaries[0])
+        metric = outcome.metric_of(sweep.options.metric, summaries[0])
         results[name] = result = Result(contender, point, name, summaries, metric)
         print(f"{contender} {result.values}: {metric} {result.shown(metric)}", flush=True)
-        _write_points(sweep, list(results.values()))
+        outcome.write_points(sweep, list(results.values()))
     return results[name].score
-
-
-def _write_points(sweep: Sweep, results: list[Result]) -> None:
-    """Without test scores, so that no choice is made by them."""
-    rows = [
-        {
-            sweep.program.contender: reporting.cell(result.contender),
-            **{
-                one.name: reporting.cell(result.point.get(one.name, ""))
-                for one in sweep.options.vary
-            },
-            **result.estimate(result.metric),
-            "seeds": len(result.summaries),
-            "diverged": result.diverged,
-            "folder": result.folder,
-        }
-        for result in results
-    ]
-    runs.write_table(sweep.output_dir / "points.csv", rows)
-
-
-def _lines(sweep: Sweep) -> list[str]:
-    program, (vary, trials, metric) = sweep.program, vars(sweep.options).values()
-    own = {"vary": [axis.text for axis in vary], "trials": [trials], "metric": [metric]}
-    contenders = {program.contender: tuple(sweep.contenders)}
-    if not vary:
-        own["vary"], contenders = [f"{program.contender}={','.join(sweep.contenders)}"], {}
-    return [
-        program.name,
-        *settings.arguments({**sweep.given, **contenders}),
-        *(f"--{name}={value}" for name, values in own.items() for value in values if value),
-    ]
 
 
 def _identity(sweep: Sweep) -> dict[str, str]:
     """What all points share. Files are known by their bytes."""
-    fixed = {n: " ".join(texts) for n, texts in sweep.given.items() if not resuming.may_change(n)}
+    fixed = {n: " ".join(texts) for n, texts in sweep.given.items() if not identities.may_change(n)}
     contender = next(iter(sweep.contenders))
     flags = {**sweep.flags_at(contender, {}), "output_dir": (str(sweep.output_dir),)}
-    of_point = resuming.identity_of(sweep.program.read(flags))
-    paths = {name: of_point[f"--{name}"] for name in resuming.PATHS if name in sweep.given}
+    of_point = identities.of(sweep.program.read(flags))
+    paths = {name: of_point[f"--{name}"] for name in identities.PATHS if name in sweep.given}
     return {"the program": sweep.program.name} | {f"--{n}": t for n, t in (fixed | paths).items()}
 
 
@@ -132,58 +50,4 @@ def run(sweep: Sweep) -> None:
             else:
                 for point in search.grid(axes):
                     score(point)
-        _conclude(sweep, list(results.values()))
-
-
-def _write_lines(path: Path, lines: list[str]) -> None:
-    files.write_text(path, "".join(f"{line}\n" for line in lines))
-
-
-def _conclude(sweep: Sweep, results: list[Result]) -> None:
-    path, metric = sweep.output_dir, results[0].metric
-    tried = [[one for one in results if one.contender == name] for name in sweep.contenders]
-    chosen = [max(own, key=lambda one: one.score) for own in tried]
-    test = "test_mae" if "test_mae" in chosen[0].summaries[0] else "test_accuracy"
-    best = max(chosen, key=lambda one: one.score)
-    if best.diverged:
-        cli.fail(f"Every point diverged. Search lower learning rates. The runs are in {path}.")
-    _write_lines(path / "flags.txt", _lines(sweep))
-    _write_lines(
-        path / "best.flags", list(settings.arguments(sweep.flags_at(best.contender, best.point)))
-    )
-    summary = {
-        one.contender: {"point": one.point, "folder": one.folder, "diverged": one.diverged}
-        | one.estimate(metric)
-        | one.estimate(test)
-        for one in chosen
-    }
-    runs.RunFolder(path, None, resume=True).write_summary(
-        {"metric": metric, "best": best.contender, "chosen": summary}
-    )
-    rows = [
-        [one.contender, one.values, str(len(own)), one.shown(metric), one.shown(test)]
-        for one, own in zip(chosen, tried, strict=True)
-    ]
-    reporting.print_table([[sweep.program.contender, "chosen", "points", metric, test], *rows])
-    for one in chosen:
-        for axis in sweep.axes_of(one.contender):
-            if _at_edge(one.point[axis.name], axis.values):
-                print(f"{one.contender}: the best {axis.name} is at an end. Try values beyond it.")
-    if len({_validation_rows(path, one) for one in results}) > 1:
-        print("The points were validated on different rows, so their scores do not compare.")
-    if any("epsilon" in summary for one in results for summary in one.summaries):
-        print("Each private run spends its own ε, and on the same clients these add up.")
-    print(f"\nResults are in {path}. Repeat the best with --flagfile={path / 'best.flags'}")
-
-
-def _validation_rows(path: Path, result: Result) -> bytes:
-    with np.load(path / result.folder / result.summaries[0]["folder"] / "split.npz") as split:
-        return np.sort(split["validation_rows"]).tobytes()
-
-
-def _at_edge(value: str, values: tuple[str, ...]) -> bool:
-    try:
-        numbers = sorted(map(float, values))
-    except ValueError:
-        return False
-    return len(numbers) > 2 and float(value) in {numbers[0], numbers[-1]} - {0, 1}
+        outcome.conclude(sweep, list(results.values()))

@@ -158,7 +158,7 @@ def fast(data: Dataset) -> None:
         """The mean of the curve, its end, and the backbone's distance from its start."""
         model = restartable[setting[0]].start(100, head, setting[1:], seed)
         progressive = tfgda.callbacks.ProgressiveAccuracy(
-            validation, scored, every=16, validate_every=16
+            validation, scored, every=16, validation_freq=16
         )
         distance = tfgda.callbacks.Distance(every=steps)
         record = fit(model, train, 64, steps, seed, progressive, distance).steps

@@ -33,7 +33,7 @@ class Aggregator(Configured):
     def check_cohort(self, size: int) -> None:
         """Raises `InputError` if it cannot combine so many reports."""
 
-    def aggregate(self, build: Builder, upload: Any, shares: Shares) -> tuple[Any, dict[str, Any]]:
+    def _aggregate(self, build: Builder, upload: Any, shares: Shares) -> tuple[Any, dict[str, Any]]:
         """An `Upload` and any figures for the logs, all placed at the server."""
         raise NotImplementedError
 
@@ -41,10 +41,10 @@ class Aggregator(Configured):
 class Mean(Aggregator):
     """The weighted mean. Batch statistics are always weighted by the clients' sizes."""
 
-    def total(self, build: Builder, value: Any) -> Any:
+    def _total(self, build: Builder, value: Any) -> Any:
         return fl.federated_sum(value)
 
-    def aggregate(self, build: Builder, upload: Any, shares: Shares) -> tuple[Any, dict[str, Any]]:
+    def _aggregate(self, build: Builder, upload: Any, shares: Shares) -> tuple[Any, dict[str, Any]]:
         mean = Upload(
             fl.federated_mean(upload.pseudo_gradient, shares.weight),
             fl.federated_mean(upload.statistics, shares.size),

@@ -52,7 +52,7 @@ class RobustRule(Aggregator):
         """Each tensor of `reports` has a first axis of clients. Ignore rows not `present`."""
         raise NotImplementedError
 
-    def aggregate(self, build: Builder, upload: Any, shares: Shares) -> tuple[Any, dict[str, Any]]:
+    def _aggregate(self, build: Builder, upload: Any, shares: Shares) -> tuple[Any, dict[str, Any]]:
         def combine(stack: tuple[Upload, Tensor]) -> Upload:
             return self.combine(stack[0], stack[1] > 0)
 
@@ -133,7 +133,7 @@ class NormBound(Aggregator):
     def __init__(self, norm: float = 1.0) -> None:
         self.norm = check_number("norm", norm, positive=True)
 
-    def aggregate(self, build: Builder, upload: Any, shares: Shares) -> tuple[Any, dict[str, Any]]:
+    def _aggregate(self, build: Builder, upload: Any, shares: Shares) -> tuple[Any, dict[str, Any]]:
         def bound(own: Upload) -> Upload:
             return own._replace(pseudo_gradient=own.pseudo_gradient.clipped(self.norm))
 

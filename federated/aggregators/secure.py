@@ -47,7 +47,7 @@ class SecureSum(Mean):
                 f"bits={_WORD_BITS - (size - 1).bit_length()}, or draw fewer clients."
             )
 
-    def total(self, build: Builder, value: Any) -> Any:
+    def _total(self, build: Builder, value: Any) -> Any:
         member = value.type_signature.member
 
         def to_whole(tensor: Tensor) -> Tensor:
@@ -64,7 +64,7 @@ class SecureSum(Mean):
         total = fl.federated_secure_sum(build.map(encode, value), 2 * self._zero)
         return build.map(decode, total, result=member)
 
-    def aggregate(self, build: Builder, upload: Any, shares: Shares) -> tuple[Any, dict[str, Any]]:
+    def _aggregate(self, build: Builder, upload: Any, shares: Shares) -> tuple[Any, dict[str, Any]]:
         def weigh(own: Upload, weight: Tensor, mean_weight: Tensor) -> tuple[Tree, Tensor, Tensor]:
             factor = weight / mean_weight
             scaled = trees.map_leaves(
@@ -80,5 +80,5 @@ class SecureSum(Mean):
         scaled, factor, clamped = build.map(weigh, upload, shares.weight, shares.mean_weight)
         # A variance has no natural bound, so batch statistics travel in the clear.
         statistics = fl.federated_mean(upload.statistics, shares.size)
-        mean = build.map(divide, self.total(build, scaled), fl.federated_sum(factor), statistics)
+        mean = build.map(divide, self._total(build, scaled), fl.federated_sum(factor), statistics)
         return mean, {"clamped_values": fl.federated_sum(clamped)}

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from keras import ops
 
-from federated.configured import Configured
+from federated.configured import Configured, overrides
 from federated.trees import Tree
 from federated.weights import Tensor, Weights
 from tfgda.errors import check_choice
@@ -40,24 +40,15 @@ class Server(NamedTuple):
     state: Tree
 
 
-class _Means(NamedTuple):
+class Cohort(NamedTuple):
+    """The means of what the round's clients reported, weighted as `Algorithm.by_size` says."""
+
     aggregate: Weights  # θ̄^t
     pseudo_gradient: Weights  # ḡ = θ^(t−1) − θ̄^t
     message: Tree
     total_rate: Tensor
     share: Tensor  # of the population, by the same weights: Σ p_i, or f
-
-
-class Cohort(_Means):
-    """The means of what the round's clients reported, weighted as `Algorithm.by_size` says."""
-
-    #: How many reported. It is no field, so that a cohort unpacks into the five means.
-    clients: Tensor = 1.0
-
-    def _replace(self, **means: Any) -> "Cohort":
-        changed = super()._replace(**means)
-        changed.clients = self.clients
-        return changed
+    clients: Tensor  # how many reported
 
 
 class Setup(NamedTuple):
@@ -111,10 +102,6 @@ class Algorithm(Configured):
     def check_cohort(self, size: int, population: int) -> None:
         """Raises `InputError` if they do not hold for so many reports in a round."""
 
-    @property
-    def gossips(self) -> bool:
-        return self.overrides("mixing")
-
     def mixing(self, clients: int) -> np.ndarray:
         """Override it to have no server: after `update_client`, clients average their states.
 
@@ -122,8 +109,8 @@ class Algorithm(Configured):
         """
         raise NotImplementedError
 
-    def server_optimizer(self) -> Any:
-        """A Keras optimizer that takes `server_step` as its gradient, or None to subtract it."""
+    def make_server_optimizer(self) -> Any:
+        """A Keras optimizer that takes `aggregate_step` as its gradient, or None to subtract it."""
         return None
 
     def needs_mean_gradient(self, setup: Setup) -> bool:
@@ -156,10 +143,14 @@ class Algorithm(Configured):
         """What the client sends. `Cohort.pseudo_gradient` is the mean of these."""
         return training.pseudo_gradient
 
-    def server_step(self, cohort: Cohort) -> Weights:
+    def aggregate_step(self, cohort: Cohort) -> Weights:
         """What the server subtracts from the cloud model to get the aggregate."""
         return cohort.pseudo_gradient
 
     def update_server(self, server: Server, cohort: Cohort) -> tuple[Weights, Tree]:
         """The next cloud model and the server's next state."""
         return cohort.aggregate, server.state
+
+
+def gossips(algorithm: Algorithm) -> bool:
+    return overrides(algorithm, "mixing")

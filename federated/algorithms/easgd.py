@@ -40,5 +40,5 @@ class EASGD(OwnModel):
     def client_upload(self, client: Client, training: Training) -> Weights:
         return -self._pull(client)
 
-    def server_step(self, cohort: Cohort) -> Weights:
+    def aggregate_step(self, cohort: Cohort) -> Weights:
         return cohort.clients * cohort.pseudo_gradient

@@ -26,5 +26,5 @@ class FedNova(FedAvg):
     def client_upload(self, client: Client, training: Training) -> Weights:
         return training.pseudo_gradient * ops.divide_no_nan(1.0, training.total_rate)
 
-    def server_step(self, cohort: Cohort) -> Weights:
+    def aggregate_step(self, cohort: Cohort) -> Weights:
         return cohort.total_rate * cohort.pseudo_gradient

@@ -23,7 +23,7 @@ class FedAvgM(FedAvg):
         self.learning_rate = check_number("learning_rate", learning_rate, positive=True)
         self.momentum = _check_decay("momentum", momentum)
 
-    def server_optimizer(self) -> Any:
+    def make_server_optimizer(self) -> Any:
         return keras.optimizers.SGD(**self.get_config())
 
 
@@ -41,14 +41,14 @@ class FedAdam(FedAvg):
         self.beta_1, self.beta_2 = _check_decay("beta_1", beta_1), _check_decay("beta_2", beta_2)
         self.epsilon = check_number("epsilon", epsilon, positive=True)
 
-    def server_optimizer(self) -> Any:
+    def make_server_optimizer(self) -> Any:
         return keras.optimizers.Adam(**self.get_config())
 
 
 class FedYogi(FedAdam):
     """The same with `tfgda.optimizers.Yogi`."""
 
-    def server_optimizer(self) -> Any:
+    def make_server_optimizer(self) -> Any:
         return Yogi(**self.get_config())
 
 
@@ -59,5 +59,5 @@ class FedAdagrad(FedAvg):
         self.learning_rate = check_number("learning_rate", learning_rate, positive=True)
         self.epsilon = check_number("epsilon", epsilon, positive=True)
 
-    def server_optimizer(self) -> Any:
+    def make_server_optimizer(self) -> Any:
         return keras.optimizers.Adagrad(self.learning_rate, 0.0, self.epsilon**2)

@@ -89,8 +89,7 @@ class Checkpointer:
     def _check(self, content: Mapping[str, Any], step: int, done: int) -> None:
         path = self._folder.path
         remedy = "choose a new folder (clients that joined must be added before fit)"
-        saved = description.DEFAULTS | content["run"]
-        differences.check_same(saved, self._description(), path, remedy)
+        differences.check_same(content["run"], self._description(), path, remedy)
         snapshot.check_fits(self._federation, content["server"])
         if step < done:
             raise InputError(

@@ -11,15 +11,13 @@ from typing import Any
 import keras
 from keras import ops
 
-from federated import parts, trees
+from federated import trees
 from federated.clients import lazy
 from federated.clients.population import Population
 from federated.loop.federation import Federation
 from federated.training import compatibility
 from tfgda import keras_internals
 
-#: What holds where a description is silent.
-DEFAULTS = {"precision": "the model's"} | dict.fromkeys(["local_steps", *parts.BASES], "None")
 _PROBED_STEPS = (0, 1, 10, 100, 1000, 10_000)
 
 
@@ -50,7 +48,7 @@ def _of_setup(federation: Federation) -> dict[str, str]:
         "the positions of local weights": federation.local_layers.positions,
         "the optimizer": [type(one).__name__ for one in trainer.optimizer.optimizers],
     }
-    facts["precision"] = trainer.model.precision or DEFAULTS["precision"]
+    facts["precision"] = trainer.model.precision or "the model's"
     facts |= _settings("the model's", keras_internals.all_layers(model))
     facts |= _settings("the loss's", compatibility.losses_of(model))
     facts |= _settings(

@@ -53,7 +53,7 @@ def check_fits(federation: Federation, server: Mapping[str, Any]) -> None:
 def restore(
     federation: Federation, server: Mapping[str, Any], records: Iterable[tuple[int, bytes]]
 ) -> None:
-    federation.roster.restore_state(server.get("roster"))
+    federation.roster.restore_state(server["roster"])
     tensors = map(federation.runtime.to_device, server["tensors"])
     structure, store = trees.flatten(_server_side(federation))[1], federation.store
     federation.state, federation.frozen, federation.local_mean, store.initial = structure.unflatten(

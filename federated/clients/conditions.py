@@ -73,9 +73,9 @@ class Conditions(Configured):
         self.max_staleness = check_count("max_staleness", stalest, 0, 1000)
 
     @property
-    def loses_clients(self) -> bool:
+    def _loses_clients(self) -> bool:
         return self.availability < 1 or self.dropout > 0 or self.deadline is not None
 
     @property
-    def varies_work(self) -> bool:
+    def _varies_work(self) -> bool:
         return self.least_work < 1 or self.partial_work

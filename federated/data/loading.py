@@ -20,14 +20,14 @@ class FederatedData:
 
     Attributes:
         class_names: what the numbers in `y` stand for, or None if `y` is a quantity.
-        encoding: for a table, what made `x`. Call it with a file or a DataFrame of new rows.
+        table_encoding: for a table, what made `x`. Call it with a file or a DataFrame of new rows.
     """
 
     train: Clients = dataclasses.field(repr=False)
     validation: Clients = dataclasses.field(repr=False)
     test: Clients = dataclasses.field(repr=False)
     class_names: list[str] | None
-    encoding: Any
+    table_encoding: Any
 
 
 def load(
@@ -54,7 +54,7 @@ def load(
     >>> table = pd.DataFrame({"user": ["007", "008"] * 5, "age": range(10), "ill": "no"})
     >>> table.loc[5:, "ill"] = "yes"
     >>> data = load(table, client_column="user", label_column="ill")
-    >>> list(data.train), data.class_names, data.encoding.input_names
+    >>> list(data.train), data.class_names, data.table_encoding.input_names
     (['007', '008'], ['no', 'yes'], ['age'])
 
     Args:

@@ -5,10 +5,11 @@ import shutil
 from pathlib import Path
 
 from federated.aggregators import RobustRule
-from federated.budget import GB
+from federated.algorithms.base import gossips
 from federated.clients.shelf import BOOKKEEPING_BYTES
 from federated.loop.federation import Federation
 from federated.runtime import backend, host
+from federated.state_budget import GB
 from tfgda.errors import InputError
 
 _FLOAT_BYTES = 4
@@ -46,9 +47,9 @@ def check(
     off_device = max(0, state + cohort * store.dtype.itemsize - on_device)
     spare = host.memory() // sharers - _host_bytes(federation, cohort, runs)
     spare -= clients * BOOKKEEPING_BYTES if state else 0
-    free = shutil.disk_usage(budget.path).free // sharers + store.shelf.disk_bytes
+    free = shutil.disk_usage(budget._path).free // sharers + store.shelf.disk_bytes
     disk = free if budget.disk_gb is None else min(free, round(budget.disk_gb * GB))
-    memory = budget.memory_bytes
+    memory = budget._memory_bytes
     if budget.memory_gb is None:
         memory = max(0, min(spare, max(memory, off_device - disk)))
     about = f"The state of about {clients:,} clients needs {_gb(state)}"
@@ -61,14 +62,14 @@ def check(
     if off_device > memory + disk:
         raise InputError(
             f"{about}, and {_gb(off_device)} off the device during a round. There is room for "
-            f"{_gb(memory)} in memory and {_gb(disk)} in {budget.path}. Give the budget more "
+            f"{_gb(memory)} in memory and {_gb(disk)} in {budget._path}. Give the budget more "
             f"memory_gb or disk_gb, or a folder on a larger disk; or {_FEWER}."
         )
     if checkpoints is not None and backend.cluster.is_lead:
         spilled = max(0, off_device - memory - store.shelf.disk_bytes)
         # Outdated records stay until they are half of a checkpoint, and two checkpoints are kept.
         saved = min(3 * state, (len(store) + cohort * rounds) * store.dtype.itemsize)
-        _check_checkpoints(checkpoints, runs * saved, sharers * spilled, budget.path, about)
+        _check_checkpoints(checkpoints, runs * saved, sharers * spilled, budget._path, about)
     store.shelf.memory_bytes = memory
 
 
@@ -80,7 +81,7 @@ def _host_bytes(federation: Federation, cohort: int, runs: int) -> int:
     each = federation.trainer.model.bytes_per_client // 4
     rows = population.total_size if population.is_resident else max(federation.distinct_sizes)
     kept, device = rows * population.row_bytes + federation.table_bytes, backend.known_memory()
-    if isinstance(federation.parts.aggregator, RobustRule) or federation.algorithm.gossips:
+    if isinstance(federation.parts.aggregator, RobustRule) or gossips(federation.algorithm):
         # All reports side by side, and a sorted or mixed copy of them.
         model = federation.trainer.model.variables.trainable.size * _FLOAT_BYTES
         if device is not None and (stacked := 3 * cohort * model) * runs > device:

@@ -9,18 +9,19 @@ import numpy as np
 
 from federated import runtime, trees
 from federated.algorithms.base import Algorithm
-from federated.budget import Budget
 from federated.clients.examples import Examples
 from federated.clients.lazy_list import LazyList
 from federated.clients.ledger import Ledger, Orders, Rules, Visit
 from federated.clients.population import Population
 from federated.clients.roster import Traffic, Turnout
 from federated.clients.store import StateStore
+from federated.configured import overrides
 from federated.evaluation.evaluator import to_logs
 from federated.loop import rosters
 from federated.parts import Parts
 from federated.process import Process
 from federated.runtime.layout import Layout
+from federated.state_budget import StateBudget
 from federated.steps import gossip
 from federated.steps.client import ClientSteps
 from federated.steps.server import ServerSteps
@@ -69,10 +70,10 @@ class Federation:
         learning_rate_decay: float,
         seed: int,
         keep_models: bool,
-        budget: Budget,
+        state_budget: StateBudget,
     ) -> None:
         self.algorithm, self.population, self.runtime = algorithm, population, executor
-        self.local_layers, self.keep_models, self.budget = local_layers, keep_models, budget
+        self.local_layers, self.keep_models, self.budget = local_layers, keep_models, state_budget
         self.parts, self.attackers = parts, attackers
         population.place(executor.to_device)
         self.start = trainer.model.read()
@@ -93,9 +94,9 @@ class Federation:
         eager = runtime.Runtime("eager")
         self.state: ServerState = eager.invoke(self.process.initialize, None)
         initial = eager.invoke(self.process.initial_client_state, None)
-        self.store = StateStore(initial, budget.memory_bytes, budget.path)
+        self.store = StateStore(initial, self.budget._memory_bytes, self.budget._path)
         # A round gathers its cohort's states beside the table, and makes new ones.
-        rows = budget.device_bytes // max(3 * self.store.dtype.itemsize, 1)
+        rows = self.budget._device_bytes // max(3 * self.store.dtype.itemsize, 1)
         self.table_capacity = min(rows, len(population.ids)) if executor.vectorized else 0
         self.table_bytes = self.table_capacity * self.store.dtype.itemsize
         self.start_rates = trainer.optimizer.base_rates()
@@ -253,7 +254,7 @@ class Federation:
         self.frozen = weights.frozen.map(self.runtime.to_device)
         self.local_mean = self.local_layers.local(weights)
         self.store.initial = self.store.initial._replace(local=self.local_mean)
-        for id_ in list(self.store) if self.algorithm.overrides("starting_weights") else ():
+        for id_ in list(self.store) if overrides(self.algorithm, "starting_weights") else ():
             # Or they would go on from their own models.
             self.store.put(id_, self.store[id_]._replace(algorithm=self.store.initial.algorithm))
         trainable, statistics = self.local_layers.shared(weights)

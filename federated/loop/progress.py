@@ -5,7 +5,7 @@ from typing import Any
 import keras
 
 _UNSHOWN = {
-    *("theta_norm", "h_norm", "client_drift", "client_learning_rate", "learning_rate"),
+    *("cloud_norm", "h_norm", "client_drift", "client_learning_rate", "learning_rate"),
     *("clients", "clients_left_out", "bytes_down", "bytes_up", "seconds"),
     *("clients_dropped", "clients_late", "clamped_values", "staleness", "clip"),
 }

@@ -7,17 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from tfgda import extras
 from tfgda.errors import InputError
 
 
 @functools.cache
 def library() -> Any:
-    try:
-        import dp_accounting
-    except ImportError as error:
-        raise InputError(
-            'Privacy needs dp-accounting. Run: pip install "tfgda[privacy]"'
-        ) from error
+    dp_accounting = extras.require("dp_accounting", "privacy", "Privacy")
     # It warns of each order that it leaves out, which only loosens the bound.
     logging.getLogger("absl").addFilter(lambda record: record.module != "rdp_privacy_accountant")
     return dp_accounting

@@ -75,18 +75,14 @@ class Privacy(Configured):
         self._generator = keras.random.SeedGenerator(0)
         accounting.library()
 
-    @property
-    def key(self) -> bytes | None:
-        return self._key
-
-    def check_one_run(self, runs: int) -> None:
+    def _check_one_run(self, runs: int) -> None:
         if self._key is not None and runs > 1:
             raise InputError(
                 "Runs with one key have the same noise, which cancels in their difference. "
                 "Leave out the key, and each draws its own."
             )
 
-    def aggregate(self, build: Builder, mean: Mean, placed: tuple[Any, ...]) -> tuple[Any, Any]:
+    def _aggregate(self, build: Builder, mean: Mean, placed: tuple[Any, ...]) -> tuple[Any, Any]:
         """The noised mean as an `Upload`, and the next clip.
 
         `placed` holds the clients' updates and ones, and the server's clip and `Noise`.
@@ -100,7 +96,7 @@ class Privacy(Configured):
         # In units of the clip, so that a secure sum's bound holds whatever that becomes.
         clipped, vote = build.map(bound, update, one, fl.federated_broadcast(clip))
         votes = () if self.quantile is None else (fl.federated_sum(vote),)
-        return tuple(build.map(self._release, mean.total(build, clipped), clip, noise, *votes))
+        return tuple(build.map(self._release, mean._total(build, clipped), clip, noise, *votes))
 
     def _release(
         self, total: Weights, clip: Tensor, noise: Noise, votes: Tensor = None

@@ -29,7 +29,7 @@ class PoissonRoster(Roster):
                 f"data outright. Give a delta of at most 1/{len(ids)}."
             )
         self._privacy, self.multiplier = privacy, privacy.noise_multiplier
-        self._key = backend.cluster.bytes_of_lead(privacy.key or keys.new())
+        self._key = backend.cluster.bytes_of_lead(privacy._key or keys.new())
         self._spent: dict[float, int] = {}
 
     def _epsilon(self) -> float:
@@ -100,12 +100,12 @@ class PoissonRoster(Roster):
         return []
 
     def save_state(self) -> Any:
-        if self._privacy.key is None:
+        if self._privacy._key is None:
             keys.save(self._key)
         return {"key": keys.name_of(self._key), "multiplier": self.multiplier, "spent": self._spent}
 
     def restore_state(self, state: Any) -> None:
-        key = backend.cluster.bytes_of_lead(self._privacy.key or keys.load(state["key"]) or b"?")
+        key = backend.cluster.bytes_of_lead(self._privacy._key or keys.load(state["key"]) or b"?")
         if keys.name_of(key) != state["key"]:
             raise InputError(
                 "This private run resumes only with its own secret key. Give Privacy that key, or "

@@ -9,6 +9,7 @@ from federated.aggregators import Upload
 from federated.algorithms.base import Algorithm, Client, Training
 from federated.clients.ledger import Pace, Settings, Visit
 from federated.clients.population import ClientData
+from federated.configured import overrides
 from federated.parts import Parts
 from federated.steps.sparsity import Sparsity
 from federated.steps.values import ClientState, Download, Tally, check_same_type, norm, select
@@ -115,7 +116,7 @@ class ClientSteps:
         sent = algorithm.client_upload(client, training)
         sent = visit.orders.scale * sent if visit.orders else sent
         end = Moving(client.cloud - step, statistics)
-        if algorithm.overrides("starting_weights"):
+        if overrides(algorithm, "starting_weights"):
             end = Moving(algorithm.starting_weights(client._replace(state=own)), statistics)
         drift = step.norm()
         # The first of the metrics' variables is the sum of the loss.

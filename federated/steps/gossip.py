@@ -12,7 +12,7 @@ import numpy as np
 from keras import ops
 
 from federated import trees
-from federated.algorithms.base import Algorithm
+from federated.algorithms.base import Algorithm, gossips
 from federated.clients.ledger import Visit
 from federated.steps.builder import Builder
 from federated.steps.values import ClientState
@@ -56,7 +56,7 @@ class Gossip:
 
 
 def of(algorithm: Algorithm, sizes: Mapping[Hashable, int], shared: Moving) -> Gossip | None:
-    if not algorithm.gossips:
+    if not gossips(algorithm):
         return None
     if len(sizes) > _MOST_CLIENTS or not all(sizes.values()):
         raise InputError(

@@ -38,7 +38,7 @@ class ServerSteps:
     ) -> None:
         self._algorithm, self._privacy = algorithm, parts.privacy
         self._trainer, self._layers = trainer, layers
-        optimizer = parts.server_optimizer or algorithm.hook("server_optimizer")()
+        optimizer = parts.server_optimizer or algorithm.make_server_optimizer()
         shared = layers.shared(trainer.model.variables).trainable
         self.optimizer = optimizer and shared.tensors and ServerOptimizer(optimizer, shared)
         self._sparsity, self.remembered = Sparsity(shared), 0
@@ -105,9 +105,9 @@ class ServerSteps:
             mean.message,
             total_rate=tally.weighted_rate / tally.weight,
             share=tally.weight / settings.population_weight,
+            clients=tally.clients,
         )
-        cohort.clients = tally.clients
-        step, slots = self._algorithm.hook("server_step")(cohort), state.optimizer
+        step, slots = self._algorithm.aggregate_step(cohort), state.optimizer
         if self.optimizer:
             slots, aggregate = self.optimizer.step(slots, state.cloud, step, state.round)
         else:
@@ -124,7 +124,7 @@ class ServerSteps:
         moved = dict(zip(ServerState._fields[1:6], select(applied, new, state[1:6]), strict=True))
         state = state._replace(round=state.round + 1, **moved)
         return state, {
-            "theta_norm": state.cloud.norm(),
+            "cloud_norm": state.cloud.norm(),
             "h_norm": norm(weights_in(state.algorithm)),
             "client_drift": tally.drift / tally.clients,
             "client_learning_rate": self._trainer.optimizer.rates(*settings.pace[:2])[0],

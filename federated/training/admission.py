@@ -6,6 +6,7 @@ from typing import Any
 from federated.attacks import Attack
 from federated.clients import lazy
 from federated.clients.examples import Examples
+from federated.configured import overrides
 from federated.training.model import StatelessModel
 
 
@@ -20,8 +21,8 @@ class Admission:
         seed: int,
     ) -> None:
         self._model = model
-        self._false_labels = attack.labels if attack and attack.overrides("labels") else None
-        self.attackers = attack.choose(list(clients), seed) if attack else frozenset()
+        self._false_labels = attack.labels if attack and overrides(attack, "labels") else None
+        self.attackers = attack._choose(list(clients), seed) if attack else frozenset()
         if self._false_labels:  # tried now, since lazy attackers load later
             model.relabelled(next(iter(lazy.at_hand(clients).values())).y, self._false_labels)
 

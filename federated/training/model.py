@@ -13,7 +13,7 @@ from federated import runtime, trees
 from federated.clients import examples
 from federated.clients.examples import Examples
 from federated.runtime import values
-from federated.training import batches, compatibility, padding, precision
+from federated.training import batches, compatibility, false_labels, padding, precision
 from federated.training.batches import Batch
 from federated.weights import Tensor, Weights
 from tfgda import keras_internals
@@ -112,7 +112,7 @@ class StatelessModel:
 
     def relabelled(self, y: Any, mapping: Callable[[int], np.ndarray]) -> np.ndarray:
         """`mapping` takes the number of classes, and gives what each of them becomes."""
-        return compatibility.relabelled(self.keras_model, self._outputs, y, mapping)
+        return false_labels.relabelled(self.keras_model, self._outputs, y, mapping)
 
     def check_metrics(self, sample: Examples) -> None:
         """Clients' metrics are added up, so a batch counted twice must double a user's own."""

@@ -28,7 +28,7 @@ def setup_of(
     conditions: Conditions | None = None,
 ) -> Setup:
     steps = {local_steps or math.ceil(size / batch_size) for size in sizes if size}
-    varies = bool(conditions and conditions.varies_work)
+    varies = bool(conditions and conditions._varies_work)
     return Setup(is_plain_sgd(optimizer), equal_steps=len(steps) == 1 and not varies)
 
 

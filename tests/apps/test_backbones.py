@@ -60,7 +60,7 @@ def test_a_site_alone_starts_from_no_other_sites_labels(folder):
 @pytest.mark.slow
 @pytest.mark.usefixtures("no_pictures")
 def test_fast_trains_the_backbone_too(folder):
-    run = succeed("federate", folder, *FLAGS, "--rounds=2", "--method=fast", "--augment")
+    run = succeed("federate", folder, *FLAGS, "--rounds=2", "--method=fast", "--augmentation")
     assert np.not_equal(*kernels(folder, run)).any()
 
 
@@ -69,7 +69,7 @@ def test_fast_trains_the_backbone_too(folder):
     [
         (["--method=fast"], "without --backbone"),
         ([*FLAGS, "--model=cnn"], "with --backbone"),
-        ([*FLAGS, "--augment"], "computed once"),
+        ([*FLAGS, "--augmentation"], "computed once"),
         ([*FLAGS, "--method=entame(normalize=local)"], "normalize one of those or batch"),
     ],
 )

@@ -16,7 +16,7 @@ FEW = "--algorithm=fedavg", "--clients=4", "--clients_per_round=2", "--local_ste
 @pytest.mark.slow
 def test_a_federation_follows_its_schedule_to_the_end_and_is_not_extended(tmp_path):
     flags = *FEW, "--schedule=rex", "--optimizer=demon_sgd", "--learning_rate=0.2"
-    flags += "--quantization=cyclic(min_bits=8,cycles=1)", "--learning_rate_decay=1"
+    flags += "--quantization=cyclic_precision(min_bits=8,cycles=1)", "--learning_rate_decay=1"
     run = succeed("federate", tmp_path, *flags, "--rounds=4")
     done = np.arange(4) / 4
     rates = [float(row["client_learning_rate"]) for row in metrics(run)]
@@ -33,7 +33,7 @@ def test_fine_tuning_takes_a_schedule_demon_and_a_quantized_backbone(tmp_path):
     hidden = keras.layers.Rescaling(1 / 16), keras.layers.Dense(32, "relu"), keras.layers.Dense(5)
     keras.Sequential([keras.Input((64,)), *hidden]).save(tmp_path / "source.keras")
     flags = "--backbone=source.keras", "--steps=40", "--learning_rate=1e-3", "--schedule=one_cycle"
-    flags += "--optimizer=demon_adam", "--quantization=cyclic(cycles=2)"
+    flags += "--optimizer=demon_adam", "--quantization=cyclic_precision(cycles=2)"
     run = succeed("finetune", tmp_path, *flags)
     assert summary(run)["test_accuracy"] > 0.7
     steps = summary(run)["scored_step"] * 32 * 64 * 32
@@ -100,8 +100,16 @@ def test_a_shrunken_study_fills_its_table(name, smaller, count, tmp_path, monkey
     [
         ("finetune", ["--schedule=rex(total_steps=5)"], "spans the run"),
         ("federate", ["--schedule=wave"], "Use rex, one_cycle"),
-        ("federate", [*FEW, "--quantization=cyclic(bits=3)"], "min_bits, max_bits, cycles"),
-        ("federate", [*FEW, "--quantization=cyclic", "--rounds=2"], "too few for 32 cycles"),
+        (
+            "federate",
+            [*FEW, "--quantization=cyclic_precision(bits=3)"],
+            "min_bits, max_bits, cycles",
+        ),
+        (
+            "federate",
+            [*FEW, "--quantization=cyclic_precision", "--rounds=2"],
+            "too few for 32 cycles",
+        ),
         ("reproduce", ["lottery", "--rounds=3"], "lottery takes --size"),
     ],
 )

@@ -80,7 +80,7 @@ def test_the_cnn_on_augmented_images_with_text_labels(tmp_path):
         "--data=train.npz",
         "--test_data=test.npz",
         "--model=cnn",
-        "--augment",
+        "--augmentation",
         "--partition=iid",
     )
     run = succeed(tmp_path, *flags, "--clients=3", "--rounds=4")
@@ -108,7 +108,7 @@ def test_a_users_model_keeps_its_optimizer_and_loss(tmp_path):
 
 @pytest.mark.slow
 def test_a_diverged_run_says_so_and_keeps_its_results(tmp_path):
-    result = federate(tmp_path, "--learning_rate=1e9", "--clipnorm=0", "--output_dir=out")
+    result = federate(tmp_path, "--learning_rate=1e9", "--global_clipnorm=0", "--output_dir=out")
     assert_one_line(result, "diverged")
     assert summary(tmp_path / "out")["diverged"]
 

@@ -130,7 +130,7 @@ def test_grey_arrays_meet_a_colour_backbone_after_a_warm_up(folder):
 @pytest.mark.usefixtures("no_pictures")
 def test_a_runs_model_is_a_backbone_without_its_augmentation(folder):
     succeed("finetune", folder, *PHOTOS, "--steps=1")
-    flags = "--data=photos", "--backbone=out/model.keras", "--steps=1", "--noaugment"
+    flags = "--data=photos", "--backbone=out/model.keras", "--steps=1", "--noaugmentation"
     again = succeed("finetune", folder, *flags, output="again")
     for run, augments in ((folder / "out", True), (again, False)):
         layers = keras.saving.load_model(run / "model.keras").backbone.layers
@@ -153,7 +153,7 @@ def test_a_killed_an_interrupted_and_an_extended_run_end_as_an_unbroken_one(fold
     unbroken = succeed("finetune", folder, *flags, "--steps=12", output="unbroken")
 
     def stopped_at(number, stop, steps):
-        with stopping(Progress, "after_step", number, stop):
+        with stopping(Progress, "_after_step", number, stop):
             return call("finetune", folder, *flags, f"--steps={steps}", "--output_dir=out")
 
     # The first is within the warm-up, and the second after it.

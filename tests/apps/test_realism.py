@@ -47,7 +47,7 @@ def test_a_private_run_saves_nothing_of_its_clients_but_through_the_noise(tmp_pa
     saved = json.loads(zipfile.ZipFile(run / "model.keras").read("tfgda.json"))
     towns = {user for user in public | protected if f'"town of {user}"' in json.dumps(saved)}
     assert towns == public
-    assert not {"partition.png", "clients.csv", "sites.csv"} & {p.name for p in run.iterdir()}
+    assert not {"partition.png", "clients.csv", "comparison.csv"} & {p.name for p in run.iterdir()}
     assert "loss" not in metrics(run)[0] and 3.99 < summary(run)["epsilon"] <= 4
     assert list(map(str, key_folder.iterdir())) == [summary(run)["key_file"]]
 
@@ -77,7 +77,7 @@ def test_gossip_on_synthetic_data_repeats_from_its_flags(tmp_path):
     first = succeed("federate", tmp_path, *flags, "--local_steps=1", "--rounds=2")
     again = succeed("federate", tmp_path, f"--flagfile={first}/flags.txt", output="again")
     assert metrics(first) == metrics(again)
-    assert len(summary(first)["sites"]) == 4
+    assert len(summary(first)["by_client"]) == 4
 
 
 @pytest.mark.parametrize(
@@ -108,5 +108,5 @@ def test_curves_leave_out_a_metric_for_the_runs_that_lack_it(tmp_path):
         "plain": [[{"round": 1, "loss": 2.0}]] * 2,
         "private": [[{"round": 1, "clip": 1.0}]] * 2,
     }
-    plots.learning_curves(runs, {"loss": "loss", "clip": "clip"}, tmp_path / "curves.png")
+    plots.learning_curves(runs, tmp_path / "curves.png")
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")

@@ -84,7 +84,6 @@ def test_a_folder_that_is_taken_is_left_as_it_is(tmp_path):
     record = json.loads((run / "run.json").read_text())
     (run / "run.json").write_text(json.dumps(record | {"format_version": 2}))
     assert_one_line(federate(tmp_path, *flags, "--data=moved.npz"), "newer tfgda")
-    # As a run of the first release, which has no checkpoint.
     (run / "run.json").unlink()
     assert_one_line(federate(tmp_path, *flags, "--data=moved.npz"), "already holds another run")
     assert len(programs.predictions(tmp_path, "--run=out", "--data=digits")) == 1797

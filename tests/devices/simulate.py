@@ -14,7 +14,7 @@ def main(output, coordinator=None, process_id="0"):
     is_lead = not coordinator or federated.join_cluster(coordinator, 2, int(process_id))
     clients, results = population(3, 17, 8, 11, 6, 9, 5), []
     # The first trains in blocks. The second has no room for that, and trains in chunks.
-    for options in ({}, {"budget": federated.Budget(device_gb=0), "chunk_size": 3}):
+    for options in ({}, {"state_budget": federated.StateBudget(device_gb=0), "chunk_size": 3}):
         model = classifier(keras.layers.BatchNormalization(), keras.layers.Dropout(0.2))
         if not is_lead:
             model.set_weights([2 * weight for weight in model.get_weights()])
@@ -33,7 +33,7 @@ def main(output, coordinator=None, process_id="0"):
             print(error)
     if is_lead:
         results.append(model.predict(clients["a"][0], verbose=0))
-        np.savez(output, results=flat(results), devices=simulation.runtime.devices)
+        np.savez(output, results=flat(results), devices=simulation.devices)
 
 
 if __name__ == "__main__":

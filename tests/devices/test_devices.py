@@ -109,7 +109,7 @@ for lowering in ("xla", "graph"):
         helpers.linear(), federated.AdaBest(), helpers.population(3, 5), lowering=lowering
     )
     arguments = simulation.next_arguments("ab")
-    result = simulation.runtime.invoke(simulation.process.next, arguments)
+    result = simulation._runtime.invoke(simulation.process.next, arguments)
     trained = result.client_states[1].algorithm.h.tensors[0]
     for tensor in (arguments[4][0].x, trained, result.state.cloud.tensors[0]):
         print(tensor.backing_device[-5:])

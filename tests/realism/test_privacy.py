@@ -126,7 +126,7 @@ def test_nothing_unnoised_reaches_the_server_or_the_logs_and_no_client_gets_the_
     simulation = private(np.eye(6), noise_multiplier=1)
     history = simulation.fit(8, 3, verbose=0).history
     varying = {name for name, values in history.items() if len(set(values)) > 1}
-    assert varying == {"epsilon", "theta_norm", "seconds"}
+    assert varying == {"epsilon", "cloud_norm", "seconds"}
     assert not {"loss", "client_drift", "clients_left_out"} & history.keys()
     calls = []
     fl.framework.visit_preorder(simulation.process.next.to_building_block(), calls.append)

@@ -76,14 +76,6 @@ def test_fednova_finds_the_optimum_that_unequal_work_takes_fedavg_from():
     assert abs(found[federated.FedNova] - best) < 0.02 < 0.3 < abs(found[federated.FedAvg] - best)
 
 
-@pytest.mark.once
-def test_an_algorithm_may_have_a_setting_that_is_named_like_a_hook():
-    algorithm, (clients, a, c) = federated.FedAvg(), quadratics(2)
-    algorithm.server_step = algorithm.server_optimizer = 1.0
-    federated.Simulation(model := linear(inputs=1), algorithm, clients).run_round(clients)
-    assert_close(model.get_weights(), 1 - 0.05 * np.mean(a * (1 - c)))
-
-
 def test_fednova_needs_plain_sgd():
     with pytest.raises(InputError, match="SGD without momentum"):
         federated.Simulation(classifier(optimizer="adam"), federated.FedNova(), population(4))

@@ -65,7 +65,8 @@ def check_exports(folder, ours):
         assert_close(theirs.pop("state_norms"), [np.linalg.norm(flat(own)) for own in states])
         assert_close(theirs.pop("losses"), losses)
         assert_close(
-            list(theirs.values()), [simulation.client_weights("b"), simulation.get_weights("cloud")]
+            list(theirs.values()),
+            [simulation.get_client_weights("b"), simulation.get_weights("cloud")],
         )
 
 

@@ -94,7 +94,7 @@ def test_progressive_accuracy_is_the_test_accuracy_of_the_best_so_far():
 
     model, watch = compiled(lambda _: SGD(0.1), head="zeros"), Watch(accuracies)
     progressive = callbacks.ProgressiveAccuracy(
-        validation, test, validate_every=1, restore_best_weights=True
+        validation, test, validation_freq=1, restore_best_weights=True
     )
     history = fit(model, watch, progressive, steps=9)
     seen = np.array(watch.seen)

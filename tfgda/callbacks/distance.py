@@ -22,9 +22,9 @@ class Distance(Measurement):
         super().__init__(every)
         self._start: dict[int, np.ndarray] = {}
 
-    def measure(self) -> dict[str, float]:
+    def _measure(self) -> dict[str, float]:
         squares = 0.0
-        for variable in adapted(self.model, "Distance").backbone_parameters():
+        for variable in adapted(self.model, "Distance")._backbone_parameters():
             value: Any = variable.numpy()
             if id(variable) not in self._start:
                 self._start[id(variable)] = value.copy()

@@ -39,7 +39,7 @@ class Forgetting(Measurement):
         self._source.compile(None, lambda _, outputs: 0 * keras.ops.sum(outputs), metrics=metrics)
         super().on_train_begin(logs)
 
-    def measure(self) -> dict[str, float]:
+    def _measure(self) -> dict[str, float]:
         adapted(self.model, "Forgetting")  # on JAX, reading `model` brings its weights up to date
         result = scoring.scores(self._source, self._data)
         return {f"source_{name}": value for name, value in result.items() if name != "loss"}

@@ -66,7 +66,7 @@ class HeadWarmup(StepCounter):
         result = scoring.scores(self.model, self._validation_data)
         return self._sign * scoring.monitored(result, self.monitor)
 
-    def after_step(self, before: int, logs: Mapping[str, float]) -> None:
+    def _after_step(self, before: int, logs: Mapping[str, float]) -> None:
         if self.released_at is not None:
             return
         done = self.steps is not None and self.step >= self.steps

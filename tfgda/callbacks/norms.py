@@ -27,14 +27,14 @@ class Norms(Measurement):
         super().__init__(every)
         self._batch = batch
 
-    def measure(self) -> dict[str, float]:
+    def _measure(self) -> dict[str, float]:
         model = adapted(self.model, "Norms")
         values = {"head_norm": float(np.linalg.norm(model.head.kernel.numpy().astype("float64")))}
         if self._batch is not None:
             x, y = keras.tree.map_structure(ops.convert_to_tensor, tuple(self._batch))
             with keras.StatelessScope():
                 gradient = gradients.of(
-                    lambda features: model.compute_loss(x, y, model.from_features(features, True)),
+                    lambda features: model.compute_loss(x, y, model._from_features(features, True)),
                     model.backbone(x, training=True),
                 )
             values["gradient_norm"] = float(np.linalg.norm(np.asarray(gradient, "float64")))

@@ -16,7 +16,7 @@ class ProgressiveAccuracy(Measurement):
         validation_data: `(x, y)` or a dataset. Its metrics are logged as `val_*`.
         test_data: the same, or None only to keep the best weights.
         every: the steps between tests. By default the Fibonacci numbers.
-        validate_every: the most steps between validations. Each test has one too.
+        validation_freq: the most steps between validations. Each test has one too.
         monitor: the validation metric that decides. Of equals, the later weights win.
         mode: "max", "min", or "auto" to go by the metric's name.
         restore_best_weights: whether `fit` ends on the best weights.
@@ -31,13 +31,13 @@ class ProgressiveAccuracy(Measurement):
         test_data: Any = None,
         *,
         every: int | None = None,
-        validate_every: int = 10,
+        validation_freq: int = 10,
         monitor: str = "val_accuracy",
         mode: str = "auto",
         restore_best_weights: bool = False,
     ) -> None:
         super().__init__(every)
-        self.validate_every = check_count("validate_every", validate_every)
+        self.validation_freq = check_count("validation_freq", validation_freq)
         self.monitor, self.restore_best_weights = monitor, restore_best_weights
         self._validation_data, self._test_data = validation_data, test_data
         self._sign = scoring.sign(monitor, mode)
@@ -48,10 +48,10 @@ class ProgressiveAccuracy(Measurement):
         self._tested: dict[str, float] | None = None
         super().on_train_begin(logs)
 
-    def after_step(self, before: int, logs: Mapping[str, float]) -> None:
+    def _after_step(self, before: int, logs: Mapping[str, float]) -> None:
         if passed(self.every, before, self.step):
-            super().after_step(before, logs)
-        elif passed(self.validate_every, before, self.step):
+            super()._after_step(before, logs)
+        elif passed(self.validation_freq, before, self.step):
             self._validate()
 
     def _validate(self) -> dict[str, float]:
@@ -62,10 +62,10 @@ class ProgressiveAccuracy(Measurement):
             self.best_step, self._best, self._tested = self.step, score, None
             self._best_weights = self.model.get_weights()
         values = {f"val_{name}": value for name, value in result.items()}
-        self.note(values)
+        self._note(values)
         return values
 
-    def measure(self) -> dict[str, float]:
+    def _measure(self) -> dict[str, float]:
         validated = self._validate()
         if self._test_data is None:
             return validated

@@ -5,8 +5,11 @@ from typing import Any
 import keras
 
 from tfgda.errors import InputError
+from tfgda.swapping import rewinder
 
 _BATCH_SIZE = 64
+#: Parts of the names of metrics of which less is better.
+ERRORS = ("loss", "error", "entropy", "mae", "mse", "mape", "msle", "hinge", "false_", "divergence")
 
 
 def run_before_scoring(history: keras.callbacks.History, callback: Any) -> None:
@@ -16,7 +19,7 @@ def run_before_scoring(history: keras.callbacks.History, callback: Any) -> None:
 
 def scores(model: keras.Model, data: Any) -> dict[str, float]:
     """`model.evaluate` on `(x, y)`, `(x, y, sample_weight)` or a dataset of batches."""
-    running = [(variable, variable.numpy().copy()) for variable in model.metrics_variables]
+    rewind = rewinder(model.metrics_variables)
     if isinstance(data, tuple | list):
         x, y, weight = keras.utils.unpack_x_y_sample_weight(data)
         arguments = {"x": x, "y": y, "sample_weight": weight, "batch_size": _BATCH_SIZE}
@@ -27,8 +30,7 @@ def scores(model: keras.Model, data: Any) -> dict[str, float]:
         **arguments, callbacks=callback and [callback], verbose=0, return_dict=True
     )
     model.reset_metrics()
-    for variable, value in running:
-        variable.assign(value)
+    rewind()
     return result
 
 
@@ -44,9 +46,7 @@ def monitored(result: dict[str, float], monitor: str) -> float:
 def sign(monitor: str, mode: str) -> int:
     """1 if more is better, -1 if less is."""
     if mode == "auto":
-        name = monitor.lower()
-        errors = ("loss", "error", "entropy", "mae", "mse", "mape", "msle", "hinge", "false_")
-        return -1 if any(word in name for word in errors) else 1
+        return -1 if any(word in monitor.lower() for word in ERRORS) else 1
     if mode not in ("max", "min"):
         raise InputError(f"mode must be one of auto, max, min; got {mode!r}.")
     return 1 if mode == "max" else -1

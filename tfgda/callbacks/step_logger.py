@@ -44,7 +44,7 @@ class StepLogger(StepCounter):
 
             self._events = EventFileWriter(os.fspath(self._tensorboard_dir), flush_secs=5)
 
-    def after_step(self, before: int, logs: Mapping[str, float]) -> None:
+    def _after_step(self, before: int, logs: Mapping[str, float]) -> None:
         for name, value in logs.items():
             if isinstance(value, float):
                 self.record.setdefault(name, {})[self.step] = value

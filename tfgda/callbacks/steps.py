@@ -38,9 +38,9 @@ class StepCounter(keras.callbacks.Callback):
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         # More than one step has passed under `steps_per_execution`.
         before, self.step = self.step, self._epoch_start + batch + 1
-        self.after_step(before, logs or {})
+        self._after_step(before, logs or {})
 
-    def after_step(self, before: int, logs: Mapping[str, float]) -> None:
+    def _after_step(self, before: int, logs: Mapping[str, float]) -> None:
         raise NotImplementedError
 
 
@@ -54,14 +54,14 @@ class Measurement(StepCounter):
         super().__init__()
         self.every = None if every is None else check_count("every", every)
 
-    def measure(self) -> Mapping[str, float]:
+    def _measure(self) -> Mapping[str, float]:
         raise NotImplementedError
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin(logs)
         self._take()
 
-    def after_step(self, before: int, logs: Mapping[str, float]) -> None:
+    def _after_step(self, before: int, logs: Mapping[str, float]) -> None:
         if passed(self.every, before, self.step):
             self._take()
 
@@ -72,9 +72,9 @@ class Measurement(StepCounter):
             logs.update(self._latest)
 
     def _take(self) -> None:
-        self._latest, self._taken_at = self.measure(), self.step
-        self.note(self._latest)
+        self._latest, self._taken_at = self._measure(), self.step
+        self._note(self._latest)
 
-    def note(self, values: Mapping[str, float]) -> None:
+    def _note(self, values: Mapping[str, float]) -> None:
         for name, value in values.items():
             self.record.setdefault(name, {})[self.step] = float(value)

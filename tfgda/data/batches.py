@@ -28,13 +28,13 @@ class Batches(keras.utils.PyDataset):
     def __len__(self) -> int:
         return math.ceil(len(self.x) / self.batch_size)
 
-    def rows(self, index: int) -> np.ndarray:
+    def _rows_of(self, index: int) -> np.ndarray:
         return np.arange(index * self.batch_size, min((index + 1) * self.batch_size, len(self.x)))
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, ...]:
         if not 0 <= index < len(self):
             raise IndexError(index)
-        rows = self.rows(index)
+        rows = self._rows_of(index)
         return (self.x[rows],) if self.y is None else (self.x[rows], self.y[rows])
 
 
@@ -94,9 +94,9 @@ class StratifiedBatches(Batches):
         classes = len(self._sizes) if self._balanced else 1
         return math.ceil(len(self.x) / classes) * classes
 
-    def rows(self, index: int) -> np.ndarray:
+    def _rows_of(self, index: int) -> np.ndarray:
         if self._steps is None:
-            return self._pass(self._epoch)[super().rows(index)]
+            return self._pass(self._epoch)[super()._rows_of(index)]
         start = (self._epoch * self._steps + index) * self.batch_size
         passes, places = np.divmod(start + np.arange(self.batch_size), self._pass_length)
         return np.concatenate([self._pass(int(p))[places[passes == p]] for p in np.unique(passes)])

@@ -49,21 +49,23 @@ def _split_folders(root: Path, skipped: list[Path]) -> dict[str, Path]:
     return {split: _unwrapped(path) for split, path in parts.items()}
 
 
-def load_images(folder: str | os.PathLike[str], size: int | Sequence[int]) -> Dataset:
+def load_images(folder: str | os.PathLike[str], image_size: int | Sequence[int]) -> Dataset:
     """Lists FOLDER/CLASS/*, or the same within FOLDER/train, FOLDER/val and FOLDER/test.
 
     Each split's `x` decodes images when it is indexed, and its `y` holds the folders' names.
 
     Args:
         folder: the path.
-        size: the side, or the height and width, to which images are cropped and resized.
+        image_size: the side, or the height and width, to which images are cropped and resized.
     """
     root = Path(folder).expanduser()
     if not root.is_dir():
         raise InputError(f"There is no folder {root}. Give one that holds a folder for each class.")
     skipped: list[Path] = []
     parts = _split_folders(_unwrapped(root), skipped)
-    splits = {split: _split(path, size, split == "train", skipped) for split, path in parts.items()}
+    splits = {
+        split: _split(path, image_size, split == "train", skipped) for split, path in parts.items()
+    }
     images.warn_of(skipped)
     return Dataset(**splits)
 

@@ -1,7 +1,15 @@
 """The pictures of a run folder."""
 
 from tfgda.plots.curves import Rows, learning_curves, similarity
-from tfgda.plots.dots import sites
+from tfgda.plots.dots import by_client
 from tfgda.plots.heat_maps import confusion, episodes, partition
 
-__all__ = ["Rows", "confusion", "episodes", "learning_curves", "partition", "similarity", "sites"]
+__all__ = [
+    "Rows",
+    "by_client",
+    "confusion",
+    "episodes",
+    "learning_curves",
+    "partition",
+    "similarity",
+]

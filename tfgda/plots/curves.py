@@ -1,9 +1,9 @@
 """Plots of metrics, as means over seeds in a band."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,47 +15,68 @@ from tfgda.plots.saving import save
 
 Rows = Sequence[Mapping[str, Any]]
 
+TITLES = {
+    "test_accuracy": "test accuracy",
+    "progressive_accuracy": "test accuracy of the best weights so far",
+    "val_accuracy": "validation accuracy",
+    "source_accuracy": "accuracy on the source task",
+    "test_mae": "test mean absolute error",
+    "val_mae": "validation mean absolute error",
+    "loss": "training loss",
+    "test_loss": "test loss",
+    "client_drift": "client drift",
+    "cloud_norm": "norm of the cloud model θ",
+    "h_norm": "norm of the server's h",
+    "distance": "distance from the pretrained weights",
+    "head_norm": "norm of the head",
+    "gradient_norm": "norm of the gradient into the backbone",
+    "epsilon": "ε spent",
+    "clip": "the clip on updates",
+}
+_PANELS = {
+    "round": (
+        *("test_accuracy", "val_accuracy", "test_mae", "val_mae", "loss"),
+        *("client_drift", "cloud_norm", "h_norm", "epsilon", "clip"),
+    ),
+    "step": (
+        *("progressive_accuracy", "val_accuracy", "loss", "source_accuracy"),
+        *("distance", "head_norm", "gradient_norm"),
+    ),
+}
 
-def learning_curves(
-    runs: Mapping[str, Sequence[Rows]], panels: Mapping[str, str], path: Path, unit: str = "round"
-) -> None:
+
+class Line(NamedTuple):
+    position: int  # among those that are compared, which gives its colour
+    name: str
+    x: Any
+    values: np.ndarray  # by seed and x
+
+
+def learning_curves(runs: Mapping[str, Sequence[Rows]], path: Path, unit: str = "round") -> None:
     """A panel for each metric, with each name's mean over its seeds.
 
     Args:
         runs: for each name, the rows of metrics of each seed.
-        panels: each metric's title. Those that no run has are left out.
         path: the PNG file.
-        unit: "round", with a band for the seeds' range; or "step", with a 95% band, on a
-            logarithmic axis that shows the first steps.
+        unit: "round", or "step" for a logarithmic axis that shows the first steps.
     """
     present = {key for seeds in runs.values() for rows in seeds for key in rows[-1]}
-    panels = {metric: title for metric, title in panels.items() if metric in present}
-    columns = 4 if len(panels) in (7, 8) else 3
-    lines, by_round = math.ceil(len(panels) / columns), unit == "round"
-    figure = Figure(figsize=(4 * columns, 3.3 * lines + 0.5), layout="constrained")
-    for position, (metric, title) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(lines, columns, position, xlabel=unit)
-        for index, (name, seeds) in enumerate(runs.items()):
+    metrics = [metric for metric in _PANELS[unit] if metric in present]
+    columns = 4 if len(metrics) in (7, 8) else 3
+    height = math.ceil(len(metrics) / columns)
+    figure = Figure(figsize=(4 * columns, 3.3 * height + 0.5), layout="constrained")
+    for panel, metric in enumerate(metrics, 1):
+        lines = []
+        for position, (name, seeds) in enumerate(runs.items()):
             curves = [{row[unit]: row[metric] for row in rows if metric in row} for rows in seeds]
-            # Only where all seeds have a value, so that the mean is always of the same runs.
-            if not (x := sorted(set(curves[0]).intersection(*curves))):
-                continue
-            values = np.array([[curve[at] for at in x] for curve in curves])
-            style = {"color": f"C{index}", "marker": "." if len(x) <= 20 else None}
-            mean_in_band(axes, x, values, metric, by_round, label=name, **style)
-        if by_round:
-            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        else:
-            axes.set_xscale("symlog", linthresh=1, linscale=0.3)
-            axes.set_xlim(left=0)
-            axes.xaxis.set_major_formatter(ScalarFormatter())
-        dress(axes, metric, title)
+            lines.append(Line(position, name, *where_all_have_values(curves)))
+        draw(figure.add_subplot(height, columns, panel), lines, metric, unit)
     figure.legend(
         *figure.axes[0].get_legend_handles_labels(),
         loc="outside upper center",
         ncols=min(len(runs), 6 if max(map(len, runs)) < 16 else columns),
         frameon=False,
-        title=_legend_title(max(map(len, runs.values())), by_round),
+        title=_legend_title(max(map(len, runs.values()))),
     )
     save(figure, path)
 
@@ -68,26 +89,49 @@ def similarity(alphas: Sequence[float], accuracies: Mapping[str, np.ndarray], pa
     for name, values in accuracies.items():
         colour = f"C{heads.index(name.removesuffix(' + FN'))}"
         style = {"color": colour, "marker": "o", "linestyle": "-" if name in heads else "--"}
-        mean_in_band(
-            axes, np.sort(alphas), values[:, order], "accuracy", False, label=name, **style
-        )
+        _mean_in_band(axes, np.sort(alphas), values[:, order], "accuracy", label=name, **style)
     axes.set(xscale="log", xlabel="α: the larger, the more alike the source and the target")
     axes.set_xticks(alphas, [f"{alpha:g}" for alpha in alphas])
     dress(axes, "test_accuracy", "test accuracy on the target")
-    figure.legend(loc="outside right upper", frameon=False, title=_legend_title(len(values), False))
+    figure.legend(loc="outside right upper", frameon=False, title=_legend_title(len(values)))
     save(figure, path)
 
 
-def mean_in_band(
-    axes: Axes, x: Any, values: np.ndarray, metric: str, extremes: bool, **style: Any
-) -> None:
+def where_all_have_values(curves: Sequence[Mapping[int, float]]) -> tuple[list[int], np.ndarray]:
+    """So that a mean over the seeds is always of the same runs."""
+    x = sorted(set(curves[0]).intersection(*curves))
+    return x, np.array([[curve[at] for at in x] for curve in curves])
+
+
+def draw(axes: Axes, lines: Iterable[Line], metric: str, along: str) -> None:
+    """One panel. `along` is "round", "step" or any other label of its axis."""
+    corners = []
+    for position, name, x, values in (line for line in lines if len(line.x)):
+        style = {"color": f"C{position}", "marker": "." if len(x) <= 20 else None}
+        _mean_in_band(axes, x, values, metric, label=name, **style)
+        if (finite := values[np.isfinite(values)]).size:
+            corners += [(x[0], finite.min()), (x[-1], finite.max())]
+    # The runs set the view. The wide band of a few seeds would flatten their curves.
+    axes.ignore_existing_data_limits = True
+    axes.update_datalim(corners)
+    axes.set_xlabel(along)
+    if along == "round":
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    elif along == "step":
+        axes.set_xscale("symlog", linthresh=1, linscale=0.3)
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_formatter(ScalarFormatter())
+    dress(axes, metric, TITLES[metric])
+
+
+def _mean_in_band(axes: Axes, x: Any, values: np.ndarray, metric: str, **style: Any) -> None:
     mean, margin = mean_and_margin(values)
     (line,) = axes.plot(x, mean, linewidth=1.3, **style)
     if len(values) > 1:
-        band = (values.min(0), values.max(0)) if extremes else (mean - margin, mean + margin)
         # The interval of a few seeds can pass what the metric, or a logarithmic axis, can show.
-        floor = values.min() / 2 if metric.endswith("loss") else 0
-        band = np.clip(band, min(floor, values.min()), 1 if metric.endswith("accuracy") else None)
+        floor = min(values.min() / 2 if metric.endswith("loss") else 0, values.min())
+        ceiling = 1 if metric.endswith("accuracy") else None
+        band = np.clip((mean - margin, mean + margin), floor, ceiling)
         axes.fill_between(x, *band, color=line.get_color(), alpha=0.15, linewidth=0)
 
 
@@ -101,6 +145,5 @@ def dress(axes: Axes, metric: str, title: str) -> None:
         axes.set_yscale("log")
 
 
-def _legend_title(seeds: int, extremes: bool) -> str | None:
-    band = "range" if extremes else "95% interval"
-    return f"mean and {band} of {seeds} seeds" if seeds > 1 else None
+def _legend_title(seeds: int) -> str | None:
+    return f"mean and 95% interval of {seeds} seeds" if seeds > 1 else None

@@ -1,4 +1,4 @@
-"""Plots of scores by site."""
+"""Plots of scores by client."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,10 +12,10 @@ from tfgda.plots.saving import save
 _MARKERS = "osD^vP<>X*"
 
 
-def sites(
+def by_client(
     scores: Mapping[str, Mapping[str, Mapping[str, float]]], metrics: Sequence[str], path: Path
 ) -> None:
-    """A panel for each metric, given the scores by way of training, site and metric."""
+    """A panel for each metric, given the scores by way of training, client and metric."""
     names = list(next(iter(scores.values())))
     size = 1.5 + 4.2 * len(metrics), 1.6 + 0.4 * len(names)
     figure = Figure(figsize=size, layout="constrained")

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfgda.errors import InputError, check_count
 from tfgda.pruning import masks, ranking
+from tfgda.swapping import rewinder
 
 
 def _rewinder(model: keras.Model) -> Callable[[], None]:
@@ -17,13 +18,7 @@ def _rewinder(model: keras.Model) -> Callable[[], None]:
     optimizer = model.optimizer
     if not optimizer.built:
         optimizer.build(model.trainable_variables)
-    saved = [(v, np.array(v.numpy())) for v in (*model.weights, *optimizer.variables)]
-
-    def rewind() -> None:
-        for variable, value in saved:
-            variable.assign(value)
-
-    return rewind
+    return rewinder([*model.weights, *optimizer.variables])
 
 
 def find_ticket(

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from tfgda import saving
+from tfgda import extras, loading
 from tfgda.errors import InputError, check_count, first_line
 
 
@@ -27,7 +27,7 @@ def load_pretrained(source: str | os.PathLike[str], image_size: int | None = Non
     if is_file(source):
         if image_size is not None:
             raise InputError("image_size is for presets. Give adapt an input_shape instead.")
-        return saving.load_model(source, compile=False)
+        return loading.load_model(source, compile=False)
     size = None if image_size is None else (check_count("image_size", image_size),) * 2
     model, converter = _download(source, size)
     fixed = model.inputs[0].shape[1:3]
@@ -42,7 +42,7 @@ def is_file(source: str) -> bool:
 
 
 def _download(preset: str, size: tuple[int, ...] | None) -> tuple[keras.Model, Any]:
-    keras_hub = saving.import_keras_hub(f"The preset {preset}")
+    keras_hub = extras.require("keras_hub", "hub", f"The preset {preset}")
     try:
         converter = keras_hub.layers.ImageConverter.from_preset(preset)
         if converter is None:  # as for DINOv2 and ViT

@@ -77,17 +77,17 @@ class AdaptedModel(keras.Model):
         settings: Any = {name: getattr(self, name) for name in _SETTINGS} | {"l2_sp": 0.0}
         return AdaptedModel(self.backbone, self._top, self.source_head, name=self.name, **settings)
 
-    def with_backbone(self, backbone: keras.Model) -> "AdaptedModel":
+    def _with_backbone(self, backbone: keras.Model) -> "AdaptedModel":
         """An uncompiled model with the same top, on a backbone that wraps this one's."""
         settings: Any = {name: getattr(self, name) for name in _SETTINGS}
         return AdaptedModel(backbone, self._top, self.source_head, name=self.name, **settings)
 
-    def backbone_parameters(self) -> list[Any]:
+    def _backbone_parameters(self) -> list[Any]:
         """The backbone's trainable weights, also while they are held."""
         # A frozen model lists none, even if layers within it were unfrozen since.
         return list(self._held) or [v for v in self.backbone.weights if v.trainable]
 
-    def from_features(self, features: Any, training: bool) -> Any:
+    def _from_features(self, features: Any, training: bool) -> Any:
         """The outputs for what the backbone gave."""
         for layer in self._top:
             features = layer(features, training=training)
@@ -97,14 +97,14 @@ class AdaptedModel(keras.Model):
         """Stops or resumes the backbone's training. Works from a callback, during `fit`."""
         if held == bool(self._held):
             return
-        if held and not self.backbone_parameters():
+        if held and not self._backbone_parameters():
             raise InputError("The backbone is frozen for good, so it cannot be held and released.")
         inner: Any = getattr(self.optimizer, "inner_optimizer", self.optimizer)
         if inner.use_ema or isinstance(inner, keras.optimizers.MultiOptimizer):
             raise InputError("This optimizer must step all variables. Use tfgda.optimizers.FAST.")
         if not self.optimizer.built:
             self.optimizer.build(self.trainable_variables)
-        variables = self.backbone_parameters()
+        variables = self._backbone_parameters()
         for variable in variables:
             variable.trainable = not held
         self._held[:] = variables if held else []
@@ -128,7 +128,7 @@ class AdaptedModel(keras.Model):
     ) -> None:
         """As in Keras, with defaults that suit the method and the task."""
         self._keep_batch_norm_frozen()
-        frozen = not self.backbone_parameters()
+        frozen = not self._backbone_parameters()
         if optimizer is None:
             separate = self.method == "fast" or frozen
             optimizer = FAST(self) if separate else keras.optimizers.Adam(1e-4)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from tfgda import keras_internals
 from tfgda.data import Batches
 from tfgda.errors import InputError, check_count
 from tfgda.optimizers import FAST
+from tfgda.swapping import rewinder
 from tfgda.transfer import tasks
 from tfgda.transfer.halves import halves
 from tfgda.transfer.model import AdaptedModel, adapted
@@ -83,19 +84,7 @@ class _Trials:
         model.compile(optimizer, loss, metrics=[], **options)
         model.optimizer.build(model.trainable_variables)
         self.model, self.optimizer = model, optimizer
-        self._start = _Snapshot([*model.variables, *model.optimizer.variables])
-
-    def restart(self) -> None:
-        self._start.restore()
-
-
-class _Snapshot:
-    def __init__(self, variables: Sequence[Any]) -> None:
-        self._values = [(variable, np.array(variable.numpy())) for variable in variables]
-
-    def restore(self) -> None:
-        for variable, value in self._values:
-            variable.assign(value)
+        self.restart = rewinder([*model.variables, *model.optimizer.variables])
 
 
 class _Probe:
@@ -200,12 +189,12 @@ def find_rates(
     probe = _Probe(
         model, data, check_count("steps", steps), optimizer, check_count("seed", seed, 0)
     )
-    before = _Snapshot(model.variables)
+    rewind = rewinder(model.variables)
     try:
         losses, backbone = {}, 0.0
         head, losses["head"] = probe.head()
-        if model.backbone_parameters():
+        if model._backbone_parameters():
             backbone, losses["backbone"] = probe.backbone(head)
     finally:
-        before.restore()
+        rewind()
     return Rates(head, backbone, losses, probe.cost)

@@ -55,7 +55,7 @@ def _on_logits(loss: Any) -> Any:
 def metrics_for(task: str, given: Any) -> Any:
     """The task's metrics if none are `given`. Yes-or-no metrics given by name take logits."""
     if given is None:
-        return metrics_for(task, ["mean_absolute_error" if task == "regression" else "accuracy"])
+        return metrics_for(task, ["mae" if task == "regression" else "accuracy"])
     if task not in ("binary", "multilabel"):
         return given
 

@@ -10,16 +10,13 @@ from sklearn import datasets, linear_model, metrics
 
 import federated
 import tfgda
-from tfgda import InputError
+from tfgda import extras
 
 from ... import reporting
 from . import Outcome, Request
 
-try:
-    import shap
-    from interpret import glassbox
-except ImportError as error:
-    raise InputError(f'This needs {error.name}. Run: pip install "tfgda[explain]"') from error
+shap = extras.require("shap", "explain", "This study")
+glassbox = extras.require("interpret.glassbox", "explain", "This study")
 
 _SITES, _EPOCHS, _PATIENCE, _EXPLAINED = 4, 200, 20, 5
 _TABLES = {
@@ -102,7 +99,9 @@ def run(request: Request) -> Outcome:
             _pooled(data.train)[0],
             request.output_dir / f"{title.split()[0].strip(',')}.png",
         )
-        tfgda.additive.plot_shapes(nams["NAM"], known, path, data.encoding.input_names, most=8)
+        tfgda.additive.plot_shapes(
+            nams["NAM"], known, path, data.table_encoding.input_names, most=8
+        )
         gaps.append(_gap_to_shap(nams["NAM"], x[:_EXPLAINED], known[:20]))
     cells, rows = [["model", *_TABLES]], []
     for name, tables in scores.items():

@@ -9,7 +9,8 @@ from keras.optimizers import SGD, Adam
 import tfgda
 from tfgda import optimizers, schedules
 
-from ... import budgeted, reporting
+from ... import reporting
+from ...schedules import cosine, step
 from . import Outcome, Request, charts, images
 
 _BUDGETS = (0.05, 0.25, 1.0)
@@ -30,8 +31,8 @@ def _one_cycle(rate: float, steps: int) -> Any:
 #: What makes the optimizer from a rate and the steps, and the rates to try.
 _METHODS: dict[str, tuple[Any, tuple[float, ...]]] = {
     "constant": _sgd(lambda rate, _: rate),
-    "step": _sgd(budgeted.step),
-    "cosine": _sgd(budgeted.cosine),
+    "step": _sgd(step),
+    "cosine": _sgd(cosine),
     "REX": _sgd(schedules.REX),
     "OneCycle": (_one_cycle, _SGD_RATES),
     "DEMON": (lambda rate, steps: optimizers.DemonSGD(rate, total_steps=steps), _SGD_RATES),
@@ -39,7 +40,7 @@ _METHODS: dict[str, tuple[Any, tuple[float, ...]]] = {
         lambda rate, _: optimizers.UnifiedMomentum(rate, lookahead=1),
         _SGD_RATES,
     ),
-    _CYCLIC: _sgd(budgeted.cosine),
+    _CYCLIC: _sgd(cosine),
     "Adam, constant": (lambda rate, _: Adam(rate), _ADAM_RATES),
     "DEMON Adam": (
         lambda rate, steps: optimizers.DemonAdam(rate, total_steps=steps),

@@ -63,7 +63,9 @@ def test_the_job_of_eight_hospitals(tmp_path, visits, monkeypatch):
     assert dose_mean(without) == pytest.approx(train.query("site != '007'")["dose"].mean())
 
     test.drop(columns=["outcome", "cost"]).to_parquet(tmp_path / "new.parquet")
-    scores = pd.read_csv(run / "sites.csv", dtype={"site": str}).set_index(["training", "site"])
+    scores = pd.read_csv(run / "comparison.csv", dtype={"client": str}).set_index(
+        ["training", "client"]
+    )
     for training, site, model in [
         ("adabest", "=north", run),
         ("adabest, left out", "007", without),
@@ -101,7 +103,7 @@ def test_dealt_clients_with_local_layers_are_scored_before_and_after_tuning(tmp_
     run = succeed(tmp_path, *flags, "--clients=4", "--rounds=1", "--local_epochs=1")
     table = pd.read_csv(run / "clients.csv")
     assert table["tuned_accuracy"].mean() > table["accuracy"].mean() > 0.5
-    pooled = np.average(table["accuracy"], weights=table["test_rows"])
+    pooled = np.average(table["accuracy"], weights=table["test_examples"])
     assert summary(run)["test_accuracy"] == pytest.approx(pooled)
     first, second = (keras.saving.load_model(run / f"clients/{n}.keras") for n in "01")
     assert_same(first.layers[3].get_weights(), second.layers[3].get_weights())

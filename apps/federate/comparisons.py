@@ -1,4 +1,4 @@
-"""Sets a federation beside each site alone, all rows pooled, and a federation without a site."""
+"""Sets a federation beside each client alone, all rows pooled, and itself without a client."""
 
 import dataclasses
 import functools
@@ -11,7 +11,7 @@ import numpy as np
 
 from tfgda import plots, runs
 
-from .. import parts, reporting
+from .. import file_names, parts, reporting
 from ..trials import Trials
 from . import realism, settling
 from .definitions import ALGORITHMS, FEW_CLIENTS
@@ -19,7 +19,7 @@ from .options import Options
 from .task import Deal, Task, all_of
 from .trial import Trial
 
-#: For each way to train, each seed's scores by site.
+#: For each way to train, each seed's scores by client.
 Results = dict[str, dict[int, dict[str, dict[str, Any]]]]
 
 BASELINES = ["alone", "pooled"]
@@ -54,16 +54,16 @@ def _baseline(options: Options, task: Task, name: str) -> Trial:
     return _trial(own, task, deal, alone=name == "alone")
 
 
-def _without(options: Options, task: Task, site: Hashable) -> Trial:
-    """Nothing of the site's trains, validates or enters the encoding."""
+def _without(options: Options, task: Task, client: Hashable) -> Trial:
+    """Nothing of the client's trains, validates or enters the encoding."""
     deal = task.deal(options.seed)
     train, validation = (
-        {id_: rows for id_, rows in owned.items() if id_ != site}
+        {id_: rows for id_, rows in owned.items() if id_ != client}
         for owned in (deal.train, deal.validation)
     )
     drawn = options.clients_per_round and min(options.clients_per_round, len(train))
     own = dataclasses.replace(options, clients_per_round=drawn, tuning_epochs=None)
-    return _trial(own, task, Deal(train, validation, {site: deal.test[site]}))
+    return _trial(own, task, Deal(train, validation, {client: deal.test[client]}))
 
 
 def compare(trials: Trials, task: Task, planned: Sequence[Options]) -> tuple[Results, list[Any]]:
@@ -74,9 +74,9 @@ def compare(trials: Trials, task: Task, planned: Sequence[Options]) -> tuple[Res
     deal = task.deal(options.seed)
 
     def note(name: str, seed: int, summary: Mapping[str, Any], prefix: str = "") -> None:
-        for site, row in summary.get("sites", {}).items():
+        for client, row in summary.get("by_client", {}).items():
             own = {n: row[prefix + n] for n in row if prefix + n in row and "tuned_" not in n}
-            results.setdefault(name, {}).setdefault(seed, {})[site] = own
+            results.setdefault(name, {}).setdefault(seed, {})[client] = own
 
     def run(name: str, title: str, inner: Path, own: Options, make: Any) -> None:
         title = f"{title}, seed {own.seed}"
@@ -89,13 +89,13 @@ def compare(trials: Trials, task: Task, planned: Sequence[Options]) -> tuple[Res
         if options.tuning_epochs:
             note(f"{summary['algorithm']}, tuned", summary["seed"], summary, "tuned_")
     names = [part.text for part in options.algorithm]
-    sites = settling.sites_left_out(options, deal.train)
-    for site, folder in zip(sites, reporting.file_names(list(map(str, sites))), strict=True):
+    clients = settling.clients_left_out(options, deal.train)
+    for client, folder in zip(clients, file_names.distinct(list(map(str, clients))), strict=True):
         for own in planned:
             name = own.algorithm[0].text
-            inner = f"without_{folder}" / reporting.folder_name(names, name, own.seed)
-            make = functools.partial(_without, own, task, site)
-            run(f"{name}, left out", f"{name} without {site}", inner, own, make)
+            inner = f"without_{folder}" / file_names.of_trial(names, name, own.seed)
+            make = functools.partial(_without, own, task, client)
+            run(f"{name}, left out", f"{name} without {client}", inner, own, make)
     baselines = BASELINES if deal.train.keys() & deal.test.keys() else ["pooled"]
     for name in baselines if options.baselines else ():
         for own in planned[: options.seeds]:
@@ -107,40 +107,47 @@ def compare(trials: Trials, task: Task, planned: Sequence[Options]) -> tuple[Res
 def _means(seeds: Mapping[int, Mapping[str, Mapping[str, Any]]]) -> dict[str, dict[str, float]]:
     first = next(iter(seeds.values()))
     return {
-        site: {n: np.array([own[site][n] for own in seeds.values()], float).mean() for n in row}
-        for site, row in first.items()
+        client: {n: np.array([own[client][n] for own in seeds.values()], float).mean() for n in row}
+        for client, row in first.items()
     }
 
 
 def report(results: Results, task: Task, folder: runs.RunFolder) -> None:
-    """Writes `sites.csv` and `sites.png`, adds the scores to the summary, and prints them."""
+    """Writes `comparison.csv` and its picture, adds the scores to the summary, and prints them."""
     runs.write_table(
-        folder.path / "sites.csv",
+        folder.path / "comparison.csv",
         [
-            {"site": reporting.cell(site), "training": reporting.cell(name), "seed": seed, **row}
+            {
+                "client": reporting.cell(client),
+                "training": reporting.cell(name),
+                "seed": seed,
+                **row,
+            }
             for name, seeds in results.items()
-            for seed, sites in seeds.items()
-            for site, row in sites.items()
+            for seed, clients in seeds.items()
+            for client, row in clients.items()
         ],
     )
     means = {name: _means(seeds) for name, seeds in results.items()}
     folder.write_summary(runs.read_summary(folder.path) | {"comparison": means})
-    sites = next(iter(means.values()))
-    metrics = next(own for own in _HEADLINES if own[0] in next(iter(sites.values())))
+    clients = next(iter(means.values()))
+    metrics = next(own for own in _HEADLINES if own[0] in next(iter(clients.values())))
     if len(task.labels.names) > 2 and metrics == _HEADLINES[0]:
         metrics = ("accuracy", *metrics)
-    plots.sites(means, metrics, folder.path / "sites.png")
-    about = _about_sites(task)
+    plots.by_client(means, metrics, folder.path / "comparison.png")
+    about = _about_clients(task)
     for metric in metrics:
-        columns = [[own.get(s, {}).get(metric, math.nan) for s in sites] for own in means.values()]
+        columns = [
+            [own.get(s, {}).get(metric, math.nan) for s in clients] for own in means.values()
+        ]
         scores = np.array(columns).T
-        # Over the same sites in every column.
+        # Over the same clients in every column.
         known = scores[~np.isnan(scores[:, 0])]
         scores = np.vstack([scores, known.sum(axis=0) / (len(known) or math.nan)])
         blank = dict.fromkeys(next(iter(about.values())), "")
         rows = [
-            [site, *about.get(site, blank).values(), *map(_figure, row)]
-            for site, row in zip([*sites, "mean of sites"], scores, strict=True)
+            [client, *about.get(client, blank).values(), *map(_figure, row)]
+            for client, row in zip([*clients, "mean of clients"], scores, strict=True)
         ]
         title = metric if metric == "accuracy" else metric.upper()
         reporting.print_table([[f"test {title}", *blank, *means], *rows])
@@ -150,8 +157,8 @@ def _figure(value: float) -> str:
     return "-" if math.isnan(value) else f"{value:.3f}" if abs(value) < 100 else f"{value:,.0f}"
 
 
-def _about_sites(task: Task) -> dict[str, dict[str, str]]:
-    """How much a site's scores rest on."""
+def _about_clients(task: Task) -> dict[str, dict[str, str]]:
+    """How much a client's scores rest on."""
     positive, about = task.labels.positive, {}
     for id_, rows in list(task.deal(task.options.seed).test.items())[:FEW_CLIENTS]:
         about[str(id_)] = {"rows": f"{len(rows):,}"}
