@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := $(BIN)/python -m uv --quiet
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test quick lint benchmark gpu
+.PHONY: demo test quick lint docs benchmark gpu
 
 demo: .venv/base
 	$(BIN)/tfgda-finetune
@@ -21,6 +21,9 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/dev
+	$(BIN)/python tests/release/reference_pages.py
 
 benchmark: .venv/dev
 	$(BIN)/python benchmarks/speed.py

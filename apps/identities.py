@@ -9,6 +9,7 @@ from tfgda.checkpoints import differences
 from tfgda.data import images
 
 from . import flag_values
+from .parts import Part
 
 LENGTHS = ("rounds", "steps", "epochs")
 PATHS = ("data", "test_data", "source_data", "model", "backbone")
@@ -48,11 +49,12 @@ def of(options: Any) -> dict[str, str]:
             identity[f"--{name}"] = _contents(Path(value), options.output_dir.resolve())
         elif name not in (*LENGTHS, *FREE_TO_CHANGE) and (texts := flag_values.texts(value)):
             identity[f"--{name}"] = " ".join(texts)
+            for part in value if isinstance(value, tuple) else (value,):
+                if isinstance(part, Part) and (code := part.own_file()):
+                    identity[f"the code in {code}"] = _contents(code, options.output_dir)
     return identity
 
 
-def check_same(saved: Mapping[str, str], now: Mapping[str, str], folder: Path) -> None:
+def check_same(saved: Mapping[str, str], now: Mapping[str, str], folder: Path, remedy: str) -> None:
     unset = {name: "unset" for name in (*now, *saved) if name.startswith("--")}
-    differences.check_same(
-        {**unset, **saved}, {**unset, **now}, folder, "choose a new --output_dir"
-    )
+    differences.check_same({**unset, **saved}, {**unset, **now}, folder, remedy)

@@ -37,6 +37,11 @@ class Part:
             raise FlagError(f"{self.text}: {self.module} has no class called {self.class_name}.")
         return kind
 
+    def own_file(self) -> Path | None:
+        """The source of a `module:Class` in the working folder, which its user may be editing."""
+        path = Path(*self.module.split(".")).with_suffix(".py")
+        return path if ":" in self.name and path.is_file() else None
+
     def build(self, base: type, **defaults: Any) -> Any:
         """An instance of the class, which must derive from `base`."""
         if not isinstance(kind := self.find(), type) or not issubclass(kind, base):
@@ -61,7 +66,7 @@ def parse(flag: str, text: str, known: Mapping[str, str], *, own: bool = True) -
     match = re.fullmatch(r"\s*([\w./:-]+)\s*(\(.*\))?\s*", text)
     if not match:
         raise malformed
-    name, arguments = match[1], match[2] or "()"
+    name, arguments = match[1].replace(".py:", ":"), match[2] or "()"
     # So that a class's name in Python, such as TrimmedMean, serves too.
     listed = next((one for one in known if _letters(one) == _letters(name)), name)
     target = name if own and ":" in name else known.get(listed)

@@ -34,6 +34,8 @@ def figure(result: dict[str, Any], name: str) -> str:
         return "-"
     if name.endswith(("accuracy", "curve_mean")):
         return percent(result, name)
+    if math.isnan(margin) and float(mean).is_integer():
+        return f"{mean:,.0f}"
     decimals = max(0, 2 - math.floor(math.log10(abs(mean) or 1)))
     return " ± ".join(f"{value:,.{decimals}f}" for value in (mean, margin) if not math.isnan(value))
 

@@ -94,7 +94,8 @@ class Command(Folders):
 
     def _continue(self, saved: dict[str, Any]) -> None:
         identity, length = self._record["identity"], self._record["length"]
-        identities.check_same(saved["identity"], identity, self._path)
+        remedy = f"choose a new --output_dir. Its own flags are --flagfile={self._path}/flags.txt"
+        identities.check_same(saved["identity"], identity, self._path, remedy)
         if length < saved["reached"]:
             flag = identity["the unit of length"]
             raise InputError(

@@ -10,9 +10,10 @@ from typing import Any
 import keras
 
 from federated.algorithms.base import Algorithm
+from federated.algorithms.checks import check_algorithm
 from federated.clients.checks import check_clients, sizes_of
 from federated.parts import BASES, Parts
-from federated.simulation import Simulation, check_algorithm
+from federated.simulation import Simulation
 from federated.training import compatibility
 from federated.training.trainer import setup_of
 from tfgda.errors import InputError, check_count

@@ -35,6 +35,7 @@ class Compressor(Configured):
         raise NotImplementedError
 
     def decode(self, payload: Tree, zeros: Weights) -> Weights:
+        """The update that a payload stands for. `zeros` has its shapes."""
         raise NotImplementedError
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from federated import runtime, trees
 from federated.aggregators import Aggregator
 from federated.algorithms.base import Algorithm
+from federated.algorithms.checks import check_algorithm
 from federated.attacks import Attack
 from federated.checkpoints.checkpointing import Author
 from federated.clients import class_weights, examples, lazy
@@ -40,11 +41,6 @@ from federated.trees import Tree
 from tfgda.errors import InputError, check_choice, check_count, check_number
 
 _MODELS = ("aggregate", "cloud", "all_clients")
-
-
-def check_algorithm(algorithm: Any) -> None:
-    if not isinstance(algorithm, Algorithm):
-        raise InputError(f"Expected an algorithm such as federated.FedAvg(), got {algorithm!r}.")
 
 
 class Simulation:

@@ -33,10 +33,12 @@ class Weights:
         return Weights(function(*group) for group in groups)
 
     def dot(self, other: "Weights") -> Tensor:
+        """The inner product, over all tensors."""
         products = (ops.cast(ops.sum(t), "float32") for t in (self * other).tensors)
         return sum(products, ops.zeros((), "float32"))
 
     def norm(self) -> Tensor:
+        """The Euclidean norm, over all tensors."""
         return ops.sqrt(self.dot(self))
 
     def clipped(self, limit: Tensor) -> "Weights":
@@ -45,6 +47,7 @@ class Weights:
 
     @property
     def size(self) -> int:
+        """How many values they hold."""
         return sum(math.prod(tensor.shape) for tensor in self.tensors)
 
     def flatten(self) -> Tensor:

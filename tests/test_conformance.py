@@ -1,6 +1,7 @@
 import pytest
 
 import federated
+from helpers import classifier, population
 
 pytestmark = [pytest.mark.once, pytest.mark.slow, pytest.mark.usefixtures("quick_lowering")]
 
@@ -34,3 +35,11 @@ def test_a_sound_algorithm_passes():
 def test_a_fault_is_found_and_named(kind, message):
     with pytest.raises(AssertionError, match=message):
         federated.conformance.check(kind())
+
+
+@pytest.mark.parametrize("name", ["server_update", "update_sever"])
+def test_a_misnamed_hook_gets_a_warning_and_a_helper_none(name):
+    kind = type("Mine", (federated.FedAvg,), {name: lambda *_: None, "velocity": lambda *_: None})
+    with pytest.warns(UserWarning, match=f"Mine.{name} .* Did you mean update_server") as caught:
+        federated.Simulation(classifier(), kind(), population(4))
+    assert not any("velocity" in str(one.message) for one in caught)

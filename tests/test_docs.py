@@ -27,9 +27,11 @@ def test_example_trains(code):
     images = np.random.default_rng(0).integers(256, size=(4, 32, 32, 3))
     names = {"__name__": "example", "images": images, "labels": labels}
     exec(code, names)
-    if "FedAvgM" in names:
+    if "ServerMomentum" in names:
         clients = population(5, 8)
-        names["history"] = federated.Simulation(classifier(), names["FedAvgM"](), clients).fit(5)
+        names["history"] = federated.Simulation(
+            classifier(), names["ServerMomentum"](), clients
+        ).fit(5)
     if "history" in names:
         logs = names["history"].history
         losses = logs.get("loss") or logs["val_loss"]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from tfgda import files
 from tfgda.errors import InputError
@@ -83,6 +84,12 @@ def read_summary(folder: Path) -> dict[str, Any]:
     """What was given to `write_summary`."""
     summary = json.loads((folder / "summary.json").read_bytes())
     return {name: v for name, v in summary.items() if name not in ("format_version", "versions")}
+
+
+def rows_of(folder: Path, split: str) -> bytes:
+    """Equal for two runs that have the same rows in this split."""
+    with np.load(folder / "split.npz") as saved:
+        return np.sort(saved[f"{split}_rows"]).tobytes()
 
 
 class RunFolder:

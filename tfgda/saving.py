@@ -63,6 +63,8 @@ def save_model(
 
 
 def _notes(path: str | os.PathLike[str]) -> dict[str, Any]:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Expected the path of a run's model.keras, got {type(path).__name__}.")
     with zipfile.ZipFile(path) as archive:
         if _MEMBER not in archive.namelist():
             return {}

@@ -16,7 +16,9 @@ def claimed(path: Path, identity: Mapping[str, str]) -> Iterator[None]:
     """The folder must be unused, or that of an experiment with this `identity`."""
     record = path / _RECORD
     if record.exists():
-        identities.check_same(records.read(record)["identity"], identity, path)
+        identities.check_same(
+            records.read(record)["identity"], identity, path, "choose a new --output_dir"
+        )
     else:
         runs.check_unused(path)
     with files.claimed(path):

@@ -105,13 +105,13 @@ def _run(options: Options) -> tuple[list[dict[str, Any]], Path]:
     for name in comparisons.BASELINES:
         if baseline := [summary for summary in compared if summary["algorithm"] == name]:
             results[name] = _result(baseline, metric) | {"bytes": 0}
-    printing.table(results, metric)
+    printing.table(results, metric, options.monitor)
     return summaries + compared, root.path
 
 
 def _result(summaries: Sequence[dict[str, Any]], metric: str) -> dict[str, Any]:
     result: dict[str, Any] = {}
-    for name in (metric, metric.replace("test_", "test_tuned_")):
+    for name in (metric, metric.replace("test_", "test_tuned_"), "test_auroc", "scored_round"):
         if name in summaries[0]:
             result |= reporting.estimate(name, [summary[name] for summary in summaries])
     if "simulated_seconds" in summaries[0]:

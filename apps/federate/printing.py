@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfgda.errors import some
 
 from .. import cli, reporting
@@ -21,15 +23,19 @@ def data(task: Task) -> None:
     positive = f"; {labels.positive} is positive" if labels.positive else ""
     classes = f"{len(labels.names)} classes: {some(labels.names, 8)}{positive}"
     print("The label is a quantity" if labels.regression else classes)
+    if not labels.regression:
+        counts = np.unique(task.rows.y[all_of(deal.test)], return_counts=True)[1]
+        print(f"The commonest class has {counts.max() / counts.sum():.1%} of the test rows")
     for kind, title in (("number", "Numbers"), ("date", "Dates"), ("category", "Categories")):
         if names := [column.name for column in task.rows.columns if column.kind == kind]:
             print(f"{title}: {some(names, 12)}")
 
 
-def table(results: Mapping[str, dict[str, Any]], metric: str) -> None:
+def table(results: Mapping[str, dict[str, Any]], metric: str, monitor: str | None) -> None:
     """A row for each algorithm and baseline."""
     first = next(iter(results.values()))
     titles = {metric: metric.replace("_", " "), metric.replace("test_", "test_tuned_"): "tuned"}
+    titles |= {"test_auroc": "AUROC"} | ({"scored_round": "best round"} if monitor else {})
     shown = [name for name in titles if name in first]
     clock = ["simulated seconds"] if "simulated_seconds" in first else []
     rows = [
@@ -47,6 +53,8 @@ def table(results: Mapping[str, dict[str, Any]], metric: str) -> None:
     ]
     header = ["algorithm", *map(titles.__getitem__, shown), "seconds", "traffic, MB", *clock]
     reporting.print_table([header, *rows])
+    if monitor:
+        print(f"Scores are of the best round by {monitor}; time and traffic are of all rounds.")
 
 
 def conclusion(summaries: Sequence[dict[str, Any]], path: Path) -> None:

@@ -43,7 +43,9 @@ def run(options: Options) -> None:
     print(
         f"{len(splits.class_names)} classes: {some(splits.class_names, 8)}\n"
         f"{len(splits.train.y):,} examples to train, "
-        f"{len(splits.validation.y):,} to validate and {len(splits.test.y):,} to test",
+        f"{len(splits.validation.y):,} to validate and {len(splits.test.y):,} to test\n"
+        f"Examples of shape {task.sample.x.shape[1:]}, on the {runs.device()['device']}"
+        + ("; a smaller --image_size is quicker" if task.is_slow else ""),
         flush=True,
     )
     facts = {"the number of training examples": len(splits.train.y)}
@@ -86,6 +88,8 @@ def _report(results: dict[str, Any], summaries: Sequence[dict[str, Any]], path: 
         [["method", "test accuracy", "mean of curve", "distance", "seconds"], *rows]
     )
     print(f"\nResults are in {path}", flush=True)
+    if (size := sum(file.stat().st_size for file in path.glob("**/checkpoint/*"))) > 1e8:
+        print(f"Its checkpoints take {size / 1e6:,.0f} MB. Delete them unless you extend the run.")
     if diverged := [f"{s['method']} (seed {s['seed']})" for s in summaries if s["diverged"]]:
         raise cli.DivergedError(
             f"{', '.join(diverged)} diverged and stopped; model.keras holds the best weights "

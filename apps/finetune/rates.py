@@ -35,7 +35,11 @@ def settle(options: Options, task: Task) -> tuple[Options, tfgda.Rates | None]:
     names = [name for name in _FLAGS if getattr(options, name) is not None]
     saved, found = resuming.saved_flags(options.output_dir), None
     if saved is None:
-        print("Probing for learning rates", flush=True)
+        print(
+            "Probing for learning rates, which can take as long as a short run. "
+            "--learning_rate skips it.",
+            flush=True,
+        )
         found = Trial(options, task).find_rates()
         rates: dict[str, Any] = dict(zip(names, (found.head, found.backbone), strict=False))
     else:

@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 
 import tfgda
-from tfgda import InputError, saving
+from tfgda import InputError, runs, saving
 from tfgda.data import Dataset, Split, class_folders
 from tfgda.data.images import ImageFiles
 
@@ -75,6 +75,12 @@ class Task:
         if options.source_data:
             self.source = self._source_task(options.source_data)
         self._compare_scales()
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether a CPU has large images to train on."""
+        sides = self.sample.x.shape[1:3]
+        return len(sides) == 2 and min(sides) > 128 and runs.device()["device"] == "CPU"
 
     def _compare_scales(self) -> None:
         backbone, own = self._options.backbone, saving.Examples.of(self.sample.x)

@@ -28,6 +28,8 @@ def _model_file(run: Path) -> Path:
     try:
         best = runs.best_of(json.loads((run / "summary.json").read_bytes())["runs"])
     except (OSError, ValueError, KeyError) as error:
+        if (run / "checkpoint").exists():
+            raise InputError(f"{run} is not finished. Repeat its command to resume it.") from error
         inner = next(run.glob("*/seed_*/model.keras"), None)
         remedy = f"one of its runs, such as {inner.parent}" if inner else "a folder that has one"
         raise InputError(f"{run} has no model.keras. Give {remedy}.") from error

@@ -55,6 +55,12 @@ class Run:
         reached = max(asked, self.metrics[self.unit][-1])
         return not self.summary["diverged"] and reached > self.summary[length]
 
+    @property
+    def command_folder(self) -> Path:
+        """The --output_dir that it was run with."""
+        above = (one for one in (self.path, *self.path.parents) if (one / "run.json").exists())
+        return next(above, self.path)
+
     def curve(self, metric: str) -> dict[int, float]:
         pairs = zip(self.metrics[self.unit], self.metrics.get(metric, ()), strict=False)
         return {int(at): value for at, value in pairs if np.isfinite(value)}
@@ -71,6 +77,10 @@ class Run:
 class Group:
     label: str
     runs: list[Run]
+
+    @property
+    def folders(self) -> str:
+        return " ".join(dict.fromkeys(str(run.command_folder) for run in self.runs))
 
     def values(self, name: str) -> list[Any]:
         return [run.summary.get(name) for run in self.runs]
@@ -150,24 +160,34 @@ def _short(values: set[str | None], value: str) -> str:
 def by_setting(found: Sequence[Run]) -> list[Group]:
     """Takes runs of one kind. Each label has the flags in which the groups differ."""
     kind = found[0].kind
+    keys = [(run.name, *sorted(f for f in run.flags.items() if f[0] != kind)) for run in found]
+    seeds = collections.Counter(
+        (k, run.summary["seed"]) for k, run in zip(keys, found, strict=True)
+    )
+    # A seed that was run twice is no second sample, so such a setting gets a row for each command.
+    repeated = {key for (key, _), count in seeds.items() if count > 1}
     grouped: dict[tuple[Any, ...], list[Run]] = collections.defaultdict(list)
-    repeats: collections.Counter[Any] = collections.Counter()
-    for run in found:
-        others = sorted((name, text) for name, text in run.flags.items() if name != kind)
-        key = run.name, *others
-        # A seed that was run twice is no second sample.
-        repeats[key, run.summary["seed"]] += 1
-        grouped[key, repeats[key, run.summary["seed"]]].append(run)
+    for key, run in zip(keys, found, strict=True):
+        grouped[key, run.command_folder if key in repeated else None].append(run)
     names = dict.fromkeys(name for run in found for name in run.flags if name != kind)
     values = {name: {run.flags.get(name) for run in found} for name in names}
     groups = []
-    for (_, repeat), own in grouped.items():
+    for (_, folder), own in grouped.items():
         first = own[0]
         words = [
             f"{name}={_short(values[name], text)}"
             for name, text in first.flags.items()
             if len(values.get(name, ())) > 1
         ]
-        again = [f"(run {repeat})"] if repeat > 1 else []
+        again = [f"(in {folder})"] if folder else []
         groups.append(Group(" ".join([first.name, *words, *again]), own))
     return groups
+
+
+def tested_on_other_rows(groups: Sequence[Group]) -> bool:
+    """Whether settings on one data set were scored on other rows of it, as under privacy."""
+    seen = collections.defaultdict(set)
+    for run in (group.runs[0] for group in groups):
+        if (run.path / "flags.txt").exists() and (run.path / "split.npz").exists():
+            seen[run.flags.get("data")].add(runs.rows_of(run.path, "test"))
+    return any(len(splits) > 1 for splits in seen.values())

@@ -48,11 +48,13 @@ def run(request: tuple[Sequence[Path], Options]) -> None:
             target = options.target or tables.common_target(settings)
             rows = [tables.row_of(group, target) for group in settings]
             sections.append(page.Section(title, settings, tables.cells(rows)))
-            all_rows += rows
+            all_rows += [row | {"folder": g.folders} for row, g in zip(rows, settings, strict=True)]
     text = page.render(options.title, sections)
     options.output_dir.mkdir(parents=True, exist_ok=True)
     files.write_text(options.output_dir / "report.html", text)
     write_tables(options.output_dir, [section.cells for section in sections], all_rows)
     for section in sections:
         reporting.print_table(section.cells)
+        if groups.tested_on_other_rows(section.groups):
+            print(page.OTHER_ROWS)
     print(f"\nOpen {options.output_dir / 'report.html'}. The tables are beside it.")

@@ -13,7 +13,7 @@ from matplotlib import colors
 from matplotlib.figure import Figure
 
 from . import charts, tables
-from .groups import Group
+from .groups import Group, tested_on_other_rows
 
 _MOST_DRAWN, _MOST_PARTITIONS = 10, 4
 _STYLE = """
@@ -32,6 +32,7 @@ td:first-child, th:first-child { text-align: left; overflow-wrap: anywhere; min-
 figure { margin: 0 }
 """
 NOTE = "Figures are means over seeds. A ± and a band reach to the ends of a 95% interval."
+OTHER_ROWS = "Some settings were tested on different rows, so their scores do not compare."
 
 
 class Section(NamedTuple):
@@ -103,7 +104,10 @@ def _section(section: Section) -> Iterator[str]:
     groups = section.groups
     yield f"<h2>{html.escape(section.title)}</h2>"
     yield table(section.cells)
+    yield note(OTHER_ROWS) if tested_on_other_rows(groups) else ""
     yield _shared_flags(groups)
+    folders = "".join(note(f"{group.label}: {group.folders}") for group in groups)
+    yield f"<details><summary>Run folders</summary>{folders}</details>"
     if len(groups) > _MOST_DRAWN:
         yield note(f"The charts show the best {_MOST_DRAWN} of {len(groups)} by validation.")
         groups = sorted(groups, key=_validation, reverse=True)[:_MOST_DRAWN]

@@ -21,6 +21,7 @@ _TITLES = {
     "worst_tenth_accuracy": "worst tenth of clients",
     "curve_mean": "mean of curve",
     "distance": "distance",
+    "best_round": "best round",
     "traffic_mb": "traffic, MB",
     "seconds": "seconds",
     "simulated_seconds": "simulated seconds",
@@ -48,6 +49,8 @@ def first_at(run: Run, target: float) -> int | None:
 
 def _figures(run: Run) -> Row:
     figures = dict(run.summary)
+    if "monitor" in run.flags and "scored_round" in figures:
+        figures["best_round"] = figures["scored_round"]
     if "bytes_up" in figures:
         figures["traffic_mb"] = (figures["bytes_up"] + figures["bytes_down"]) / 1e6
     if accuracies := sorted(run.client_accuracies()):

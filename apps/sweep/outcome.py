@@ -5,8 +5,6 @@ import math
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tfgda import InputError, files, runs
 from tfgda.callbacks import scoring
 
@@ -124,16 +122,12 @@ def conclude(sweep: Sweep, results: list[Result]) -> None:
         for axis in sweep.axes_of(one.contender):
             if _at_edge(one.point[axis.name], axis.values):
                 print(f"{one.contender}: the best {axis.name} is at an end. Try values beyond it.")
-    if len({_validation_rows(path, one) for one in results}) > 1:
+    firsts = (path / one.folder / one.summaries[0]["folder"] for one in results)
+    if len({runs.rows_of(folder, "validation") for folder in firsts}) > 1:
         print("The points were validated on different rows, so their scores do not compare.")
     if any("epsilon" in summary for one in results for summary in one.summaries):
         print("Each private run spends its own ε, and on the same clients these add up.")
     print(f"\nResults are in {path}. Repeat the best with --flagfile={path / 'best.flags'}")
-
-
-def _validation_rows(path: Path, result: Result) -> bytes:
-    with np.load(path / result.folder / result.summaries[0]["folder"] / "split.npz") as split:
-        return np.sort(split["validation_rows"]).tobytes()
 
 
 def _at_edge(value: str, values: tuple[str, ...]) -> bool:

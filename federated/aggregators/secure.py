@@ -38,6 +38,7 @@ class SecureSum(Mean):
 
     @property
     def step(self) -> float:
+        """The spacing of the values that can be sent."""
         return self.bound / self._zero
 
     def check_cohort(self, size: int) -> None:

@@ -25,7 +25,7 @@ class AdaBest(Algorithm):
         mu: the weight of a new pseudo-gradient in h_i, at least 0.
         beta: how much of the past the server's h keeps, from 0 to 1. The thesis takes 0.96
             when 10% of the clients train in a round, 0.98 for all, and 0.2 to 0.6 for 1%.
-            "auto" sets it anew in each round; see `automatic_beta`.
+            "auto" sets it anew in each round; see docs/algorithms.md.
         unequal: "weight" or "rescale"; see `Algorithm`.
     """
 

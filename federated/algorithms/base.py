@@ -37,7 +37,7 @@ class Server(NamedTuple):
     round: Tensor  # t
     cloud: Weights  # θ^(t−1)
     aggregate: Weights  # θ̄^(t−1)
-    state: Tree
+    state: Tree  # what `Algorithm.update_server` last returned
 
 
 class Cohort(NamedTuple):
@@ -45,8 +45,8 @@ class Cohort(NamedTuple):
 
     aggregate: Weights  # θ̄^t
     pseudo_gradient: Weights  # ḡ = θ^(t−1) − θ̄^t
-    message: Tree
-    total_rate: Tensor
+    message: Tree  # of those that `Algorithm.update_client` returned
+    total_rate: Tensor  # of `Training.total_rate`
     share: Tensor  # of the population, by the same weights: Σ p_i, or f
     clients: Tensor  # how many reported
 
@@ -82,6 +82,7 @@ class Algorithm(Configured):
     #: With a buffer: whether a client uses the cloud model of the moment at which it reports.
     reads_latest_cloud: ClassVar[bool] = False
 
+    #: As given, or the default for a subclass that does not call `__init__`.
     unequal = "weight"
 
     def __init__(self, unequal: str = "weight") -> None:
@@ -118,9 +119,11 @@ class Algorithm(Configured):
         return False
 
     def initial_server_state(self, zeros: Weights) -> Tree:
+        """The server's state before round 1. `zeros` has the shapes of the model's weights."""
         return ()
 
     def initial_client_state(self, zeros: Weights) -> Tree:
+        """A client's state before its first round."""
         return ()
 
     def broadcast(self, server: Server) -> Tree:

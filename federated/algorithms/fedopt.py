@@ -28,7 +28,7 @@ class FedAvgM(FedAvg):
 
 
 class FedAdam(FedAvg):
-    """The same with Adam. `epsilon` is the paper's τ."""
+    """The server steps with Adam on the mean update. `epsilon` is the paper's τ."""
 
     def __init__(
         self,
@@ -46,14 +46,14 @@ class FedAdam(FedAvg):
 
 
 class FedYogi(FedAdam):
-    """The same with `tfgda.optimizers.Yogi`."""
+    """`FedAdam` with `tfgda.optimizers.Yogi`."""
 
     def make_server_optimizer(self) -> Any:
         return Yogi(**self.get_config())
 
 
 class FedAdagrad(FedAvg):
-    """The same with Adagrad, which divides by the root of the summed squares plus `epsilon`²."""
+    """The server steps with Adagrad, dividing by the root of summed squares plus `epsilon`²."""
 
     def __init__(self, learning_rate: float = 0.01, epsilon: float = 1e-3) -> None:
         self.learning_rate = check_number("learning_rate", learning_rate, positive=True)

@@ -6,6 +6,7 @@ import json
 import math
 import shutil
 import statistics
+from unittest import mock
 
 import keras
 import numpy as np
@@ -188,6 +189,15 @@ def test_a_report_has_the_runs_figures_and_keeps_text_as_text(tmp_path):
     assert not {"script", "link"} & {tag for tag, _ in page.tags}
     assert r"=\<script\>\|\$x\_1\&" in (out / "table.md").read_text()
     assert r"\$x\_1\&" in (out / "table.tex").read_text()
+
+    assert (row["folder"], other["folder"]) == ("runs/a", "runs/odd")
+    assert "different rows" not in page.text
+    np.savez(odd / "split.npz", test_rows=[0])
+    shutil.copytree(run, tmp_path / "again")
+    with mock.patch("tfgda_apps.report.charts.all_of", return_value={}):
+        assert "different rows" in call("report", tmp_path, "runs", "again").stdout
+    settings = [one["setting"] for one in table(tmp_path / "report" / "table.csv")]
+    assert settings[::2] == ["fedavg (in runs/a)", "fedavg (in again)"]
 
     (tmp_path / "table.csv").write_text("mine")
     assert_one_line(call("report", tmp_path, "runs", "--output_dir=."), "is no report's")

@@ -65,7 +65,14 @@ def test_a_folder_that_is_taken_is_left_as_it_is(tmp_path):
     x, y = load_digits(return_X_y=True)
     np.savez(tmp_path / "d.npz", x=x, y=y)
     np.savez(tmp_path / "fewer.npz", x=x[1:], y=y[1:])
-    flags = *SMALL, "--data=d.npz", "--rounds=2", "--output_dir=out"
+    (code := tmp_path / "edited.py").write_text("from federated import AdaBest")
+    flags = (
+        *SMALL,
+        "--data=d.npz",
+        "--rounds=2",
+        "--output_dir=out",
+        "--algorithm=edited.py:AdaBest",
+    )
     run = succeed(tmp_path, *flags)
     before = contents(run)
     for change, message in [
@@ -74,6 +81,9 @@ def test_a_folder_that_is_taken_is_left_as_it_is(tmp_path):
         ("--data=fewer.npz", "the number of rows was 1797 and is now 1796"),
     ]:
         assert_one_line(federate(tmp_path, *flags, change), message)
+    code.write_text("from federated import FedAvg as AdaBest")
+    assert_one_line(federate(tmp_path, *flags), "the code in edited.py was 29 bytes")
+    code.write_text("from federated import AdaBest")
     with files.claimed(run):
         assert_one_line(federate(tmp_path, *flags), "Another run is using out")
     assert "done already" in federate(tmp_path, *flags).stdout
@@ -81,6 +91,7 @@ def test_a_folder_that_is_taken_is_left_as_it_is(tmp_path):
 
     shutil.move(tmp_path / "d.npz", tmp_path / "moved.npz")
     assert "done already" in federate(tmp_path, *flags, "--data=moved.npz").stdout
+    assert_one_line(federate(tmp_path, "--output_dir=out"), "--flagfile=out/flags.txt")
     record = json.loads((run / "run.json").read_text())
     (run / "run.json").write_text(json.dumps(record | {"format_version": 2}))
     assert_one_line(federate(tmp_path, *flags, "--data=moved.npz"), "newer tfgda")

@@ -24,11 +24,15 @@ Part = tuple[str, str]
 
 
 class Split(NamedTuple):
+    """Examples and their labels."""
+
     x: Any  # an array, or images that are decoded when indexed
     y: np.ndarray  # a label for each row: whole numbers or text, or floats for a quantity
 
 
 class Dataset(NamedTuple):
+    """A `Split` for each part that the data has."""
+
     train: Split | None = None
     validation: Split | None = None
     test: Split | None = None

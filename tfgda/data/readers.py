@@ -112,7 +112,7 @@ def _idx_folder(folder: Path) -> Dataset:
     if not files:
         raise InputError(
             f"{folder} has no IDX files. Give the folder that holds train-images-idx3-ubyte(.gz) "
-            "and its like, or an NPZ file."
+            "and its like, or an NPZ file. In Python, load_images reads folders of images."
         )
     parts = find_parts(files, str(folder))
     arrays = {name: _idx(files[name]) for name in parts.values()}

@@ -73,6 +73,7 @@ class CyclicPrecision(keras.Layer):
         self.built = True
 
     def bits(self, step: Any) -> Any:
+        """The precision of training at this step."""
         phase = ops.cast(step, "float32") * self.cycles % self.total_steps / self.total_steps
         rise = (1 - ops.cos(math.pi * phase)) / 2
         return ops.round(self.min_bits + (self.max_bits - self.min_bits) * rise)

@@ -117,6 +117,7 @@ class FAST(Optimizer):
 
     @property
     def head(self) -> Optimizer:
+        """The head's optimizer."""
         return self._routing.optimizers[HEAD]
 
     @property

@@ -60,7 +60,7 @@ def learning_curves(runs: Mapping[str, Sequence[Rows]], path: Path, unit: str = 
         path: the PNG file.
         unit: "round", or "step" for a logarithmic axis that shows the first steps.
     """
-    present = {key for seeds in runs.values() for rows in seeds for key in rows[-1]}
+    present = {key for seeds in runs.values() for rows in seeds for key in _varied(rows)}
     metrics = [metric for metric in _PANELS[unit] if metric in present]
     columns = 4 if len(metrics) in (7, 8) else 3
     height = math.ceil(len(metrics) / columns)
@@ -79,6 +79,11 @@ def learning_curves(runs: Mapping[str, Sequence[Rows]], path: Path, unit: str = 
         title=_legend_title(max(map(len, runs.values()))),
     )
     save(figure, path)
+
+
+def _varied(rows: Rows) -> list[str]:
+    """FedAvg, for one, logs the norm of an h that it does not have."""
+    return [name for name in rows[-1] if name != "h_norm" or any(row.get(name) for row in rows)]
 
 
 def similarity(alphas: Sequence[float], accuracies: Mapping[str, np.ndarray], path: Path) -> None:
@@ -120,6 +125,11 @@ def draw(axes: Axes, lines: Iterable[Line], metric: str, along: str) -> None:
     elif along == "step":
         axes.set_xscale("symlog", linthresh=1, linscale=0.3)
         axes.set_xlim(left=0)
+        last = max((x for x, _ in corners), default=1)
+        marks = [
+            mark * 10**power for power in range(9) for mark in ((1, 3) if last > 60 else (1, 2, 5))
+        ]
+        axes.set_xticks([0, *(mark for mark in marks if mark <= last)][:: 1 if last < 1e4 else 2])
         axes.xaxis.set_major_formatter(ScalarFormatter())
     dress(axes, metric, TITLES[metric])
 
@@ -142,7 +152,8 @@ def dress(axes: Axes, metric: str, title: str) -> None:
     if metric.endswith("accuracy"):
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     elif metric.endswith("loss") and axes.dataLim.y0 > 0:
-        axes.set_yscale("log")
+        # Within one power of ten, a logarithmic axis only makes the labels hard to read.
+        axes.set_yscale("log" if axes.dataLim.y1 > 10 * axes.dataLim.y0 else "linear")
 
 
 def _legend_title(seeds: int) -> str | None:

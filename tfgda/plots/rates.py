@@ -20,6 +20,8 @@ def losses_by_rate(
         axes.plot(list(finite), list(finite.values()), "o-")
         axes.axvline(chosen[part], color="C1", linestyle="--")
         axes.set_xlabel("learning rate")
+        axes.set_xticks(list(finite), [f"{rate:.1g}" for rate in finite])
+        axes.minorticks_off()
         # A rate that is far too high would flatten the rest.
         lowest, highest = min(finite.values()), max(finite.values())
         if highest > 3 * lowest > 0:

@@ -48,6 +48,8 @@ def find_ticket(
 
 
 class Instability(NamedTuple):
+    """What `instability` found."""
+
     barrier: float  # the highest error on the line, less the mean of its ends'
     errors: np.ndarray  # at even steps along it
 

@@ -60,6 +60,7 @@ class AdaptedModel(keras.Model):
 
     @property
     def normalization(self) -> FeatureNormalization | None:
+        """The layer before the head that normalizes the features, if there is one."""
         return next((one for one in self._top if isinstance(one, FeatureNormalization)), None)
 
     def source_model(self) -> keras.Model:

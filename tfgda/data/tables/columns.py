@@ -102,7 +102,9 @@ def infer(table: pd.DataFrame, categorical: Collection[str]) -> tuple[list[Colum
         columns.append(column)
         parsed[name] = pd.Categorical(values) if kind == "category" else values
     if useless:
-        warnings.warn(f"Columns left out: {some(useless, 10)}.", stacklevel=2)
+        text = any(reason.endswith("repeats)") for reason in useless)
+        remedy = " To learn from text, first make columns of numbers from it." if text else ""
+        warnings.warn(f"Columns left out: {some(useless, 10)}.{remedy}", stacklevel=2)
     if not columns:
         raise InputError("No column is left to learn from. Give a table with some features.")
     return columns, pd.DataFrame(parsed)
