@@ -1,4 +1,4 @@
-"""Two of scikit-learn's real tables, dealt to four sites and read by the table reader."""
+"""Two of scikit-learn's real tables, dealt to four clients and read by the table reader."""
 
 import collections
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from . import Outcome, Request
 shap = extras.require("shap", "explain", "This study")
 glassbox = extras.require("interpret.glassbox", "explain", "This study")
 
-_SITES, _EPOCHS, _PATIENCE, _EXPLAINED = 4, 200, 20, 5
+_CLIENTS, _EPOCHS, _PATIENCE, _EXPLAINED = 4, 200, 20, 5
 _TABLES = {
     "diabetes, RMSE": lambda: datasets.load_diabetes(as_frame=True, scaled=False),
     "breast cancer, AUROC": lambda: datasets.load_breast_cancer(as_frame=True),
@@ -53,7 +53,7 @@ def _nams(data: federated.data.FederatedData, seed: int) -> Iterator[tuple[str, 
     yield "NAM", model
     model = _nam(data, keras.optimizers.Adam(1e-3), seed)
     federated.Simulation(model, federated.FedAvg(), data.train, seed=seed).fit(_EPOCHS, **options())
-    yield f"NAM, over {_SITES} sites", model
+    yield f"NAM, over {_CLIENTS} clients", model
 
 
 def _rivals(data: federated.data.FederatedData, x: np.ndarray, seed: int) -> dict[str, np.ndarray]:
@@ -83,7 +83,7 @@ def run(request: Request) -> Outcome:
     for title, load in _TABLES.items():
         print(title, flush=True)
         table, task = load().frame, "regression" if "RMSE" in title else "classification"
-        table["site"] = np.random.default_rng(0).integers(_SITES, size=len(table))
+        table["site"] = np.random.default_rng(0).integers(_CLIENTS, size=len(table))
         for seed in range(request.seeds):
             data = federated.data.load(
                 table, client_column="site", label_column="target", task=task, seed=seed
