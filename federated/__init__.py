@@ -20,6 +20,7 @@ from federated.clients.lazy import LazyClients
 from federated.comparison import compare
 from federated.loop.agreement import join_cluster
 from federated.privacy.mechanism import Privacy
+from federated.runtime import install_runtime, local_computation
 from federated.simulation import Simulation
 from federated.state_budget import StateBudget
 from federated.together import fit_together
@@ -60,6 +61,8 @@ __all__ = [
     "conformance",
     "data",
     "fit_together",
+    "install_runtime",
     "join_cluster",
+    "local_computation",
     "partition",
 ]

@@ -57,7 +57,7 @@ class Process:
         data_type: ClientData,
         start: ModelWeights,
     ) -> None:
-        runtime.install_default()
+        runtime.install_runtime()
         self._server, self._client, self._gossip = server, client, gossip
         self._build, parts, trainer = Builder(), client.parts, client.trainer
 

@@ -2,7 +2,7 @@
 
 from federated.runtime.autodiff import loop, value_and_grad, vectorize
 from federated.runtime.backends import backend
-from federated.runtime.context import Runtime, install_default
+from federated.runtime.context import Runtime, install_runtime
 from federated.runtime.dials import Dial
 from federated.runtime.layer_forms import fast_layers
 from federated.runtime.local import local_computation
@@ -18,7 +18,7 @@ __all__ = [
     "choose_lowering",
     "fast_layers",
     "federated_stack",
-    "install_default",
+    "install_runtime",
     "local_computation",
     "loop",
     "value_and_grad",

@@ -110,7 +110,7 @@ class Runtime(fl.framework.SyncContext):
         return self.invoke(comp, arg, sink)
 
 
-def install_default() -> None:
+def install_runtime() -> None:
     """Makes computations callable on this thread, unless another runtime already has."""
     stack = fl.framework.get_context_stack()
     if isinstance(stack.current, fl.framework.RuntimeErrorContext):
