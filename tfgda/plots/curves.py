@@ -137,7 +137,9 @@ def draw(axes: Axes, lines: Iterable[Line], metric: str, along: str) -> None:
 def _mean_in_band(axes: Axes, x: Any, values: np.ndarray, metric: str, **style: Any) -> None:
     mean, margin = mean_and_margin(values)
     (line,) = axes.plot(x, mean, linewidth=1.3, **style)
-    if len(values) > 1:
+    if len(values) == 2:  # their interval is 13 times as wide as they are apart, and hides all
+        axes.plot(x, values.T, color=line.get_color(), alpha=0.25, linewidth=0.7)
+    elif len(values) > 2:
         # The interval of a few seeds can pass what the metric, or a logarithmic axis, can show.
         floor = min(values.min() / 2 if metric.endswith("loss") else 0, values.min())
         ceiling = 1 if metric.endswith("accuracy") else None
@@ -157,4 +159,5 @@ def dress(axes: Axes, metric: str, title: str) -> None:
 
 
 def _legend_title(seeds: int) -> str | None:
-    return f"mean and 95% interval of {seeds} seeds" if seeds > 1 else None
+    spread = "mean and 95% interval" if seeds > 2 else "mean and, faintly, each"
+    return f"{spread} of {seeds} seeds" if seeds > 1 else None
