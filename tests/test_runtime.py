@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import federated_language as fl
@@ -213,3 +214,18 @@ def test_an_operation_that_xla_lacks_falls_back_to_the_graph():
     assert simulation.lowering == "graph"
     with pytest.raises(InputError, match="use the lowering 'graph'"):
         federated.Simulation(model, federated.FedAvg(), clients, lowering="xla").run_round("a")
+
+
+@pytest.mark.once
+@pytest.mark.skipif(backend.name != "tensorflow", reason="only TensorFlow has the graph lowering")
+def test_two_threads_can_run_a_graph_that_tensorflow_finds_large():
+    def sum_of_large(scale):
+        ramp = ops.arange(2**24, dtype="float32")
+        terms = [ops.maximum(ramp, scale + offset) for offset in range(4)]
+        return [(terms[0] + terms[1] + terms[2] + terms[3])[0]]
+
+    one = np.ones((), "float32")
+    run = backend.trace(sum_of_large, [one], "graph", ()).compile()
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(lambda _: float(run(one)[0]), range(8)))
+    assert results == [1 + 2 + 3 + 4] * 8

@@ -1,11 +1,13 @@
 """The runtime's primitives in TensorFlow."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import federated_language as fl
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from federated.runtime import graph_digest
 from federated.runtime.backend_interface import (
@@ -22,6 +24,24 @@ def _trace(function: FlatFunction, specs: Sequence[tf.TensorSpec], *, xla: bool)
     # that an unconverted function calls, so it is off here and on in `with_control_flow`.
     traced = tf.function(lambda *args: list(function(*args)), jit_compile=xla, autograph=False)
     return traced.get_concrete_function(*specs)
+
+
+@contextlib.contextmanager
+def _safe_on_several_threads() -> Iterator[None]:
+    """Turns off Grappler's memory optimizer, for which TensorFlow has no public setting.
+
+    In a large graph it makes sums into named temporary variables, on which two calls collide.
+    """
+    own = context.context()
+    before = own.function_call_options
+    config = tf.compat.v1.ConfigProto.FromString(before.config_proto_serialized)
+    rewrites = config.graph_options.rewrite_options
+    rewrites.memory_optimization = rewrites.NO_MEM_OPT
+    own.function_call_options = context.FunctionCallOptions(before.executor_type, config)
+    try:
+        yield
+    finally:
+        own.function_call_options = before
 
 
 class TensorFlowBackend(Backend):
@@ -66,12 +86,14 @@ class TensorFlowBackend(Backend):
         specs = [tf.TensorSpec(array.shape, array.dtype) for array in example]
         graph, device = _trace(function, specs, xla=lowering == "xla"), self.device()
 
+        guard: Any = _safe_on_several_threads if lowering == "graph" else contextlib.nullcontext
+
         def run(*args: Any) -> Sequence[Tensor]:
             # Calling `graph` itself would check each argument in Python, for a millisecond in all.
             tensors = [tf.constant(a) if isinstance(a, np.ndarray) else a for a in args]
             try:
                 # Here, because each thread has its own default device.
-                with tf.device(device):
+                with tf.device(device), guard():
                     return graph.inference_fn.call_flat(*tensors) or ()
             except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
                 if lowering == "xla":
