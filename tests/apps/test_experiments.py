@@ -4,6 +4,7 @@ import csv
 import html.parser
 import json
 import math
+import os
 import shutil
 import statistics
 from unittest import mock
@@ -218,7 +219,8 @@ def test_every_cell_of_a_preset_has_valid_flags_and_meets_its_thesis_figure(name
 
     preset = presets.read(name, size)
     inputs = [case for axis in ("data", "backbone") for case in preset.axes.get(axis, ())]
-    with flagsaver.flagsaver():
+    # A program turns oneDNN on, which would change the last bits in later tests' processes.
+    with flagsaver.flagsaver(), mock.patch.dict(os.environ):
         options.define()
         flags.FLAGS(["", f"--size={size}", *(f"--path={c.name}={tmp_path}" for c in inputs)])
         plan = options.read([name])
