@@ -140,7 +140,7 @@ def calibrate(model: keras.Model, clients: Mapping[Any, Any], *, set_head: bool 
             "calibrate needs a built Sequential or Functional model with one FeatureNormalization "
             'among its own layers. tfgda.adapt(..., method="entame") makes one.'
         )
-    layer, head, checked = found[0], model.layers[-1], check_clients(clients)
+    layer, head, checked = found[0], model.layers[-1], check_clients(clients, model)
     weighted = [one for one in model.layers[model.layers.index(layer) + 1 :] if one.weights]
     is_classifier = isinstance(head, keras.layers.Dense) and head.use_bias and head.units > 1
     if set_head and not (is_classifier and weighted == [head]):

@@ -66,7 +66,7 @@ def compare(
     settings = inspect.signature(Simulation).bind(model, None, clients, **options)
     settings.apply_defaults()
     compatibility.check_model(model)
-    clients = check_clients(clients)  # reads any datasets once
+    clients = check_clients(clients, model)  # reads any datasets once
     given = settings.arguments
     parts = Parts(**{name: given[name] for name in BASES})
     setup = setup_of(

@@ -34,8 +34,8 @@ class Weights:
 
     def dot(self, other: "Weights") -> Tensor:
         """The inner product, over all tensors."""
-        products = (ops.cast(ops.sum(t), "float32") for t in (self * other).tensors)
-        return sum(products, ops.zeros((), "float32"))
+        products = (self._widened() * other._widened()).tensors
+        return sum((ops.cast(ops.sum(t), "float32") for t in products), ops.zeros((), "float32"))
 
     def norm(self) -> Tensor:
         """The Euclidean norm, over all tensors."""
@@ -43,7 +43,12 @@ class Weights:
 
     def clipped(self, limit: Tensor) -> "Weights":
         """Scaled down, if need be, to a norm of `limit`."""
-        return self * (limit / ops.maximum(self.norm(), limit))
+        scaled = self._widened() * (limit / ops.maximum(self.norm(), limit))
+        return scaled.map(lambda new, old: ops.cast(new, old.dtype), self)
+
+    def _widened(self) -> "Weights":
+        """In 16 bits, small squares vanish and large ones overflow."""
+        return self.map(lambda t: ops.cast(t, "float32") if "16" in str(t.dtype) else t)
 
     @property
     def size(self) -> int:

@@ -100,9 +100,46 @@ def test_an_optimizer_steps_only_some_variables_with_their_own_slots():
     assert len(keras_internals.variables_trained_by(optimizer)) == 2
 
 
-def test_has_mask():
-    assert keras_internals.has_mask(keras.layers.Masking()(X[None]))
-    assert not keras_internals.has_mask(keras.layers.Dense(1)(X))
+def test_masks():
+    assert keras_internals.mask_of(keras.layers.Masking()(X[None])).shape == (1, 6)
+    outputs, mask = ops.ones((2, 1)) * ops.array([[1.0], [3.0]]), ops.array([True, False])
+    with keras_internals.with_mask(outputs, mask):
+        assert float(keras.losses.MeanAbsoluteError()(np.zeros((2, 1)), outputs)) == 1
+    assert keras_internals.mask_of(outputs) is None
+
+
+def test_batch_normalization_takes_other_moments():
+    layer = keras.layers.BatchNormalization(epsilon=0.0)
+    layer.build(X.shape)
+    with keras_internals.with_moments(layer, lambda axes, x, _: (ops.min(x, axes), ops.ones(4))):
+        assert_close(layer(X, training=True), X - X.min(axis=0))
+
+
+def test_a_scope_notes_the_generator_that_stands_in_for_the_global_one():
+    own = keras.random.SeedGenerator(3)
+    with keras_internals.WatchfulScope([]) as scope, keras_internals.with_global_generator(own):
+        keras.random.normal(())
+    assert [id(variable) for variable in scope.strangers] == [id(own.state)]
+    assert keras_internals.is_seed(own.state)
+
+
+def test_compiled_losses_and_what_their_logs_count_for():
+    inputs = keras.Input((4,))
+    model = keras.Model(inputs, [keras.layers.Dense(1)(inputs) for _ in range(2)])
+    model.compile("sgd", ["mae", keras.losses.Huber()])
+    keras_internals.build(model, (X, (Y, Y), None))
+    assert type(keras_internals.compiled_losses(model)[1]) is keras.losses.Huber
+    with keras_internals.tracking_outputs_by(model, 2):
+        keras_internals.loss(model, X, (Y, Y), model(X), None, training=False)
+    assert [float(v.numpy()) for v in model.metrics_variables if v.name == "count"] == [0, 2, 2]
+
+
+def test_what_a_metric_takes_and_which_way_it_is_better():
+    for kind in (keras.metrics.AUC, keras.metrics.BinaryCrossentropy):
+        assert [keras_internals.takes_logits(kind(from_logits=b)) for b in (0, 1)] == [False, True]
+    plain = keras.metrics.Mean()
+    keras_internals.take_direction(plain, keras.metrics.AUC())
+    assert plain._direction == "up"
 
 
 def test_all_metrics_and_their_functions():

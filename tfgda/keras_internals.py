@@ -1,13 +1,17 @@
 """Every use of private Keras API. `tests/test_keras_internals.py` checks each against Keras."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
-from keras.src.backend.common.masking import get_keras_mask
+from keras.src.backend.common import global_state
+from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.models.functional import Functional
 from keras.src.optimizers.base_optimizer import BaseOptimizer
+from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
 
 from tfgda.swapping import swapped
 
@@ -120,8 +124,70 @@ def track_loss(model: Any, loss: Any, rows: Any) -> None:
     model._loss_tracker.update_state(loss, sample_weight=rows)
 
 
-def has_mask(tensor: Any) -> bool:
-    return get_keras_mask(tensor) is not None
+def compiled_losses(model: Any) -> list[Any]:
+    """The `Loss` objects that a built model calls."""
+    return [one.loss for one in getattr(model._compile_loss, "_flat_losses", None) or ()]
+
+
+@contextlib.contextmanager
+def tracking_outputs_by(model: Any, rows: Any) -> Iterator[None]:
+    """Within it, each output's logged loss counts for so many rows, and not for the batch's."""
+
+    def update(original: Any, loss: Any, sample_weight: Any) -> None:
+        original(loss, sample_weight=rows)
+
+    with contextlib.ExitStack() as undo:
+        for tracker in model._compile_loss.metrics:
+            own = functools.partial(update, tracker.update_state)
+            undo.enter_context(swapped(tracker, "update_state", own))
+        yield
+
+
+def mask_of(tensor: Any) -> Any:
+    return get_keras_mask(tensor)
+
+
+@contextlib.contextmanager
+def with_mask(tensor: Any, mask: Any) -> Iterator[None]:
+    """For a tensor that has none."""
+    set_keras_mask(tensor, mask)
+    try:
+        yield
+    finally:
+        set_keras_mask(tensor, None)
+
+
+def with_moments(layer: Any, moments: Callable[..., Any]) -> AbstractContextManager[None]:
+    """Within it, a `BatchNormalization` gets mean and variance from `moments(axes, x, mask)`."""
+    return swapped(layer, "_moments", functools.partial(moments, layer._reduction_axes))
+
+
+@contextlib.contextmanager
+def with_global_generator(generator: Any) -> Iterator[None]:
+    """Within it, and on this thread, `keras.random` draws from this where it has no seed."""
+    before = global_state.get_global_attribute(GLOBAL_SEED_GENERATOR)
+    global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, generator)
+    try:
+        yield
+    finally:
+        global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, before)
+
+
+class WatchfulScope(keras.StatelessScope):
+    """Notes as `strangers` the variables that are assigned within it and that it was not given."""
+
+    def __init__(self, state: Any) -> None:
+        super().__init__(state, collect_losses=True)
+        self.strangers: list[Any] = []
+
+    def add_update(self, update: Any) -> None:
+        if id(update[0]) not in self.state_mapping:
+            self.strangers.append(update[0])
+        super().add_update(update)
+
+
+def is_seed(variable: Any) -> bool:
+    return variable.name == "seed_generator_state"
 
 
 def all_metrics(model: Any) -> list[Any]:
@@ -134,6 +200,17 @@ def all_metrics(model: Any) -> list[Any]:
 def metric_function(metric: Any) -> Any:
     """The function whose mean a metric takes, or None."""
     return getattr(metric, "_fn", None)
+
+
+def takes_logits(metric: Any) -> bool:
+    """`AUC` leaves it out of its config."""
+    settings = getattr(metric, "_fn_kwargs", {})
+    return bool(getattr(metric, "_from_logits", False) or settings.get("from_logits"))
+
+
+def take_direction(metric: Any, source: Any) -> None:
+    """Callbacks read from it whether more is better."""
+    metric._direction = getattr(source, "_direction", None)
 
 
 def update_metrics(model: Any, y: Any, y_pred: Any, mask: Any, sample_weight: Any) -> None:
@@ -153,6 +230,12 @@ def update_metrics(model: Any, y: Any, y_pred: Any, mask: Any, sample_weight: An
         for metric, *arguments in zip(metrics, *outputs, strict=False):
             if metric is not None:
                 metric.update_state(*arguments)
+
+
+def use_plain_saving(layer: Any) -> None:
+    """Has a layer save and load its variables as they are."""
+    for name in ("save_own_variables", "load_own_variables"):
+        vars(layer)[name] = functools.partial(getattr(keras.Layer, name), layer)
 
 
 def with_kernel(layer: Any, kernel: Any) -> AbstractContextManager[None]:

@@ -11,17 +11,18 @@ from federated.clients.examples import Examples
 from tfgda.errors import InputError
 
 
-def check_clients(clients: Any) -> Mapping[Hashable, Examples]:
-    """Lazy clients are checked when they are loaded."""
+def check_clients(clients: Any, model: Any = None) -> Mapping[Hashable, Examples]:
+    """Lazy clients are checked when they are loaded. The `model` shows if datasets are batched."""
     if tf_data.is_client_data(clients):
-        clients = {id_: tf_data.as_pair(own) for id_, own in tf_data.read_clients(clients).items()}
+        read = tf_data.read_clients(clients, model)
+        clients = {id_: tf_data.as_pair(own) for id_, own in read.items()}
     if not isinstance(clients, Mapping) or not clients:
         raise InputError(
             "clients must be a dict from each client's id to its (x, y), and not empty. "
             "The functions of federated.partition and federated.data make one."
         )
     return lazy.map_clients(
-        lambda id_, data: examples.to_examples(data, f"client {id_!r}"), clients
+        lambda id_, data: examples.to_examples(data, f"client {id_!r}", model), clients
     )
 
 

@@ -1,5 +1,6 @@
 """A set of examples on the host, checked and in the dtypes that training uses."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -54,10 +55,10 @@ def _arrays(value: Any, name: str) -> Tree:
     return _array(value, name)
 
 
-def to_examples(data: Any, owner: str) -> Examples:
+def to_examples(data: Any, owner: str, model: Any = None) -> Examples:
     """Checks a user's `(x, y)`, `(x, y, sample_weight)` or dataset; errors name the `owner`."""
     if tf_data.is_dataset(data):
-        data = tf_data.as_pair(tf_data.read(data, owner))
+        data = tf_data.as_pair(tf_data.read(data, owner, model))
     if not isinstance(data, tuple | list) or len(data) not in (2, 3):
         raise InputError(
             f"The data of {owner} must be (x, y) or (x, y, sample_weight), "
@@ -78,6 +79,10 @@ def to_examples(data: Any, owner: str) -> Examples:
 
 def shapes(part: Tree) -> Tree:
     return trees.map_leaves(lambda array: list(array.shape[1:]), part)
+
+
+def row_bytes(examples: Examples) -> int:
+    return max(1, sum(a.itemsize * math.prod(a.shape[1:]) for a in trees.leaves(examples)))
 
 
 def row_shapes(examples: Examples) -> str:

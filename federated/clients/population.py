@@ -3,7 +3,6 @@
 import bisect
 import functools
 import itertools
-import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -102,7 +101,7 @@ class Population:
 
     @property
     def row_bytes(self) -> int:
-        return max(1, sum(a.itemsize * math.prod(a.shape[1:]) for a in trees.leaves(self.form)))
+        return examples.row_bytes(self.form)
 
     @property
     def is_resident(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import keras
 import numpy as np
 
 from federated import trees
@@ -21,7 +22,35 @@ def is_client_data(data: Any) -> bool:
     return hasattr(data, "client_ids") and hasattr(data, "create_tf_dataset_for_client")
 
 
-def _is_batched(dataset: Any, if_unclear: bool) -> bool:
+def _input_shapes(model: Any) -> list[Any]:
+    """With the batch's axis. None are known of a model that is not built."""
+    if inputs := getattr(model, "inputs", None):
+        return [tensor.shape for tensor in inputs]
+    config = model.get_build_config() if isinstance(model, keras.Model) else None
+    shape = (config or {}).get("input_shape")
+    # A subclassed model has only the shape of its first call, and may take any length.
+    is_one = isinstance(shape, tuple | list) and not any(map(keras.tree.is_nested, shape))
+    return [(*[None] * (len(shape) - 1), shape[-1])] if is_one and shape else []
+
+
+def _fit(x: list[np.ndarray], shapes: list[Any]) -> bool:
+    """In any order, since named inputs have none."""
+    return all(
+        any(
+            array.ndim == len(shape)
+            and all(size in (own, None) for own, size in zip(array.shape, shape, strict=True))
+            for shape in shapes
+        )
+        for array in x
+    )
+
+
+def _is_batched(dataset: Any, first: Any, model: Any, if_unclear: bool) -> bool:
+    """The model's inputs settle it, if the `first` element fits them in just one way."""
+    pair, rows = as_pair(first), [shape[1:] for shape in _input_shapes(model)]
+    x = list(map(np.asarray, trees.leaves(pair[0] if isinstance(pair, tuple) else pair)))
+    if (as_batch := _fit(x, [(None, *shape) for shape in rows])) != _fit(x, rows):
+        return as_batch
     shapes = [spec.shape for spec in trees.leaves(dataset.element_spec)]
     if any(shape.rank == 0 for shape in shapes):
         return False
@@ -30,19 +59,19 @@ def _is_batched(dataset: Any, if_unclear: bool) -> bool:
     return leading <= {None} or (len(leading) == 1 and if_unclear and not vectors)
 
 
-def read(dataset: Any, owner: str, *, batched: bool = True) -> Tree:
+def read(dataset: Any, owner: str, model: Any = None, *, batched: bool = True) -> Tree:
     """The elements of one pass, as arrays with a row for each example.
 
-    `batched` settles the case in which all parts of an element have the same fixed length.
+    `batched` settles the case that neither the `model` nor the elements' shapes do.
     """
     if dataset.cardinality() == _INFINITE:
         raise InputError(f"The dataset of {owner} never ends. Drop its .repeat().")
-    batched = _is_batched(dataset, batched)
     specs, structure = trees.flatten(dataset.element_spec)
     if any(type(spec).__name__ != "TensorSpec" for spec in specs):
         raise InputError(f"The dataset of {owner} has ragged or sparse parts. Make them dense.")
-    batches, size = [], 0
+    batches, size = list[Any](), 0
     for element in dataset.as_numpy_iterator():
+        batched = batched if batches else _is_batched(dataset, element, model, batched)
         batches.append([np.asarray(a if batched else [a]) for a in trees.leaves(element)])
         size += sum(array.nbytes for array in batches[-1])
         check_size(size, f"The dataset of {owner}")
@@ -62,9 +91,11 @@ def as_pair(arrays: Tree) -> Tree:
     return (arrays["x"], arrays["y"]) if named else arrays
 
 
-def read_clients(client_data: Any) -> dict[Any, Tree]:
+def read_clients(client_data: Any, model: Any = None) -> dict[Any, Tree]:
     """TFF's datasets hold single examples until they are preprocessed."""
     return {
-        id_: read(client_data.create_tf_dataset_for_client(id_), f"client {id_!r}", batched=False)
+        id_: read(
+            client_data.create_tf_dataset_for_client(id_), f"client {id_!r}", model, batched=False
+        )
         for id_ in client_data.client_ids
     }

@@ -13,6 +13,7 @@ from federated.clients.population import ClientData, Population
 from federated.runtime import values
 from federated.training import batches
 from federated.training.model import ModelWeights, StatelessModel
+from federated.training.value_checks import ValueChecks
 from federated.weights import Tensor
 from tfgda.errors import InputError
 
@@ -34,7 +35,14 @@ class HeldOut(NamedTuple):
 class Evaluator:
     """Puts held-out data on the device, and scores weights on it as often as needed."""
 
-    def __init__(self, model: StatelessModel, batch_size: int, executor: runtime.Runtime) -> None:
+    def __init__(
+        self,
+        model: StatelessModel,
+        check_values: ValueChecks,
+        batch_size: int,
+        executor: runtime.Runtime,
+    ) -> None:
+        self._check_values = check_values
         self._model, self._batch_size, self._runtime = model, batch_size, executor
         self._computations: dict[fl.Type, tuple[Any, ...]] = {}
         self._results: Any = None
@@ -42,7 +50,12 @@ class Evaluator:
     def prepare(self, data: Any, name: str, like: examples.Examples, *, pool: bool) -> HeldOut:
         """`data` is one client's data, or several clients, which stay apart unless `pool`."""
         several = isinstance(data, Mapping) or tf_data.is_client_data(data)
-        sets = dict(check_clients(data)) if several else {None: examples.to_examples(data, name)}
+        model = self._model.keras_model
+        sets: dict[Hashable, examples.Examples] = (
+            dict(check_clients(data, model))
+            if several
+            else {None: examples.to_examples(data, name, model)}
+        )
         named = {f"client {id_!r} of {name}" if several else name: e for id_, e in sets.items()}
         for owner, held in named.items():
             if examples.count(held) and examples.row_shapes(held) != examples.row_shapes(like):
@@ -53,7 +66,7 @@ class Evaluator:
         total = sum(map(examples.count, sets.values()))
         if not total:
             raise InputError(f"{name} has no examples. Give it some, or leave it out.")
-        self._model.check_labels(named)
+        self._check_values(named)
         if pool and len(sets) > 1:
             sets = {None: examples.concatenate(list(sets.values()), common_form(sets, None), total)}
         rows = self._batch_size * _BATCHES_PER_PIECE
@@ -97,8 +110,12 @@ class Evaluator:
 
         @runtime.local_computation(*types, result=model.metrics_type)
         def score_piece(weights: ModelWeights, data: ClientData, short: Tensor) -> Any:
+            def step(metrics: Any, batch: batches.Batch, index: Tensor) -> Any:
+                key = batches.mix(data.start, index)  # for a model that samples at inference too
+                return model.run(weights, metrics, batch, key, training=False)[1][1]
+
             return batches.fold(
-                lambda metrics, batch, _: model.run(weights, metrics, batch, key=None)[1][1],
+                step,
                 model.empty_metrics(),
                 lambda index: batches.in_order(data, batch_size, index),
                 per_epoch=batches.count(data, batch_size),

@@ -8,15 +8,16 @@ from federated.evaluation.evaluator import Evaluator, HeldOut
 from federated.evaluation.tuning import Tuner
 from federated.loop import agreement
 from federated.loop.federation import Federation, Logs
+from federated.training.value_checks import ValueChecks
 
 _LEAST_BATCH_SIZE = 32
 
 
 class Scorer:
-    def __init__(self, federation: Federation) -> None:
+    def __init__(self, federation: Federation, check_values: ValueChecks) -> None:
         self._federation, trainer = federation, federation.trainer
         batch_size = max(trainer.batch_size, _LEAST_BATCH_SIZE)
-        self._evaluator = Evaluator(trainer.model, batch_size, federation.runtime)
+        self._evaluator = Evaluator(trainer.model, check_values, batch_size, federation.runtime)
         self.tuner = Tuner(federation)
 
     def hold_out(self, data: Any, name: str) -> HeldOut:
@@ -32,9 +33,8 @@ class Scorer:
 
     def score_each(self, data: Mapping[Any, Any], tuning_epochs: int) -> dict[Hashable, Logs]:
         federation, evaluator = self._federation, self._evaluator
-        held = evaluator.prepare(
-            check_clients(data), "data", federation.population.form, pool=False
-        )
+        checked = check_clients(data, federation.trainer.model.keras_model)
+        held = evaluator.prepare(checked, "data", federation.population.form, pool=False)
         agreement.check_held_out(held, "data")
         if tuning_epochs:
             federation.check_cohort(list(held.owners))

@@ -34,6 +34,8 @@ class Traced:
 class Backend(abc.ABC):
     name: str
     lowerings: tuple[str, ...]
+    quickest_lowering: str  # to a first result
+    pruning_lowering: str  # the quickest that leaves out what no result needs
     cluster = Cluster()
 
     @abc.abstractmethod

@@ -31,7 +31,6 @@ class Runtime(fl.framework.SyncContext):
             use for, and as fit into a quarter of their memory.
         bytes_per_client: the memory that a client at work needs.
         fallback: whether to switch to "graph" on meeting an operation that XLA lacks.
-        dials: settings that the local functions read, which are to be arguments of the programs.
     """
 
     def __init__(
@@ -41,7 +40,6 @@ class Runtime(fl.framework.SyncContext):
         *,
         bytes_per_client: int = 1,
         fallback: bool = False,
-        dials: Sequence[Dial] = (),
     ) -> None:
         self.lowering = check_choice(f"lowering on {backend.name}", lowering, backend.lowerings)
         self.vectorized = lowering == "vmap"
@@ -55,11 +53,16 @@ class Runtime(fl.framework.SyncContext):
         # A debugger wants one thread, and Keras's layers are not safe in more.
         self.chunk_size = 1 if lowering == "eager" else chunk_size
         self.most_lanes = -(-self.chunk_size // self.devices)
-        self.dials = Dials(() if lowering == "eager" else dials, self.to_device)
         self._fallback = fallback
         self._programs: list[Program] = []
         # Keyed by identity: a computation's hash serializes its whole tree.
         self._executables: dict[int, tuple[fl.Computation, Executable]] = {}
+        self.set_dials(())
+
+    def set_dials(self, dials: Sequence[Dial]) -> None:
+        """Settings that the local functions read, which are to be arguments of the programs."""
+        self.dials = Dials(() if self.lowering == "eager" else dials, self.to_device)
+        self._executables.clear()
 
     @property
     def compilations(self) -> int:

@@ -31,6 +31,7 @@ def _use_disk_cache() -> None:
 class JaxBackend(Backend):
     name = "jax"
     lowerings = ("xla", "vmap", "eager")
+    quickest_lowering = pruning_lowering = "xla"
     cluster = JaxCluster()
 
     def accelerator(self) -> str | None:

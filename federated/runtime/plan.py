@@ -142,7 +142,7 @@ class Plan:
             case "mean":
                 one = fl.TensorType(np.float32)
                 return lambda value: self._mean(
-                    value, self._call(lambda: [ops.ones(())], one, None)
+                    value, self._call(lambda: [ops.ones((), "float32")], one, None)
                 )
             case "weighted_mean":
                 return lambda arg: self._mean(*arg)

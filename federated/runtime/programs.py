@@ -20,6 +20,13 @@ def shared_program(traced: Traced) -> FlatFunction:
     return traced.compile()
 
 
+def run_once(function: FlatFunction, arguments: Sequence[Any]) -> Sequence[Tensor]:
+    """By whichever lowering gives a first result soonest."""
+    with _TRACING:
+        traced = backend.trace(function, arguments, backend.quickest_lowering, ())
+        return (shared_program(traced) if traced.digest else traced.compile())(*arguments)
+
+
 class Program:
     """Call it as the function.
 

@@ -47,6 +47,7 @@ def _safe_on_several_threads() -> Iterator[None]:
 class TensorFlowBackend(Backend):
     name = "tensorflow"
     lowerings = ("xla", "graph", "eager")
+    quickest_lowering, pruning_lowering = "eager", "graph"
 
     def accelerator(self) -> str | None:
         for gpu in tf.config.get_visible_devices("GPU"):

@@ -120,10 +120,12 @@ class ClientSteps:
             end = Moving(algorithm.starting_weights(client._replace(state=own)), statistics)
         drift = step.norm()
         # The first of the metrics' variables is the sum of the loss.
-        rest = norm((own, message, statistics, local, () if sent is step else sent)) + metrics[0]
+        rest = norm((own, message, statistics, local, () if sent is step else sent))
+        rest += ops.cast(metrics[0], "float32")
         good = ops.logical_and(client.size > 0, ops.isfinite(drift + rest))
-        weight = client.size if algorithm.by_size else ops.ones(())
-        tally = Tally(ops.ones(()), weight, client.size, weight * total_rate, drift, metrics)
+        one = ops.ones((), "float32")
+        weight = client.size if algorithm.by_size else one
+        tally = Tally(one, weight, client.size, weight * total_rate, drift, metrics)
         # Means are taken of floats; a statistic or a message may be a count.
         upload = Upload(sent, *trees.map_leaves(_to_float, (statistics, message)))
         new = old._replace(algorithm=own, model=end if self._keep_models else None, local=local)

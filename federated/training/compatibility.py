@@ -1,14 +1,17 @@
-"""Refuses, before any training, a model or labels that would give wrong results."""
+"""Refuses a model that would give wrong results, and reads its losses."""
 
-from collections.abc import Mapping
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
-from federated.clients.examples import Examples
 from tfgda import keras_internals
 from tfgda.errors import InputError
+from tfgda.swapping import swapped
 
 
 def check_model(model: Any) -> None:
@@ -19,6 +22,13 @@ def check_model(model: Any) -> None:
             "The model is not compiled. Call model.compile(optimizer=..., loss=...): "
             "the clients train with that optimizer and loss."
         )
+    for weight in model.weights:
+        # JAX would quietly compute in 32 bits, which it does unless it is told otherwise.
+        if weight.dtype == "float64" and np.asarray(weight.value).dtype != "float64":
+            raise InputError(
+                f"The weight {weight.path} is float64, which this backend has turned off. Set "
+                "JAX_ENABLE_X64=1, or use float32."
+            )
     for method in ("train_step", "test_step", "compute_metrics", "make_train_function"):
         if getattr(type(model), method) is not getattr(keras.Model, method):
             raise InputError(
@@ -39,7 +49,8 @@ def losses_of(model: Any) -> list[Any]:
 
 def loss_config(loss: Any) -> dict[str, Any]:
     stock = isinstance(loss, keras.losses.Loss) and loss.__module__.startswith("keras.")
-    return loss.get_config() if stock else {}
+    # A function's wrapper has no settings, and the function may have no config.
+    return loss.get_config() if stock and type(loss).__name__ != "LossFunctionWrapper" else {}
 
 
 def loss_name(loss: Any) -> str:
@@ -55,33 +66,19 @@ def by_output(model: Any, outputs: Any, values: Any) -> list[Any]:
     return keras.tree.flatten(values)
 
 
-def check_labels(model: Any, outputs: Any, sets: Mapping[str, Examples]) -> None:
-    """Cross-entropy ignores or misreads a label out of range, so look at them here.
+@contextlib.contextmanager
+def tolerating_hidden_labels(model: Any) -> Iterator[None]:
+    """A label out of range that counts was refused. One that does not would still give NaN."""
 
-    `outputs` has the structure of the model's, with a `KerasTensor` for each.
-    """
-    shapes = [output.shape for output in keras.tree.flatten(outputs)]
-    losses = by_output(model, outputs, model.loss)
-    losses = losses * len(shapes) if len(losses) == 1 else losses
-    for owner, examples in sets.items():
-        targets = by_output(model, outputs, examples.y)
-        for loss, shape, labels in zip(losses, shapes, targets, strict=False):
-            if loss is None or keras.tree.is_nested(loss) or not isinstance(labels, np.ndarray):
-                continue
-            loss = keras.losses.get(loss)
-            name = loss_name(loss)
-            if name == "sparsecategoricalcrossentropy":
-                config = loss_config(loss)
-                classes = shape[config.get("axis", -1)]
-                bad = (labels < 0) | (labels >= classes) | (labels % 1 != 0)
-                bad &= labels != config.get("ignore_class")
-                rule = f"the model's {classes} outputs need whole numbers from 0 to {classes - 1}"
-            elif name == "binarycrossentropy":
-                bad, rule = (labels < 0) | (labels > 1), "binary cross-entropy needs 0 to 1"
-            else:
-                continue
-            if np.any(bad):
-                raise InputError(
-                    f"y of {owner} holds the label {labels[bad][0]}, but {rule}. "
-                    "Renumber the labels or change the model."
-                )
+    def call(original: Any, config: dict[str, Any], y: Any, y_pred: Any) -> Any:
+        known = (y >= 0) & (y < y_pred.shape[config.get("axis", -1)])
+        if (ignored := config.get("ignore_class")) is not None:
+            known |= y == ignored
+        return original(ops.where(known, y, 1 if ignored == 0 else 0), y_pred)
+
+    with contextlib.ExitStack() as undo:
+        for loss in keras_internals.compiled_losses(model):
+            if loss_name(getattr(loss, "fn", loss)) == "sparsecategoricalcrossentropy":
+                own = functools.partial(call, loss.call, loss_config(loss))
+                undo.enter_context(swapped(loss, "call", own))
+        yield

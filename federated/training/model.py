@@ -1,7 +1,8 @@
 """A compiled Keras model as pure functions of its weights."""
 
+import contextlib
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import federated_language as fl
@@ -13,8 +14,10 @@ from federated import runtime, trees
 from federated.clients import examples
 from federated.clients.examples import Examples
 from federated.runtime import values
-from federated.training import batches, compatibility, false_labels, padding, precision
+from federated.training import compatibility, false_labels, padding, precision
 from federated.training.batches import Batch
+from federated.training.randomness import Seeds
+from federated.trees import Tree
 from federated.weights import Tensor, Weights
 from tfgda import keras_internals
 from tfgda.errors import InputError, first_line
@@ -34,25 +37,27 @@ class StatelessModel:
         form: examples with the shapes and dtypes of the data.
         batch_size: for the estimate of memory.
         augmentation: a layer that training batches pass through first.
-        lower: "bfloat16" trains in that, with float32 weights.
 
     Attributes:
         variables: the model's own, by kind.
-        pads: whether a short batch may be padded to the full size.
+        outputs: a `KerasTensor` for each of the model's.
+        has_masks: whether any of those carries a mask.
+        pads: whether a short batch may be padded to the full size. `padding_trial` has to agree.
         bytes_per_client: an estimate of the memory that a client at work needs.
     """
 
-    def __init__(
-        self, model: Any, form: Examples, batch_size: int, augmentation: Any, lower: str | None
-    ) -> None:
+    def __init__(self, model: Any, form: Examples, batch_size: int, augmentation: Any) -> None:
         compatibility.check_model(model)
-        self.keras_model, self.augmentation, self.precision = model, augmentation, lower
+        self.keras_model, self.augmentation = model, augmentation
+        self.precision: str | None = None
         self._lowered: list[Any] = []
         zeros = examples.concatenate([], form, batch_size)
         try:
             x = zeros.x if augmentation is None else augmentation(zeros.x, training=False)
             keras_internals.build(model, (x, *zeros[1:]))
             self._survey(zeros)
+        except InputError:
+            raise
         except (ValueError, TypeError, RuntimeError) as error:
             raise InputError(
                 f"The model cannot train on rows of shapes {examples.row_shapes(form)}. Check its "
@@ -62,15 +67,18 @@ class StatelessModel:
             raise InputError("The model has no trainable weights. Unfreeze a layer.")
         if augmentation is not None and augmentation.weights:
             raise InputError("The augmentation has weights. Make it a part of the model instead.")
-        self._lowered = precision.lowered_layers(model, lower)
         self._constraints = [variable.constraint for variable in model.trainable_weights]
+
+    def lower_to(self, lower: str | None) -> None:
+        """Trains in "bfloat16" from now on, with float32 weights."""
+        self.precision, self._lowered = lower, precision.lowered_layers(self.keras_model, lower)
 
     def _survey(self, zeros: Examples) -> None:
         """Traces a training step, to see which weights it updates and what memory it needs."""
         model = self.keras_model
         weights = {id(weight) for weight in model.weights}
         extra = [] if self.augmentation is None else self.augmentation.variables
-        self._seeds = [v for v in model.variables + extra if id(v) not in weights]
+        self._seeds = Seeds(v for v in model.variables + extra if id(v) not in weights)
         self._metrics = model.metrics_variables
         others = model.non_trainable_weights
         self.variables = ModelWeights(
@@ -78,18 +86,28 @@ class StatelessModel:
         )
         leaves, structure = trees.flatten((self.variables, Batch(*zeros, None)))
         updated: list[bool] = []
+        strangers: list[Any] = []
 
         def trace(*tensors: Tensor) -> list[Tensor]:
             before, batch = structure.unflatten(tensors)
             key = ops.array(0, "int32")
-            loss, y_pred, scope = self._step(before, self.empty_metrics(), batch, key)
+            loss, y_pred, scope = self.step(before, self.empty_metrics(), batch, key)
+            strangers[:] = scope.strangers
             after = map(scope.get_current_value, others)
             updated[:] = map(operator.is_not, before.statistics.tensors, after)
-            self.pads = padding.is_exact(model, y_pred, scope.losses)
-            self._outputs = keras.tree.map_structure(lambda t: keras.KerasTensor(t.shape), y_pred)
+            self.pads = padding.suits_losses(model, y_pred, scope.losses)
+            masks = map(keras_internals.mask_of, keras.tree.flatten(y_pred))
+            self.has_masks = any(mask is not None for mask in masks)
+            self.outputs = keras.tree.map_structure(lambda t: keras.KerasTensor(t.shape), y_pred)
             return [loss]
 
         forward_bytes = runtime.backend.traced_bytes(trace, list(map(values.type_of, leaves)))
+        for variable in (one for one in strangers if not keras_internals.is_seed(one)):
+            raise InputError(
+                f"A training step changes the variable {variable.path}, which is none of the "
+                "model's, so clients would lose that change. Make it a weight of a layer."
+            )
+        self._seeds.add(strangers)
         # The backward pass and the patches of convolutions; optimizer, algorithm and reports.
         self.bytes_per_client = 4 * forward_bytes + 12 * values.size_in_bytes(
             values.type_of(self.variables.trainable)
@@ -107,12 +125,9 @@ class StatelessModel:
     def metrics_type(self) -> tuple[fl.Type, ...]:
         return tuple(map(values.type_of, self._metrics))
 
-    def check_labels(self, sets: Mapping[str, Examples]) -> None:
-        compatibility.check_labels(self.keras_model, self._outputs, sets)
-
     def relabelled(self, y: Any, mapping: Callable[[int], np.ndarray]) -> np.ndarray:
         """`mapping` takes the number of classes, and gives what each of them becomes."""
-        return false_labels.relabelled(self.keras_model, self._outputs, y, mapping)
+        return false_labels.relabelled(self.keras_model, self.outputs, y, mapping)
 
     def check_metrics(self, sample: Examples) -> None:
         """Clients' metrics are added up, so a batch counted twice must double a user's own."""
@@ -121,8 +136,9 @@ class StatelessModel:
         if not own:
             return
         batch = trees.map_leaves(runtime.backend.to_device, Batch(*sample, None))
-        once = self.run(self.read(), self.empty_metrics(), batch, None)[1][1]
-        twice = self.run(self.read(), once, batch, None)[1][1]
+        key = ops.array(0, "int32")
+        once = self.run(self.read(), self.empty_metrics(), batch, key, training=False)[1][1]
+        twice = self.run(self.read(), once, batch, key, training=False)[1][1]
         for variable, single, double in zip(self._metrics, once, twice, strict=True):
             if not np.allclose(2 * np.asarray(single), double, rtol=1e-3, equal_nan=True):
                 raise InputError(
@@ -173,25 +189,57 @@ class StatelessModel:
             return {name: ops.convert_to_tensor(value) for name, value in results.items()}
 
     def run(
-        self, weights: ModelWeights, metrics: Sequence[Tensor], batch: Batch, key: Tensor | None
+        self,
+        weights: ModelWeights,
+        metrics: Sequence[Tensor],
+        batch: Batch,
+        key: Tensor,
+        training: bool = True,
     ) -> tuple[Tensor, tuple[Weights, tuple[Tensor, ...]]]:
-        """The batch's loss, and the statistics and metrics after it. With a `key`, it trains."""
-        loss, _, scope = self._step(weights, metrics, batch, key)
-        statistics = self.variables.statistics.map(scope.get_current_value)
-        return loss, (statistics, tuple(map(scope.get_current_value, self._metrics)))
+        """The batch's loss, and the statistics and metrics after it."""
+        loss, _, scope = self.step(weights, metrics, batch, key, training)
+        return loss, self.state_in(scope)
 
-    def _step(
-        self, weights: ModelWeights, metrics: Sequence[Tensor], batch: Batch, key: Tensor | None
-    ) -> tuple[Tensor, Any, keras.StatelessScope]:
-        model, training = self.keras_model, key is not None
+    def state_in(self, scope: keras.StatelessScope) -> tuple[Weights, tuple[Tensor, ...]]:
+        statistics = self.variables.statistics.map(scope.get_current_value)
+        return statistics, tuple(map(scope.get_current_value, self._metrics))
+
+    @contextlib.contextmanager
+    def _scope(
+        self, weights: ModelWeights, metrics: Sequence[Tensor], key: Tensor
+    ) -> Iterator[Any]:
         state = list(zip(*map(trees.leaves, (self.variables, weights)), strict=True))
-        state += zip(self._metrics, metrics, strict=True)
-        for index, seed in enumerate(self._seeds if training else ()):
-            state.append((seed, batches.mix(key, ops.array([2 * index, 2 * index + 1], "int32"))))
-        with keras.StatelessScope(state, collect_losses=True) as scope, runtime.fast_layers(model):
+        state += [*zip(self._metrics, metrics, strict=True), *self._seeds.states(key)]
+        with (
+            keras_internals.WatchfulScope(state) as scope,
+            keras_internals.with_global_generator(self._seeds.unseeded),
+            runtime.fast_layers(self.keras_model),
+        ):
+            yield scope
+
+    def _forward(self, x: Tree, training: bool) -> Tree:
+        forward = runtime.backend.with_control_flow(keras_internals.forward)
+        with precision.in_bfloat16(self._lowered if training else ()):
+            return forward(self.keras_model, x, training)
+
+    def predict(self, weights: ModelWeights, x: Tree) -> Tree:
+        with self._scope(weights, self.empty_metrics(), ops.array(0, "int32")):
+            return self._forward(x, training=False)
+
+    def step(
+        self,
+        weights: ModelWeights,
+        metrics: Sequence[Tensor],
+        batch: Batch,
+        key: Tensor,
+        training: bool = True,
+    ) -> tuple[Tensor, Tree, Any]:
+        """The loss, the outputs, and the scope that holds the variables' new values."""
+        model = self.keras_model
+        with self._scope(weights, metrics, key) as scope:
             if training and self.augmentation is not None:
                 batch = batch._replace(x=self.augmentation(batch.x, training=True))
-            forward = runtime.backend.with_control_flow(keras_internals.forward)
-            with precision.in_bfloat16(self._lowered if training else ()):
-                y_pred = forward(model, batch.x, training)
-            return padding.loss_and_metrics(model, batch, y_pred, training), y_pred, scope
+            with padding.statistics_of_real_rows(model, batch.mask):
+                y_pred = self._forward(batch.x, training)
+            with compatibility.tolerating_hidden_labels(model):
+                return padding.loss_and_metrics(model, batch, y_pred, training), y_pred, scope

@@ -1,9 +1,11 @@
-"""A short batch as a full one whose extra rows have no weight, for the models that allow it.
+"""A short batch as a full one whose extra rows count for nothing, for models shown to allow it.
 
 One compiled program then serves all clients. Other models get a program for each short size.
 """
 
-from collections.abc import Sequence
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -14,35 +16,69 @@ from federated.training.batches import Batch
 from federated.trees import Tree
 from federated.weights import Tensor
 from tfgda import keras_internals
+from tfgda.layers import FeatureNormalization
+from tfgda.swapping import swapped
+from tfgda.transfer.metrics import OnProbabilities
 
-# Stock losses that mix the rows of a batch, or reduce over other axes than the last.
-_POOLING_LOSSES = ("dice", "tversky", "circle", "ctc")
+# Each takes one position's labels and outputs at a time. No trial could show that, because what
+# a loss does may depend on which labels a batch happens to have.
+_LOSSES_BY_ROW = (
+    *("meansquarederror", "meanabsoluteerror", "meanabsolutepercentageerror", "huber", "logcosh"),
+    *("meansquaredlogarithmicerror", "hinge", "squaredhinge", "categoricalhinge", "poisson"),
+    *("kldivergence", "cosinesimilarity", "binarycrossentropy", "binaryfocalcrossentropy"),
+    *("categoricalcrossentropy", "categoricalfocalcrossentropy", "sparsecategoricalcrossentropy"),
+)
 
 
 def _is_stock(thing: Any) -> bool:
+    if isinstance(thing, OnProbabilities):
+        return _is_stock(thing.metric)
     function = getattr(thing, "fn", None) or keras_internals.metric_function(thing)
     return thing.__module__.startswith("keras.") and (function is None or _is_stock(function))
 
 
-def _is_sum(loss: Any) -> bool:
-    return getattr(loss, "reduction", "mean") in ("sum", "none", None)
-
-
-def is_exact(model: Any, y_pred: Tree, added_losses: Sequence[Tensor]) -> bool:
-    """Whether row weights are known to remove the padding from the loss and from the metrics."""
+def suits_losses(model: Any, y_pred: Tree, added_losses: Sequence[Tensor]) -> bool:
+    """Whether a mask is known to remove rows from the loss. The rest is left to `padding_trial`."""
     losses = compatibility.losses_of(model)
     return (
         not added_losses
         and type(model).compute_loss is keras.Model.compute_loss
         and all(map(_is_stock, [*losses, *keras_internals.all_metrics(model)]))
-        and len(set(map(_is_sum, losses))) == 1
-        and not any(compatibility.loss_name(loss) in _POOLING_LOSSES for loss in losses)
+        and all(compatibility.loss_name(loss) in _LOSSES_BY_ROW for loss in losses)
         and all(compatibility.loss_config(loss).get("axis", -1) == -1 for loss in losses)
         and all(
-            len(output.shape) > 1 and not keras_internals.has_mask(output)
+            len(output.shape) > 1 and keras_internals.mask_of(output) is None
             for output in keras.tree.flatten(y_pred)
         )
     )
+
+
+def _moments(rows: Tensor, axes: Sequence[int], x: Tensor, mask: Any = None) -> tuple[Any, Any]:
+    """The mean and variance over the real `rows`, and within any `mask` of the layer's own."""
+    weights = ops.cast(ops.reshape(rows, (-1, *[1] * (len(x.shape) - 1))), x.dtype)
+    if mask is not None:
+        weights = weights * ops.cast(mask[..., None], x.dtype)
+    count = ops.maximum(ops.sum(ops.broadcast_to(weights, x.shape), axes, keepdims=True), 1)
+    mean = ops.sum(weights * x, axes, keepdims=True) / count
+    variance = ops.sum(weights * ops.square(x - mean), axes, keepdims=True) / count
+    return ops.squeeze(mean, axes), ops.squeeze(variance, axes)
+
+
+@contextlib.contextmanager
+def statistics_of_real_rows(model: Any, rows: Tensor | None) -> Iterator[None]:
+    """Within it, layers that normalize over a batch leave out its padding."""
+
+    def of_features(features: Tensor) -> tuple[Tensor, ...]:
+        return *_moments(rows, [0], features), ops.cast(ops.sum(rows), features.dtype)
+
+    with contextlib.ExitStack() as undo:
+        for layer in keras_internals.all_layers(model) if rows is not None else ():
+            if isinstance(layer, keras.layers.BatchNormalization) and layer.built:
+                moments = functools.partial(_moments, rows)
+                undo.enter_context(keras_internals.with_moments(layer, moments))
+            elif isinstance(layer, FeatureNormalization):
+                undo.enter_context(swapped(layer, "_moments", of_features))
+        yield
 
 
 def loss_and_metrics(model: Any, batch: Batch, y_pred: Tree, training: bool) -> Tensor:
@@ -54,13 +90,16 @@ def loss_and_metrics(model: Any, batch: Batch, y_pred: Tree, training: bool) -> 
         model.compute_metrics(x, y, y_pred, weight)
         return loss
     rows = ops.sum(mask)
+    # As masks, which Keras joins with those of `ignore_class` and minds in every reduction.
+    with contextlib.ExitStack() as undo:
+        for output in keras.tree.flatten(y_pred):
+            real = ops.broadcast_to(_expand(mask, output) > 0, output.shape[:-1])
+            undo.enter_context(keras_internals.with_mask(output, real))
+        undo.enter_context(keras_internals.tracking_outputs_by(model, rows))
+        loss = ops.sum(keras_internals.loss(model, x, y, y_pred, weight, training))
+    keras_internals.track_loss(model, loss, rows)
     masks = keras.tree.map_structure(lambda output: _expand(mask, output), y_pred)
     weights = masks if weight is None else _row_weights(model, weight, masks, y_pred)
-    # Keras divides a mean by the padded size of the batch.
-    scale = 1.0 if _is_sum(compatibility.losses_of(model)[0]) else mask.shape[0] / rows
-    loss_weight = keras.tree.map_structure(lambda own: own * scale, weights)
-    loss = ops.sum(keras_internals.loss(model, x, y, y_pred, loss_weight, training))
-    keras_internals.track_loss(model, loss, rows)
     keras_internals.update_metrics(model, y, y_pred, masks, weights)
     return loss
 

@@ -32,6 +32,11 @@ def setup_of(
     return Setup(is_plain_sgd(optimizer), equal_steps=len(steps) == 1 and not varies)
 
 
+def position_of(pace: Pace, index: Tensor, steps: Tensor) -> Tensor:
+    """However many `steps` a client takes, they span the round's stretch of a schedule."""
+    return pace.first_step + ops.cast(index, "float32") * pace.steps / steps + _NUDGE
+
+
 class Trained(NamedTuple):
     training: Training
     statistics: Weights
@@ -104,9 +109,7 @@ class Trainer:
                 carry.loss_scale,
                 like=(carry.statistics, carry.metrics),
             )
-            # However many steps a client takes, they span the round's stretch of a schedule.
-            progress = ops.cast(index, "float32") * pace.steps / divisor
-            position = pace.first_step + progress + _NUDGE
+            position = position_of(pace, index, divisor)
             rates = self.optimizer.rates(pace.rate, position)
             shift = correction(carry.trainable)
             optimizer, trainable = self.optimizer.apply(

@@ -56,14 +56,17 @@ class FeatureNormalization(keras.Layer):
         # Squares overflow in float16.
         features = ops.cast(features, self.variable_dtype)
         if training and self.trainable:
-            mean = ops.mean(features, axis=0)
-            variance = ops.mean(ops.square(features - mean), axis=0)
+            mean, variance, count = self._moments(features)
             if self.inference != "recalibration":
-                self._pool(mean, variance, ops.cast(ops.shape(features)[0], features.dtype))
+                self._pool(mean, variance, count)
         else:
             mean, variance = self.mean.value, self.variance.value
         normalized = (features - mean) * (self.scale * ops.rsqrt(variance + self.epsilon))
         return ops.cast(normalized, self.compute_dtype)
+
+    def _moments(self, features: Any) -> tuple[Any, Any, Any]:
+        mean, count = ops.mean(features, axis=0), ops.cast(ops.shape(features)[0], features.dtype)
+        return mean, ops.mean(ops.square(features - mean), axis=0), count
 
     def _pool(self, mean: Any, variance: Any, count: Any) -> None:
         momentum = self.momentum if self.inference == "moving_average" else 0.0
