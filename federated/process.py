@@ -74,7 +74,7 @@ class Process:
         client_type = self.initial_client_state.type_signature.result
         self.state_bytes = values.size_in_bytes(client_type)
         self.takes_orders = bool(gossip or parts.attack or parts.conditions)
-        noise = Noise(_KEY, _FLOAT, _FLOAT) if parts.privacy else ()
+        noise = Noise(_KEY, _FLOAT, _FLOAT, _FLOAT) if parts.privacy else ()
         visit = VISIT_TYPE._replace(
             orders=Orders(_INT, _FLOAT, _INT, _INT) if self.takes_orders else ()
         )

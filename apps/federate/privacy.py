@@ -13,6 +13,7 @@ from tfgda.errors import some
 
 from .options import Options
 
+_FEWEST_CLIENTS = 10
 COVERS = "model.keras, and cloud_norm, h_norm and clip in the logs, for each training client"
 DOES_NOT_COVER = (
     "the validation clients, which give the inputs' statistics; test scores and "
@@ -33,14 +34,16 @@ def hold_out_clients(rows: Rows, options: Options, seed: int) -> list[dict[Any, 
     if test and options.test_share is not None:
         raise InputError("The data has a test split already. Drop --test_share.")
     ids, wanted = sorted(train, key=str), options.validation_clients
-    validating = (0 if public else max(len(ids) // 10, 1)) if wanted is None else wanted
-    testing = (
-        0 if test else max(round((options.test_share or holding_out.TEST_SHARE) * len(ids)), 1)
-    )
-    if validating + testing >= len(ids):
+    tenth = 0 if public else max(len(ids) // 10, 1)
+    validating = options.default.derived("validation_clients", tenth) if wanted is None else wanted
+    share = options.test_share or options.default("test_share", holding_out.TEST_SHARE)
+    testing = 0 if test else max(round(share * len(ids)), 1)
+    if (left := len(ids) - validating - testing) < _FEWEST_CLIENTS:
         raise InputError(
-            f"Of {len(ids)} clients, --privacy holds out {validating + testing}, and none is left "
-            "to train. Lower --validation_clients or --test_share."
+            f"--privacy hides each client as a whole among the others, and of these {len(ids)} "
+            f"only {max(left, 0)} would train: {validating} would be public and {testing} for "
+            f"testing. With fewer than {_FEWEST_CLIENTS}, the noise drowns the model. Drop "
+            "--privacy, or use a --client_column of many people, such as patients."
         )
     held = [ids[at] for at in np.random.default_rng(seed).permutation(len(ids))]
     public |= {id_: train.pop(id_) for id_ in held[:validating]}

@@ -65,6 +65,10 @@ class Roster:
             "bytes_up": len(reported) * self._traffic.up,
         }
 
+    def releases(self, rounds: Sequence[dict[str, Any]]) -> bool:
+        """Whether the rounds just booked, of these logs, may be shown. If not they are undone."""
+        return True
+
     def left_out(self, turnout: Turnout, reported: Collection[Hashable]) -> list[Hashable]:
         """Those to warn of."""
         good = set(reported)

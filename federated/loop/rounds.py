@@ -1,6 +1,7 @@
 """Takes runs through their next rounds: in blocks where that is possible, or else one by one."""
 
 import collections
+import copy
 import time
 import warnings
 from collections.abc import Mapping, Sequence
@@ -35,6 +36,7 @@ def _groups(planned: Sequence[Block]) -> list[Sequence[Block]]:
 def advance(turnouts: Mapping[Federation, Sequence[Turnout]]) -> dict[Federation, list[Logs]]:
     """Runs the first of each run's `turnouts`, and perhaps more. Returns those rounds' logs."""
     started, logs = time.perf_counter(), dict[Federation, list[Logs]]()
+    before = {one: (one.state, copy.copy(one.ledger.counts)) for one in turnouts}
     for federation in turnouts:
         federation.check_model_unchanged()
         federation.left_out.clear()
@@ -44,6 +46,10 @@ def advance(turnouts: Mapping[Federation, Sequence[Turnout]]) -> dict[Federation
     for federation, own in turnouts.items():
         if federation not in logs:
             logs[federation] = [federation.run_round(own[0])]
+    for federation, own in turnouts.items():
+        if not federation.roster.releases(logs[federation]):
+            federation.state, federation.ledger.counts = before[federation]
+            logs |= advance({federation: federation.roster.draw(1, own[0].downloads)})
     seconds = (time.perf_counter() - started) / sum(map(len, logs.values()))
     for federation, rows in logs.items():
         for row in rows:

@@ -2,13 +2,17 @@
 
 import functools
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from tfgda import extras
 from tfgda.errors import InputError
+
+# The accountant's usual orders show no ε between 0 and about 0.0035. Higher ones take longer.
+_SMALL, _HIGH_ORDERS = 0.02, (1536, 2048, 3072, 4096, 8192, 16384)
+LEAST_EPSILON = 1e-3
 
 
 @functools.cache
@@ -23,18 +27,25 @@ def _event(rate: float, multiplier: float) -> Any:
     return library().PoissonSampledDpEvent(rate, library().GaussianDpEvent(multiplier))
 
 
+def _accountant(fine: bool) -> Any:
+    usual = library().rdp.RdpAccountant()
+    return library().rdp.RdpAccountant([*usual.orders, *_HIGH_ORDERS]) if fine else usual
+
+
 @functools.lru_cache(maxsize=64)
-def _of_one_round(rate: float, multiplier: float) -> Any:
-    return library().rdp.RdpAccountant().compose(_event(rate, multiplier))
+def _of_one_round(rate: float, multiplier: float, fine: bool) -> Any:
+    return _accountant(fine).compose(_event(rate, multiplier))
 
 
-def epsilon(spent: Iterable[tuple[float, int]], multiplier: float, delta: float) -> float:
+def epsilon(spent: Collection[tuple[float, int]], multiplier: float, delta: float) -> float:
     """`spent` pairs each rate of sampling with its number of rounds."""
-    stretches = [(_of_one_round(rate, multiplier), rounds) for rate, rounds in spent if rounds]
-    if not stretches:
-        return 0.0
-    total = np.sum([rounds * one.rdp for one, rounds in stretches], axis=0)
-    return float(library().rdp.compute_epsilon(stretches[0][0].orders, total, delta)[0])
+    for fine in (False, True) if any(rounds for _, rounds in spent) else ():
+        stretches = [(_of_one_round(rate, multiplier, fine), n) for rate, n in spent if n]
+        total = np.sum([rounds * one.rdp for one, rounds in stretches], axis=0)
+        found, _ = library().rdp.compute_epsilon(stretches[0][0].orders, total, delta)
+        if fine or found >= _SMALL:
+            return float(found)
+    return 0.0
 
 
 @functools.lru_cache(maxsize=64)
@@ -42,7 +53,7 @@ def least_multiplier(target: float, rate: float, rounds: int, delta: float) -> f
     dp = library()
     try:
         found = dp.calibrate_dp_mechanism(
-            dp.rdp.RdpAccountant,
+            functools.partial(_accountant, target < _SMALL),
             lambda multiplier: dp.SelfComposedDpEvent(_event(rate, multiplier), rounds),
             target,
             delta,

@@ -33,9 +33,12 @@ def name_of(key: bytes) -> str:
     return derive(key, "name").hex()[:24]
 
 
+def state_folder() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "tfgda"
+
+
 def path_of(name: str) -> Path:
-    state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
-    return state / "tfgda" / "keys" / Path(name).name
+    return state_folder() / "keys" / Path(name).name
 
 
 def save(key: bytes) -> None:

@@ -16,7 +16,9 @@ from tfgda.errors import InputError, check_count, check_number
 
 #: Of a round's privacy cost, what adaptive clipping spends on its count.
 COUNT_SHARE = 0.05
-_CLIP_RATE = 0.2
+#: The key of a round's figure for the journal, which must not reach the logs.
+SECRET = "secret"
+_CLIP_RATE, _USUAL_CLIP, _USUAL_ROUNDS = 0.2, 1.0, 100
 
 
 class Noise(NamedTuple):
@@ -25,6 +27,7 @@ class Noise(NamedTuple):
     key: Any  # two int32s
     multiplier: Any
     expected_clients: Any
+    highest_clip: Any
 
 
 def _normal(size: int, key: Tensor, generator: Any) -> Tensor:
@@ -40,11 +43,14 @@ class Privacy(Configured):
         epsilon: what the run may spend. The noise is the least that keeps to it.
         noise_multiplier: in place of `epsilon`: the deviation of the sum's noise over the clip.
         delta: of the (ε, δ) guarantee. It may be at most one over the number of clients.
-        clip: the most that an update's norm may be; with `quantile`, its first value.
+        clip: the most that an update's norm may be; with `quantile`, its first value. By default
+            1, or less to keep to `weight_noise`.
         quantile: lets the clip follow this quantile of the updates' norms, such as 0.5.
         rounds: over which `epsilon` is spread. By default those of the first `fit`.
         key: 16 or more secret bytes, from which noise and cohorts follow. By default each
             simulation draws its own. Two runs with one key have the same noise, which cancels.
+        weight_noise: the deviation that a run's noise may add up to in each weight. It holds down
+            the default clip and one that follows a `quantile`. None sets no limit.
     """
 
     def __init__(
@@ -52,10 +58,11 @@ class Privacy(Configured):
         epsilon: float | None = None,
         noise_multiplier: float | None = None,
         delta: float = 1e-5,
-        clip: float = 1.0,
+        clip: float | None = None,
         quantile: float | None = None,
         rounds: int | None = None,
         key: bytes | None = None,
+        weight_noise: float | None = 0.1,
     ) -> None:
         if (epsilon is None) == (noise_multiplier is None):
             raise InputError("Privacy needs either epsilon, such as 8, or a noise_multiplier.")
@@ -64,16 +71,37 @@ class Privacy(Configured):
         self.epsilon, self.noise_multiplier, self.quantile = epsilon, noise_multiplier, quantile
         if epsilon is not None:
             self.epsilon = check_number("epsilon", epsilon, positive=True)
+            if self.epsilon < accounting.LEAST_EPSILON:
+                raise InputError(
+                    f"The accountant cannot tell an ε of {epsilon:g} from 0. Give "
+                    f"{accounting.LEAST_EPSILON:g} or more."
+                )
         else:
             self.noise_multiplier = check_number("noise_multiplier", noise_multiplier)
         self.delta = check_number("delta", delta, 1, positive=True)
-        self.clip = check_number("clip", clip, positive=True)
+        self.clip = None if clip is None else check_number("clip", clip, positive=True)
         if quantile is not None:
             self.quantile = check_number("quantile", quantile, 1, positive=True)
         self.rounds = None if rounds is None else check_count("rounds", rounds)
+        self.weight_noise = weight_noise
+        if weight_noise is not None:
+            self.weight_noise = check_number("weight_noise", weight_noise, positive=True)
         self._key = keys.check(key)
         self._generator = keras.random.SeedGenerator(0)
         accounting.library()
+
+    @property
+    def _first_clip(self) -> float:
+        return self.clip or _USUAL_CLIP
+
+    def _highest_clip(self, multiplier: float, cohort: int, planned: int | None, t: int) -> float:
+        """Noise lengthens the updates, so a clip that followed them freely would feed on itself.
+
+        The rounds' noises add up as a random walk. A run of open length slows its walk as it goes.
+        """
+        if not (multiplier and self.weight_noise) or (self.clip and self.quantile is None):
+            return math.inf
+        return self.weight_noise * cohort / multiplier / math.sqrt(planned or max(t, _USUAL_ROUNDS))
 
     def _check_one_run(self, runs: int) -> None:
         if self._key is not None and runs > 1:
@@ -82,25 +110,29 @@ class Privacy(Configured):
                 "Leave out the key, and each draws its own."
             )
 
-    def _aggregate(self, build: Builder, mean: Mean, placed: tuple[Any, ...]) -> tuple[Any, Any]:
-        """The noised mean as an `Upload`, and the next clip.
+    def _aggregate(self, build: Builder, mean: Mean, placed: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The noised mean as an `Upload`, the clip, the next clip and a figure of the true sum.
 
         `placed` holds the clients' updates and ones, and the server's clip and `Noise`.
         """
         update, one, clip, noise = placed
+        clip = build.map(lambda own, told: ops.minimum(own, told.highest_clip), clip, noise)
 
         def bound(own: Weights, counts: Tensor, limit: Tensor) -> tuple[Weights, Tensor]:
+            # Rounding to fewer bits after the clip could lengthen the update again.
+            own = own.map(lambda tensor: ops.cast(tensor, "float32"))
             # ±1 and not 0 or 1, so that the count needs no number of clients.
-            return own.clipped(limit) / limit, counts * ops.where(own.norm() <= limit, 1.0, -1.0)
+            return own.clipped(limit) / limit, ops.where(own.norm() <= limit, counts, -counts)
 
         # In units of the clip, so that a secure sum's bound holds whatever that becomes.
         clipped, vote = build.map(bound, update, one, fl.federated_broadcast(clip))
         votes = () if self.quantile is None else (fl.federated_sum(vote),)
-        return tuple(build.map(self._release, mean._total(build, clipped), clip, noise, *votes))
+        released = build.map(self._release, mean._total(build, clipped), clip, noise, *votes)
+        return released[0], clip, released[1], released[2]
 
     def _release(
         self, total: Weights, clip: Tensor, noise: Noise, votes: Tensor = None
-    ) -> tuple[Upload, Tensor]:
+    ) -> tuple[Upload, Tensor, Tensor]:
         draws = noise.multiplier * _normal(total.size + 1, noise.key, self._generator)
         next_clip = clip
         if self.quantile is not None:
@@ -110,4 +142,6 @@ class Privacy(Configured):
             draws = draws / math.sqrt(1 - COUNT_SHARE)
         # A fixed divisor, since the number of reports is a secret.
         mean = (total + total.unflatten(draws)) * (clip / noise.expected_clients)
-        return Upload(mean, Weights([]), ()), next_clip
+        # For the journal, which must tell whether this noise has been added to another sum.
+        figure = ops.sum(total.flatten() * draws[:-1]) + (0 if votes is None else votes)
+        return Upload(mean, Weights([]), ()), next_clip, figure

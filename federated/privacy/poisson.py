@@ -1,6 +1,8 @@
 """The roster of a private run: secret cohorts, secret noise, and the account of what is spent."""
 
+import dataclasses
 import math
+import warnings
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
@@ -9,7 +11,8 @@ import numpy as np
 from federated.clients.ledger import Ledger
 from federated.clients.roster import Roster, Traffic, Turnout
 from federated.privacy import accounting, keys
-from federated.privacy.mechanism import Noise, Privacy
+from federated.privacy.journal import Journal, Place
+from federated.privacy.mechanism import SECRET, Noise, Privacy
 from federated.runtime import backend
 from tfgda.errors import InputError
 
@@ -31,9 +34,13 @@ class PoissonRoster(Roster):
         self._privacy, self.multiplier = privacy, privacy.noise_multiplier
         self._key = backend.cluster.bytes_of_lead(privacy._key or keys.new())
         self._spent: dict[float, int] = {}
+        self._planned = privacy.rounds
+        self._journal: Journal | None = None  # from the first checkpoint on
+        self._abandoned = 0
 
     def _epsilon(self) -> float:
-        return accounting.epsilon(self._spent.items(), self.multiplier or 0.0, self._privacy.delta)
+        spent = [*self._spent.items(), (max(self._spent, default=1), self._abandoned)]
+        return accounting.epsilon(spent, self.multiplier or 0.0, self._privacy.delta)
 
     def report(self) -> dict[str, Any]:
         report: dict[str, Any] = {"epsilon": self._epsilon(), "delta": self._privacy.delta}
@@ -52,7 +59,7 @@ class PoissonRoster(Roster):
             return
         multiplier = self.multiplier
         if not self._spent:
-            planned = privacy.rounds or rounds
+            self._planned = planned = privacy.rounds or rounds
             multiplier = accounting.least_multiplier(privacy.epsilon, rate, planned, privacy.delta)
         spent = [*self._spent.items(), (rate, rounds)]
         end = accounting.epsilon(spent, multiplier or 0.0, privacy.delta)
@@ -65,18 +72,21 @@ class PoissonRoster(Roster):
 
     def draw(self, count: int, size: int) -> list[Turnout]:
         first = self._ledger.counts.rounds + 1
+        # Rounds that were run before are checked one by one.
+        count = 1 if self._journal and self._journal.has(first) else count
         return [self._draw(round_, size) for round_ in range(first, first + count)]
 
     def _draw(self, round_: int, size: int) -> Turnout:
-        clients = len(self._ids)
-        rng = np.random.default_rng(int.from_bytes(keys.derive(self._key, f"cohort {round_}")))
+        clients, name = len(self._ids), f"{round_}{self._journal.salt if self._journal else ''}"
+        rng = np.random.default_rng(int.from_bytes(keys.derive(self._key, f"cohort {name}")))
         # The same in distribution as a coin for each client, at the cost of the cohort alone.
         positions = rng.choice(clients, rng.binomial(clients, size / clients), replace=False)
-        key = np.frombuffer(keys.derive(self._key, f"noise {round_}"), "<i4", 2)
+        key = np.frombuffer(keys.derive(self._key, f"noise {name}"), "<i4", 2)
         usual = min(clients, size + math.ceil(2 * math.sqrt(size)))
         seats = usual if len(positions) <= usual else len(positions)
         cohort = [self._ids[position] for position in positions]
-        return Turnout(cohort, seats, size, noise=Noise(key, self.multiplier, size))
+        highest = self._privacy._highest_clip(self.multiplier or 0, size, self._planned, round_)
+        return Turnout(cohort, seats, size, noise=Noise(key, self.multiplier, size, highest))
 
     def choose(self, cohort: Sequence[Hashable]) -> Turnout:
         raise InputError(
@@ -96,13 +106,32 @@ class PoissonRoster(Roster):
             "bytes_up": size * self._traffic.up,
         }
 
+    def releases(self, rounds: Sequence[dict[str, Any]]) -> bool:
+        journal, done = self._journal, self._ledger.counts.rounds - len(rounds)
+        for round_, logs in enumerate(rounds, done + 1):
+            outcome = logs.pop(SECRET), logs["cloud_norm"], logs["client_learning_rate"]
+            if journal and not journal.admits(round_, (*outcome, logs["clients"])):
+                self._spent[logs["clients"] / len(self._ids)] -= 1
+                self._abandoned = journal.abandoned(done)
+                warnings.warn(
+                    f"Round {round_} was run before and came out otherwise, so the run goes on "
+                    f"with new noise. Its ε also counts the {self._abandoned} dropped rounds.",
+                    stacklevel=2,
+                )
+                return False
+        return True
+
     def left_out(self, turnout: Turnout, reported: Collection[Hashable]) -> list[Hashable]:
         return []
 
     def save_state(self) -> Any:
         if self._privacy._key is None:
             keys.save(self._key)
-        return {"key": keys.name_of(self._key), "multiplier": self.multiplier, "spent": self._spent}
+        if self._journal is None:
+            self._journal = Journal(self._key, Place(self._ledger.counts.rounds))
+        state = {"key": keys.name_of(self._key), "multiplier": self.multiplier}
+        place = dataclasses.asdict(self._journal.place)
+        return state | {"spent": self._spent, "planned": self._planned, "journal": place}
 
     def restore_state(self, state: Any) -> None:
         key = backend.cluster.bytes_of_lead(self._privacy._key or keys.load(state["key"]) or b"?")
@@ -112,3 +141,5 @@ class PoissonRoster(Roster):
                 f"copy {keys.path_of(state['key'])} from the machine that began it."
             )
         self._key, self.multiplier, self._spent = key, state["multiplier"], state["spent"]
+        self._planned, self._journal = state["planned"], Journal(key, Place(**state["journal"]))
+        self._abandoned = self._journal.abandoned(sum(self._spent.values()))

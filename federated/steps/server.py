@@ -3,11 +3,12 @@
 import numpy as np
 from keras import ops
 
-from federated import trees
+from federated import runtime, trees
 from federated.aggregators import Upload
 from federated.algorithms.base import Algorithm, Cohort, Server
-from federated.clients.ledger import Settings
+from federated.clients.ledger import Pace, Settings
 from federated.parts import Parts
+from federated.privacy.mechanism import SECRET
 from federated.steps.server_optimizer import ServerOptimizer
 from federated.steps.sparsity import Sparsity
 from federated.steps.values import (
@@ -20,10 +21,26 @@ from federated.steps.values import (
     weights_in,
 )
 from federated.training.local_layers import LocalLayers, Moving
-from federated.training.trainer import Trainer
-from federated.weights import Tensor
+from federated.training.trainer import Trainer, position_of
+from federated.trees import Tree
+from federated.weights import Tensor, Weights
+from tfgda.errors import InputError
 
 Metrics = dict[str, Tensor]
+
+
+def _means(state: ServerState, mean: Upload) -> tuple[Weights, Weights, Tree]:
+    """The first fields of a `Cohort`."""
+    return state.cloud - mean.pseudo_gradient, mean.pseudo_gradient, mean.message
+
+
+class _CohortOfUnknownSteps(Cohort):
+    @property
+    def total_rate(self) -> Tensor:
+        raise InputError(
+            "Under privacy the server cannot know Cohort.total_rate, which follows from the "
+            "clients' sizes. Give local_steps, so that all take as many steps."
+        )
 
 
 class ServerSteps:
@@ -52,12 +69,14 @@ class ServerSteps:
         if self.optimizer:
             state = state._replace(optimizer=self.optimizer.pure.initial_state(trainable))
         if self._privacy:
-            state = state._replace(clip=ops.array(self._privacy.clip, "float32"))
-        if count := self.remembered:
-            download = trees.map_leaves(ops.convert_to_tensor, self.send(state)[1])
-            rows = trees.map_leaves(lambda t: ops.repeat(t[None], count, axis=0), download)
-            state = state._replace(history=rows)
-        return state
+            state = state._replace(clip=ops.array(self._privacy._first_clip, "float32"))
+        return self.forget(state) if self.remembered else state
+
+    def forget(self, state: ServerState) -> ServerState:
+        """As if all earlier rounds had sent what this one will."""
+        download = trees.map_leaves(ops.convert_to_tensor, self.send(state)[1])
+        rows = trees.map_leaves(lambda t: ops.repeat(t[None], self.remembered, axis=0), download)
+        return state._replace(history=rows)
 
     def _server(self, state: ServerState) -> Server:
         round_ = ops.cast(state.round + 1, "float32")
@@ -79,34 +98,49 @@ class ServerSteps:
     def update(
         self, state: ServerState, settings: Settings, mean: Upload, tally: Tally
     ) -> tuple[ServerState, Metrics]:
-        state, metrics = self._step(state, settings, mean, tally)
+        share, rate = tally.weight / settings.population_weight, tally.weighted_rate / tally.weight
+        cohort = Cohort(*_means(state, mean), rate, share, tally.clients)
+        state, metrics = self._step(state, settings, mean, cohort, tally.drift / tally.clients)
         results = self._trainer.model.metric_results(tally.metrics)
         # NaN and not 0, which callbacks would take for the best loss yet.
         results = {name: ops.where(tally.clients > 0, v, np.nan) for name, v in results.items()}
         return state, results | metrics
 
     def update_privately(
-        self, state: ServerState, settings: Settings, mean: Upload, next_clip: Tensor
+        self,
+        state: ServerState,
+        settings: Settings,
+        mean: Upload,
+        clip: Tensor,
+        next_clip: Tensor,
+        figure: Tensor,
     ) -> tuple[ServerState, Metrics]:
-        """It has heard nothing from the clients but their noised mean."""
-        clients, unknown = settings.noise.expected_clients, ops.array(np.nan, "float32")
-        tally = Tally(clients, clients, unknown, unknown, unknown, ())
-        new, metrics = self._step(state, settings, mean, tally)
+        """It has heard nothing from the clients but their noised mean. Counts are expectations."""
+        update = mean.pseudo_gradient.map(lambda new, old: ops.cast(new, old.dtype), state.cloud)
+        mean, clients = mean._replace(pseudo_gradient=update), settings.noise.expected_clients
+        kind = _CohortOfUnknownSteps if self._trainer.local_steps is None else Cohort
+        share, rate = clients / settings.population_weight, self._total_rate(settings.pace)
+        cohort = kind(*_means(state, mean), rate, share, clients)
+        new, metrics = self._step(state, settings, mean, cohort, drift=None)
         del metrics["client_drift"]
-        return new._replace(clip=next_clip), metrics | {"clip": state.clip}
+        return new._replace(clip=next_clip), metrics | {"clip": clip, SECRET: figure}
+
+    def _total_rate(self, pace: Pace) -> Tensor:
+        """Of any client, where all take `local_steps`."""
+        if (steps := self._trainer.local_steps) is None:
+            return ops.array(np.nan, "float32")
+
+        def add(carry: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+            position = position_of(pace, carry[0], ops.cast(steps, "float32"))
+            return carry[0] + 1, carry[1] + self._trainer.optimizer.rates(pace.rate, position)[0]
+
+        start = ops.zeros((), "int32"), ops.zeros((), "float32")
+        return runtime.loop(lambda carry: carry[0] < steps, add, start)[1]
 
     def _step(
-        self, state: ServerState, settings: Settings, mean: Upload, tally: Tally
+        self, state: ServerState, settings: Settings, mean: Upload, cohort: Cohort, drift: Tensor
     ) -> tuple[ServerState, Metrics]:
         """If no client reported, or the step is not finite, only the count of rounds moves."""
-        cohort = Cohort(
-            state.cloud - mean.pseudo_gradient,
-            mean.pseudo_gradient,
-            mean.message,
-            total_rate=tally.weighted_rate / tally.weight,
-            share=tally.weight / settings.population_weight,
-            clients=tally.clients,
-        )
         step, slots = self._algorithm.aggregate_step(cohort), state.optimizer
         if self.optimizer:
             slots, aggregate = self.optimizer.step(slots, state.cloud, step, state.round)
@@ -120,13 +154,13 @@ class ServerSteps:
             lambda new, old: ops.cast(new, old.dtype), state.statistics
         )
         new = (self._sparsity.zeroed(cloud), aggregate, statistics, own, slots)
-        applied = ops.logical_and(tally.clients > 0, ops.isfinite(norm(new)))
+        applied = ops.logical_and(cohort.clients > 0, ops.isfinite(norm(new)))
         moved = dict(zip(ServerState._fields[1:6], select(applied, new, state[1:6]), strict=True))
         state = state._replace(round=state.round + 1, **moved)
         return state, {
             "cloud_norm": state.cloud.norm(),
             "h_norm": norm(weights_in(state.algorithm)),
-            "client_drift": tally.drift / tally.clients,
+            "client_drift": drift,
             "client_learning_rate": self._trainer.optimizer.rates(*settings.pace[:2])[0],
             "applied": applied,
         }

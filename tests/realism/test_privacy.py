@@ -1,3 +1,4 @@
+import shutil
 import zipfile
 
 import dp_accounting
@@ -13,7 +14,15 @@ from federated.clients.ledger import Ledger, Rules
 from federated.clients.roster import Traffic
 from federated.privacy.mechanism import COUNT_SHARE
 from federated.privacy.poisson import PoissonRoster
-from helpers import assert_close, assert_same, classifier, flat, population, pulling
+from helpers import (
+    COMPILED_LOWERINGS,
+    assert_close,
+    assert_same,
+    classifier,
+    flat,
+    population,
+    pulling,
+)
 from tfgda import InputError
 
 pytestmark = pytest.mark.usefixtures("quick_lowering")
@@ -198,3 +207,91 @@ def test_what_the_noise_does_not_cover_is_refused(message, change):
     usual = {"model": classifier(), "algorithm": federated.FedAvg(), "privacy": Privacy(1)}
     with pytest.raises(InputError, match=message):
         federated.Simulation(clients=population(4, 5), **usual | change())
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_clip_holds_for_weights_of_16_bits(dtype):
+    dense = keras.layers.Dense(100, use_bias=False, kernel_initializer="zeros", dtype=dtype)
+    model = keras.Sequential([keras.Input((200,)), dense])
+    model.compile(keras.optimizers.SGD(5e-3), "mse")
+    clients = dict.fromkeys(range(4), (np.ones((2, 200)), np.ones((2, 100))))
+    privacy = Privacy(noise_multiplier=0, clip=1e-3)
+    federated.Simulation(model, federated.FedAvg(), clients, privacy=privacy).fit(1, verbose=0)
+    assert np.linalg.norm(model.get_weights()[0].astype(float)) == pytest.approx(1e-3, rel=0.01)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("settings", [{}, {"clip": 0.01, "quantile": 0.5}], ids=str)
+def test_a_clip_that_is_not_fixed_keeps_the_runs_noise_in_each_weight_small(settings):
+    """The updates are long, so a clip would grow freely. They move only the first weight."""
+    simulation = private(np.tile(1e3 * np.eye(1, 2000), (10, 1)), epsilon=2, **settings)
+    clips = simulation.fit(50, verbose=0).history["clip"]
+    highest = 0.1 * 10 / simulation.privacy_spent["noise_multiplier"] / 50**0.5
+    assert max(clips) == pytest.approx(highest)
+    assert 0.05 < flat(simulation.get_weights())[1:].std() < 0.105
+
+
+class Scaling(federated.Algorithm):
+    def update_server(self, server, cohort):
+        factor = cohort.total_rate * cohort.share * cohort.clients
+        return server.cloud + factor, server.state
+
+
+@pytest.mark.once
+def test_the_server_knows_what_is_public_and_cannot_read_the_rest():
+    def simulation(**work):
+        model, clients = pulling(np.zeros((8, 1)))
+        privacy = Privacy(noise_multiplier=0)
+        return federated.Simulation(model, Scaling(), clients, privacy=privacy, **work)
+
+    known = simulation(local_steps=3)
+    known.fit(1, 2, verbose=0)
+    assert_close(known.get_weights("cloud"), 3 * 0.25 * 2)
+    with pytest.raises(InputError, match=r"total_rate.*Give local_steps"):
+        simulation()
+
+
+@pytest.mark.once
+def test_a_short_run_whose_every_step_is_discarded_has_diverged():
+    class Failing(federated.Algorithm):
+        def update_server(self, server, cohort):
+            return server.cloud / 0.0, server.state
+
+    model, clients = pulling(np.eye(6))
+    simulation = federated.Simulation(model, Failing(), clients, privacy=Privacy(1))
+    with pytest.warns(RuntimeWarning, match="diverged"):
+        simulation.fit(3, verbose=0)
+    assert simulation.diverged
+
+
+@pytest.mark.once
+def test_a_tiny_epsilon_is_met_and_reported():
+    simulation = private(np.eye(4), epsilon=0.003)
+    simulation.fit(2, verbose=0)
+    assert 0.00299 < simulation.privacy_spent["epsilon"] <= 0.003
+    with pytest.raises(InputError, match="from 0"):
+        Privacy(epsilon=1e-5)
+
+
+@pytest.mark.parametrize("lowering", COMPILED_LOWERINGS[-1:])
+def test_rounds_that_are_run_again_keep_their_noise_only_if_unchanged(tmp_path, lowering):
+    def fit(folder, rounds, rate=1.0):
+        model, clients = pulling(np.tile(np.eye(1, 500), (4, 1)))
+        privacy = Privacy(noise_multiplier=1, clip=2)
+        run = federated.Simulation(
+            model, federated.FedAvg(), clients, privacy=privacy, lowering=lowering
+        )
+        change = [keras.callbacks.LearningRateScheduler(lambda *_: rate)] * (rate != 1)
+        run.fit(rounds, callbacks=change, checkpoint_dir=tmp_path / folder, verbose=0)
+        return flat(run.get_weights())[1:], run.privacy_spent["epsilon"]
+
+    start, _ = fit("first", 2)
+    for name in ("same", "changed"):
+        shutil.copytree(tmp_path / "first", tmp_path / name)
+    noise, epsilon = fit("first", 5)
+    assert_same(fit("same", 5), (noise, epsilon))
+    with pytest.warns(UserWarning, match="Round 3 was run before.* the 3 dropped rounds"):
+        other, total = fit("changed", 5, rate=0.5)
+    assert abs(np.corrcoef(noise - start, other - start)[0, 1]) < 0.2
+    eight = dp_accounting.rdp.RdpAccountant().compose(dp_accounting.GaussianDpEvent(1), 8)
+    assert total == pytest.approx(eight.get_epsilon(1e-5)) == fit("changed", 5, rate=0.5)[1]
