@@ -3,6 +3,7 @@
 python benchmarks/federated_transfer.py cifar10.npz
 """
 
+import functools
 import sys
 from typing import Any
 
@@ -18,6 +19,7 @@ from tfgda.transfer.halves import halves
 CLIENTS, COHORT, ALPHA, ROUNDS = 100, 10, 0.03, 90
 EXAMPLES, VALIDATION, TEST = 9000, 2000, 4000
 RATES, SEEDS, TUNING_SEED = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0), range(3), 3
+THESIS_ADABEST = functools.partial(federated.AdaBest, beta=0.96)
 #: The head, whose statistics normalize the features, and the algorithm.
 RECIPES = [
     ("kaiming", None, federated.FedAvg),
@@ -26,8 +28,8 @@ RECIPES = [
     ("kaiming", "federation", federated.FedAvg),
     ("zeros", "federation", federated.FedAvg),
     ("class means", "federation", federated.FedAvg),
-    ("kaiming", None, federated.AdaBest),
-    ("class means", "federation", federated.AdaBest),
+    ("kaiming", None, THESIS_ADABEST),
+    ("class means", "federation", THESIS_ADABEST),
 ]
 
 

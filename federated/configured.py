@@ -7,6 +7,9 @@ from typing import Any
 class Configured:
     """Its public attributes are its settings, by which a checkpoint knows its run."""
 
+    #: The settings that are left to a default, but have that of an earlier release.
+    _kept: frozenset[str] = frozenset()
+
     def get_config(self) -> dict[str, Any]:
         """The settings, by name."""
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}

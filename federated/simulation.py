@@ -22,7 +22,7 @@ from federated.clients.population import Population
 from federated.compression import Compressor
 from federated.evaluation.scoring import Scorer
 from federated.export import package
-from federated.loop import agreement, fitting, joining, settings
+from federated.loop import agreement, fitting, joining
 from federated.loop.federation import Federation
 from federated.loop.fit_request import Request
 from federated.loop.rounds import advance
@@ -32,15 +32,19 @@ from federated.privacy.mechanism import Privacy
 from federated.privacy.poisson import PoissonRoster
 from federated.process import Process
 from federated.state_budget import StateBudget
+from federated.training import padding_trial
 from federated.training.admission import Admission
 from federated.training.local_layers import LocalLayers
 from federated.training.model import StatelessModel
 from federated.training.optimizer import PureOptimizer
 from federated.training.trainer import Trainer, setup_of
+from federated.training.value_checks import ValueChecks
 from federated.trees import Tree
+from tfgda.data.checks import most_bytes
 from tfgda.errors import InputError, check_choice, check_count, check_number
 
 _MODELS = ("aggregate", "cloud", "all_clients")
+_MOST_STEPS = 2**24  # of a client in a round, which programs count in float32
 
 
 class Simulation:
@@ -85,7 +89,6 @@ class Simulation:
 
     Attributes:
         attackers: the ids of the clients that attack.
-        diverged: whether the last `fit` stopped because its updates were not finite.
     """
 
     def __init__(
@@ -118,9 +121,9 @@ class Simulation:
         check_algorithm(algorithm)
         parts = Parts(server_optimizer, aggregator, privacy, compression, attack, conditions)
         parts.check(algorithm)
-        local_epochs = check_count("local_epochs", local_epochs)
+        local_epochs = check_count("local_epochs", local_epochs, 1, _MOST_STEPS)
         if local_steps is not None:
-            local_steps = check_count("local_steps", local_steps)
+            local_steps = check_count("local_steps", local_steps, 1, _MOST_STEPS)
             if local_epochs != 1:
                 raise InputError("local_steps takes the place of local_epochs. Give one of them.")
         batch_size = check_count("batch_size", batch_size)
@@ -132,24 +135,35 @@ class Simulation:
         in_cluster = runtime.backend.cluster.size > 1
         if in_cluster and lowering not in ("auto", "vmap"):
             raise InputError(f"Several processes share a run only under 'vmap', not {lowering!r}.")
-        self.model, self.algorithm, self.diverged = model, algorithm, False
+        self.model = model
 
-        checked = check_clients(clients)
+        checked = check_clients(clients, model)
         self._class_weights = class_weights.resolve(class_weight, checked)
         checked = class_weights.apply(self._class_weights, checked)
         sample, largest = lazy.at_hand(checked), max(sizes_of(checked).values())
+        if local_epochs * -(-largest // batch_size) > _MOST_STEPS and not local_steps:
+            raise InputError(
+                f"A client may take {_MOST_STEPS:,} steps a round. Lower local_epochs."
+            )
         # Under privacy, no client's size may shape another's batches.
         rows = batch_size if fill_last_batch or privacy else min(batch_size, largest)
-        self._model = StatelessModel(
-            model, common_form(sample, None), rows, augmentation, precision
-        )
-        self._admit = Admission(self._model, attack, checked, seed)
+        form = common_form(sample, None)
+        # A batch passes through several copies on its way into the model.
+        if 4 * rows * examples.row_bytes(form) > most_bytes():
+            raise InputError(f"A batch of {rows:,} rows does not fit in memory. Lower batch_size.")
+        self._model = StatelessModel(model, form, rows, augmentation)
+        check_values = ValueChecks(self._model, form)
+        self._admit = Admission(self._model, check_values, attack, checked, seed)
         self.attackers = self._admit.attackers
         population = Population(self._admit(checked), runtime.backend.memory() // 4)
         self._model.check_metrics(examples.take(max(sample.values(), key=examples.count), slice(8)))
+        if self._model.pads:
+            self._model.pads = padding_trial.passes(self._model, sample.values(), form)
+        self._model.lower_to(precision)
         sizes = set(population.sizes.values())
         setup = setup_of(model.optimizer, sizes, batch_size, local_steps, conditions)
         algorithm.check(setup)
+        algorithm = algorithm._suited_to(setup)
         trainer = Trainer(
             self._model,
             PureOptimizer(model.optimizer, model.trainable_weights, "Clients"),
@@ -172,7 +186,6 @@ class Simulation:
             chunk_size,
             bytes_per_client=self._model.bytes_per_client,
             fallback=lowering == "auto",
-            dials=settings.dials(algorithm, trainer),
         )
         if in_cluster:
             agreement.take_weights_of_lead(model)
@@ -190,7 +203,17 @@ class Simulation:
             state_budget=state_budget or StateBudget(),
         )
         agreement.check_run(self._federation)
-        self._scorer, self._author = Scorer(self._federation), Author()
+        self._scorer, self._author = Scorer(self._federation, check_values), Author()
+
+    @property
+    def algorithm(self) -> Algorithm:
+        """The one given; in a resumed run, with the defaults that the run began with."""
+        return self._federation.algorithm
+
+    @property
+    def diverged(self) -> bool:
+        """Whether the last `fit` did. The model then has its weights from before that."""
+        return self._federation.diverged
 
     @property
     def process(self) -> Process:
@@ -281,7 +304,7 @@ class Simulation:
     def add_clients(self, clients: Mapping[Any, Any]) -> None:
         """Lets new clients join, between rounds or from a callback."""
         joining.check_open(self._federation)
-        checked = class_weights.apply(self._class_weights, check_clients(clients))
+        checked = class_weights.apply(self._class_weights, check_clients(clients, self.model))
         joining.add(self._federation, self._admit(checked))
 
     def run_round(self, cohort: Iterable[Hashable]) -> dict[str, Any]:
@@ -355,14 +378,11 @@ class Simulation:
             checkpoint_dir=checkpoint_dir,
             checkpoint_freq=checkpoint_freq,
         )
-        (history,) = fitting.run([request])
-        self.diverged = self._federation.ledger.diverged
-        return history
+        return fitting.run([request])[0]
 
     def _request(self, *arguments: Any, **options: Any) -> Request:
         request = Request(self._federation, self._scorer, self._author, *arguments, **options)
         self._get_ready(stacklevel=4)
-        self.diverged = False
         return request
 
     def _get_ready(self, stacklevel: int) -> None:

@@ -47,7 +47,4 @@ def fit_together(
     for simulation, own in zip(simulations, each, strict=True):
         given = {**options, **({"verbose": 0} if requests else {}), **own}  # one progress bar
         requests.append(simulation._request(len(each), rounds, clients_per_round, **given))
-    histories = fitting.run(requests)
-    for simulation, request in zip(simulations, requests, strict=True):
-        simulation.diverged = request.federation.ledger.diverged
-    return histories
+    return fitting.run(requests)

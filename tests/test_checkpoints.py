@@ -233,6 +233,6 @@ def test_an_archive_holds_plain_data_and_refuses_pickles_and_newer_formats(tmp_p
             np.save(member, np.array([print]))
     with pytest.raises(InputError, match="allow_pickle"):
         CheckpointFolder(tmp_path, "round").load()
-    archive.write(path, {"format_version": 2})
+    archive.write(path, {"format_version": 3})
     with pytest.raises(InputError, match="newer tfgda"):
         CheckpointFolder(tmp_path, "round").load()

@@ -107,3 +107,29 @@ def test_a_run_of_bad_draws_is_no_divergence():
     reported = simulation.fit(40, 1, verbose=0).history["clients"]
     assert "000" in "".join(str(int(count)) for count in reported)
     assert len(reported) == 40
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.parametrize("lowering", COMPILED_LOWERINGS[-1:])
+@pytest.mark.parametrize("rounds", [4, 100], ids=["huge at the end", "not finite"])
+def test_a_diverged_run_goes_back_to_its_best_weights_and_can_go_on(rounds, lowering):
+    model, clients = linear(), population(5, 8)
+    simulation = federated.Simulation(model, federated.FedDyn(), clients, lowering=lowering)
+    simulation.fit(5, verbose=0)
+    sound = model.get_weights()
+    model.optimizer.learning_rate = 50.0
+    with pytest.warns(RuntimeWarning, match="diverged"):
+        simulation.fit(rounds, verbose=0)
+    assert simulation.diverged
+    assert_same([model.get_weights(), simulation.get_weights("cloud")], [sound, sound])
+    model.optimizer.learning_rate = 0.05
+    assert simulation.fit(3, verbose=0).history["loss"][-1] < 5
+    assert not simulation.diverged
+
+
+@pytest.mark.usefixtures("quick_lowering")
+def test_weights_that_grow_as_the_loss_falls_are_no_divergence():
+    clients = {id_: (x, 1e4 * x[:, 0]) for id_, (x, _) in population(5, 8).items()}
+    simulation = federated.Simulation(linear(), federated.FedAvg(), clients)
+    assert simulation.fit(30, verbose=0).history["cloud_norm"][-1] > 1e3
+    assert not simulation.diverged

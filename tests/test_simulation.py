@@ -231,3 +231,13 @@ def test_compare_refuses_a_shared_file(tmp_path):
     shared = [callbacks.CSVLogger(tmp_path / "log.csv")]
     with pytest.raises(InputError, match="overwrite each other"):
         federated.compare(classifier(), [federated.FedAvg()], population(4), 1, callbacks=shared)
+
+
+@pytest.mark.usefixtures("quick_lowering")
+def test_a_csv_logger_has_the_columns_of_scores_that_come_later(tmp_path):
+    clients, logger = population(5, 8), keras.callbacks.CSVLogger(tmp_path / "log.csv")
+    options = {"test_data": clients["a"], "validation_freq": 2, "callbacks": [logger], "verbose": 0}
+    history = federated.Simulation(classifier(), federated.FedAvg(), clients).fit(2, **options)
+    with (tmp_path / "log.csv").open() as file:
+        first, second = (row["test_loss"] for row in csv.DictReader(file))
+    assert (first, [float(second)]) == ("NA", history.history["test_loss"])

@@ -78,7 +78,7 @@ def run(plan: Plan | studies.Request) -> None:
     _announce(plan, cells)
     if plan.options.estimate:
         return
-    with folder.claimed(plan.output_dir, _identity(plan)):
+    with folder.claimed(plan.output_dir, _identity(plan), plan.program):
         pretrained = _pretrained(plan)
         for number, cell in enumerate(cells, 1):
             print(f"{number}/{len(cells)}: {', '.join(_labels(cell))}", flush=True)

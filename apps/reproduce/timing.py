@@ -43,11 +43,12 @@ def _federate(options: Any) -> Callable[[Any], float]:
 
 
 def _finetune(options: Any) -> Callable[[Any], float]:
+    from ..finetune import rates
     from ..finetune.task import Task
     from ..finetune.trial import Trial
 
     task = Task(options)
-    x, y = task.splits.train
+    options, (x, y) = rates.with_usual_rate(options, task), task.splits.train
     batch = x[: options.batch_size], y[: options.batch_size]
     each = _seconds(functools.partial(Trial(options, task).model.train_on_batch, *batch))
     return lambda own: each * (own.steps or own.epochs * len(y) / own.batch_size)

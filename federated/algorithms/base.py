@@ -100,6 +100,10 @@ class Algorithm(Configured):
     def check(self, setup: Setup) -> None:
         """Raises `InputError` for a set-up under which the rules do not hold."""
 
+    def _suited_to(self, setup: Setup) -> "Algorithm":
+        """Itself, or a copy if its defaults depend on the set-up: runs may share one object."""
+        return self
+
     def check_cohort(self, size: int, population: int) -> None:
         """Raises `InputError` if they do not hold for so many reports in a round."""
 

@@ -4,13 +4,13 @@ import contextlib
 import dataclasses
 import functools
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 
-from federated.checkpoints import description, snapshot
+from federated.checkpoints import defaults, description, migration, snapshot
 from federated.loop import agreement
 from federated.loop.federation import Federation
 from federated.runtime import backend
@@ -18,7 +18,7 @@ from tfgda import files
 from tfgda.checkpoints import differences
 from tfgda.checkpoints.cadence import Cadence
 from tfgda.checkpoints.callback_states import CallbackStates
-from tfgda.checkpoints.folder import CheckpointFolder
+from tfgda.checkpoints.folder import Checkpoint, CheckpointFolder
 from tfgda.errors import InputError
 
 _LOGGERS = keras.callbacks.History | keras.callbacks.CSVLogger
@@ -65,7 +65,7 @@ class Checkpointer:
         done, stopped = self._federation.ledger.counts.rounds, False
         with files.claimed(path) if backend.cluster.is_lead else contextlib.nullcontext():
             backend.cluster.wait()  # the lead may still be saving an earlier fit
-            self._saved = saved = self._folder.load()
+            self._saved = saved = self._load()
             agreement.check_same(
                 {"the checkpoint's round": str(self._folder.step)},
                 f"Put {path} on a file system that they share.",
@@ -86,10 +86,21 @@ class Checkpointer:
                 )
             yield range(done, done if backend.cluster.of_lead(stopped) else total)
 
+    def _load(self) -> Checkpoint | None:
+        saved = self._folder.load()
+        if saved is None or saved.version > 1:
+            return saved
+        return saved._replace(content=migration.from_version_1(saved.content, saved.step))
+
     def _check(self, content: Mapping[str, Any], step: int, done: int) -> None:
-        path = self._folder.path
+        path, federation = self._folder.path, self._federation
+        changed = defaults.as_saved(federation, content["defaults"])
+        now = self._description() | {name: repr(part) for name, part in changed.items()}
         remedy = "choose a new folder (clients that joined must be added before fit)"
-        differences.check_same(content["run"], self._description(), path, remedy)
+        differences.check_same(content["run"], now, path, remedy)
+        if changed:
+            federation.replace_parts(changed.pop(defaults.ALGORITHM, federation.algorithm), changed)
+            self._describe.cache_clear()
         snapshot.check_fits(self._federation, content["server"])
         if step < done:
             raise InputError(
@@ -108,11 +119,16 @@ class Checkpointer:
             self._note_saved()
         self._states.restore(saved.content["callbacks"])
         self._logs = saved.content["logs"]
+        self._federation.diverged = saved.content["diverged"]
         for callback in callbacks:
             # These start empty, and are told of the earlier rounds again.
             if isinstance(callback, _LOGGERS) and not getattr(callback, "append", False):
                 for epoch, logs in self._logs.items():
                     callback.on_epoch_end(epoch, dict(logs))
+
+    @property
+    def logs(self) -> Iterable[dict[str, Any]]:
+        return self._logs.values()
 
     def record(self, epoch: int, logs: Mapping[str, Any]) -> None:
         self._logs[epoch] = dict(logs)
@@ -125,6 +141,8 @@ class Checkpointer:
             content = {
                 "author": self._author.name,
                 "run": self._description(),
+                "defaults": defaults.of(federation),
+                "diverged": federation.diverged,
                 "total": self._total,
                 "stopped_with": self._kinds if stopped else None,
                 "server": snapshot.of_server(federation),

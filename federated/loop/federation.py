@@ -1,5 +1,6 @@
 """The state of a run, and the step from one round to the next."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -17,7 +18,7 @@ from federated.clients.roster import Traffic, Turnout
 from federated.clients.store import StateStore
 from federated.configured import overrides
 from federated.evaluation.evaluator import to_logs
-from federated.loop import rosters
+from federated.loop import rosters, settings
 from federated.parts import Parts
 from federated.process import Process
 from federated.runtime.layout import Layout
@@ -55,6 +56,7 @@ class Federation:
         local_mean: of the last cohort's local layers. It stands in for them where no client is
             named. No client receives it, so it is no part of the federated computation.
         left_out: the clients that did not report, since whoever warns of them last cleared it.
+        diverged: whether the last fit did.
     """
 
     def __init__(
@@ -84,12 +86,11 @@ class Federation:
         rules = Rules(seed, learning_rate_decay, *work, by_size, trainer.local_steps)
         self.ledger = Ledger(rules, population.sizes)
         self.left_out: dict[Hashable, None] = {}
+        self.diverged = False
         self.distinct_sizes = set(population.sizes.values())
         self.layout = functools.cache(self._layout)
-        self.server = ServerSteps(algorithm, parts, trainer, local_layers)
-        self.build(trainer)
-        traffic = Traffic(self.process.bytes_down, self.process.bytes_up)
-        self.roster = rosters.choose(parts, algorithm, self.ledger, population.ids, traffic)
+        self.trainer = trainer
+        self.replace_parts(algorithm, {})
         # Uncompiled, because the starting weights are constants in these.
         eager = runtime.Runtime("eager")
         self.state: ServerState = eager.invoke(self.process.initialize, None)
@@ -100,6 +101,16 @@ class Federation:
         self.table_capacity = min(rows, len(population.ids)) if executor.vectorized else 0
         self.table_bytes = self.table_capacity * self.store.dtype.itemsize
         self.start_rates = trainer.optimizer.base_rates()
+
+    def replace_parts(self, algorithm: Any, parts: Mapping[str, Any]) -> None:
+        """By some with other settings, whose states have the same shapes."""
+        self.algorithm, self.parts = algorithm, dataclasses.replace(self.parts, **parts)
+        self.runtime.set_dials(settings.dials(algorithm, self.trainer))
+        self.server = ServerSteps(algorithm, self.parts, self.trainer, self.local_layers)
+        self.build(self.trainer)
+        traffic = Traffic(self.process.bytes_down, self.process.bytes_up)
+        ids = self.population.ids
+        self.roster = rosters.choose(self.parts, algorithm, self.ledger, ids, traffic)
 
     def build(self, trainer: Trainer) -> None:
         self.trainer = trainer
@@ -261,6 +272,16 @@ class Federation:
         self.state = self.state._replace(
             cloud=trainable, aggregate=trainable, statistics=statistics
         )
+
+    def start_over(self, weights: ModelWeights) -> None:
+        """From these weights, without what the algorithm, its optimizer and the clients hold."""
+        self.store.clear()
+        fresh = runtime.Runtime("eager").invoke(self.process.initialize, None)
+        self.state = fresh._replace(round=self.state.round)
+        self.set_weights(weights)
+        if self.server.remembered:
+            self.state = self.server.forget(self.state)
+        self.ledger.counts.failures = ()
 
     def set_local(self, client: Hashable, arrays: Sequence[np.ndarray]) -> None:
         self.check_cohort([client])

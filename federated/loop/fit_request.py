@@ -76,3 +76,9 @@ class Request:
             for prefix, (name, data) in given.items()
             if data is not None
         }
+
+    def scored_names(self) -> list[str]:
+        """Those that the `scorers` add to the logs."""
+        model = self.federation.trainer.model
+        names = model.metric_results(model.empty_metrics())
+        return [f"{prefix}_{name}" for prefix in self.scorers for name in names]

@@ -1,6 +1,7 @@
 """Calls of `Simulation.fit`: rounds, with Keras callbacks, scores and checkpoints between."""
 
 import contextlib
+import functools
 import signal
 import warnings
 from collections.abc import Sequence
@@ -11,11 +12,13 @@ import keras
 from federated.clients.roster import Turnout
 from federated.loop import rounds
 from federated.loop.block_program import MOST_ROUNDS
+from federated.loop.divergence import Watch
 from federated.loop.federation import Logs
 from federated.loop.fit_request import Request
 from federated.loop.progress import LogReader, Progress
 from federated.runtime import backend
 from tfgda.checkpoints.signals import DeferredSignals
+from tfgda.swapping import swapped
 
 # Rounds that are run in one go last about so long, so that progress shows and Ctrl-C is heard.
 _BLOCK_SECONDS = 0.5
@@ -29,6 +32,11 @@ class _History(keras.callbacks.History):
         self.latest = logs
 
 
+def _with_columns(write: Any, names: Sequence[str], epoch: int, logs: Logs) -> None:
+    """A `CSVLogger` keeps the columns of the first round, which need not be scored."""
+    write(epoch, dict.fromkeys(names, "NA") | logs)
+
+
 class Fit:
     """`stack` holds the claim on the checkpoints' folder."""
 
@@ -40,6 +48,9 @@ class Fit:
         self._epochs = range(done, done + request.rounds)
         if self._checkpointer:
             self._epochs = stack.enter_context(self._checkpointer.opened(callbacks))
+        for logger in (one for one in callbacks if isinstance(one, keras.callbacks.CSVLogger)):
+            own = functools.partial(_with_columns, logger.on_epoch_end, request.scored_names())
+            stack.enter_context(swapped(logger, "on_epoch_end", own))
         self._watched = not all(
             isinstance(one, LogReader) or type(one) in _STOCK_READERS for one in callbacks
         )
@@ -53,7 +64,7 @@ class Fit:
             steps=1,
         )
         self._logs: Logs = {}
-        self.stopped = False
+        self.stopped = federation.diverged = False
 
     @property
     def is_done(self) -> bool:
@@ -67,6 +78,7 @@ class Fit:
             self._adopt_changes()
             self._checkpointer.begin([*self._request.callbacks, self.history])
             self.federation.publish()
+        self.watch = Watch(self.federation, self._checkpointer.logs if self._checkpointer else ())
         self.federation.roster.begin(self._size, len(self._epochs))
         # So that there is always an earlier checkpoint to fall back on.
         if self._checkpointer and self._checkpointer.is_new:
@@ -90,6 +102,7 @@ class Fit:
     def next_turnouts(self, count: int) -> list[Turnout]:
         self._announce()
         self._adopt_changes()
+        self.watch.before_rounds()
         federation, population = self.federation, self.federation.population
         # Data that is uploaded goes round by round, and the next is loaded meanwhile.
         epochs = self._epochs[: count if population.is_resident else 2]
@@ -103,19 +116,28 @@ class Fit:
         federation, checkpointer, request = self.federation, self._checkpointer, self._request
         if self._watched:
             federation.publish()
+        self.watch.after_rounds(all_logs)
         for index, logs in enumerate(all_logs):
             if index:
                 self._announce()
             epoch, self._epochs, self._logs = self._epochs.start, self._epochs[1:], logs
             self._listeners.on_train_batch_end(0, logs)
-            diverged = logs is all_logs[-1] and federation.ledger.diverged
+            diverged = logs is all_logs[-1] and self._rewind_if_diverged(ending=not self._epochs)
             if (epoch + 1) % request.validation_freq == 0 or not self._epochs or diverged:
                 for prefix, score in request.scorers.items():
                     logs |= {f"{prefix}_{name}": value for name, value in score().items()}
             self._listeners.on_epoch_end(epoch, logs)
             if checkpointer:
                 checkpointer.record(epoch, self.history.latest)
+        if self._model.stop_training and not diverged:
+            self._rewind_if_diverged(ending=True)
         self.stopped = bool(self._model.stop_training or diverged)
+
+    def _rewind_if_diverged(self, *, ending: bool) -> bool:
+        self.federation.diverged = self.watch.has_diverged(ending=ending)
+        if self.federation.diverged:
+            self.watch.rewind()
+        return self.federation.diverged
 
     def save(self, *, force: bool) -> None:
         if self._checkpointer:
@@ -156,11 +178,11 @@ def run(requests: Sequence[Request]) -> list[keras.callbacks.History]:
             raise
         for fit in fits:
             fit.end()
-    for ledger in (fit.federation.ledger for fit in fits if fit.federation.ledger.diverged):
+    for federation in (fit.federation for fit in fits if fit.federation.diverged):
         warnings.warn(
-            f"The run diverged, and stopped at round {ledger.counts.rounds}: no update was finite "
-            f"after round {ledger.counts.last_good_round}, whose weights the model holds. Lower "
-            "the learning rate, or clip the gradients.",
+            f"The run diverged, and stopped at round {federation.ledger.counts.rounds}. The model "
+            "has gone back to its weights from before that. Lower the learning rate, or clip the "
+            "gradients.",
             RuntimeWarning,
             stacklevel=3,
         )

@@ -29,7 +29,7 @@ def _of_optimizer(optimizer: Any, copy: Any) -> Iterator[Dial]:
 def dials(algorithm: Algorithm, trainer: Trainer) -> list[Dial]:
     # Not inherited: a subclass may branch on them.
     names = vars(type(algorithm)).get("numeric_settings", ())
-    found = [Dial(algorithm, n) for n in names if not isinstance(getattr(algorithm, n), str)]
+    found = [Dial(algorithm, n) for n in names if not isinstance(getattr(algorithm, n), str | None)]
     found.append(Dial(trainer, "local_steps" if trainer.local_steps else "epochs", whole=True))
     for optimizer, copy in zip(trainer.optimizer.optimizers, trainer.optimizer.copies, strict=True):
         found += _of_optimizer(optimizer, copy)

@@ -6,7 +6,9 @@ from pathlib import Path
 from tfgda.errors import InputError, some
 
 
-def check_same(saved: Mapping[str, str], now: Mapping[str, str], folder: Path, remedy: str) -> None:
+def check_same(
+    saved: Mapping[str, object], now: Mapping[str, object], folder: Path, remedy: str
+) -> None:
     """Only names that both have are compared, since a later release may describe more."""
     changes = [
         f"{name} was {saved[name]} and is now {now[name]}"

@@ -15,7 +15,7 @@ from tfgda import files
 from tfgda.checkpoints import archive
 from tfgda.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _NAME = re.compile(rf"({re.escape(files.PARTIAL)})?(state|records)_(\d+)\.zip")
 _DAMAGED = (zipfile.BadZipFile, EOFError, KeyError, ValueError, NotImplementedError, OSError)
@@ -32,6 +32,7 @@ class Checkpoint(NamedTuple):
     step: int
     content: Any
     records: Iterator[tuple[int, bytes]]  # read from the files, so take them before the next save
+    version: int  # of its format
 
 
 class CheckpointFolder:
@@ -81,7 +82,9 @@ class CheckpointFolder:
         for _ in self._records(names):  # a damaged one raises
             pass
         self.step, self._state, self._chain = state["step"], [path.name], state["records"]
-        return Checkpoint(state["step"], state["content"], self._records(names))
+        return Checkpoint(
+            state["step"], state["content"], self._records(names), state["format_version"]
+        )
 
     def _records(self, names: Sequence[str]) -> Iterator[tuple[int, bytes]]:
         """One at a time, since they need not fit in memory."""

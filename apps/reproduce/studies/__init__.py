@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
 def read(name: str, size: str, arguments: Sequence[str]) -> Request:
     own, is_full = flags.FlagValues(), size == "full"
     seeds = _SEEDS[name] * (3 if is_full else 1)
-    flags.DEFINE_integer("seeds", seeds, "seeds", lower_bound=1, flag_values=own)
+    flags.DEFINE_integer("seeds", seeds, "seeds", 1, flag_values.MOST_SEEDS, flag_values=own)
     flags.DEFINE_string("output_dir", f"runs/{name}_{size}", "folder", flag_values=own)
     if name in _ON_IMAGES:
         flags.DEFINE_string("data", "fashion_mnist", "data", flag_values=own)
