@@ -8,7 +8,7 @@ from keras.activations import linear
 
 from tfgda.callbacks import scoring
 from tfgda.callbacks.steps import Measurement
-from tfgda.transfer import tasks
+from tfgda.transfer.metrics import for_task
 from tfgda.transfer.model import adapted
 
 
@@ -30,11 +30,10 @@ class Forgetting(Measurement):
     def on_train_begin(self, logs: Any = None) -> None:
         self._source = adapted(self.model, "Forgetting").source_model()
         last = self.model.source_head.layers[-1]
-        logit = (
-            self._source.outputs[0].shape[1:] == (1,)
-            and getattr(last, "activation", None) is linear
-        )
-        metrics = tasks.metrics_for("binary" if logit else "multiclass", self._metrics)
+        metrics = self._metrics
+        if getattr(last, "activation", None) is linear:  # or else it gives probabilities
+            is_binary = self._source.outputs[0].shape[1:] == (1,)
+            metrics = for_task("binary" if is_binary else "multiclass", metrics)
         # Keras evaluates only with a loss, and the source task's is not known.
         self._source.compile(None, lambda _, outputs: 0 * keras.ops.sum(outputs), metrics=metrics)
         super().on_train_begin(logs)

@@ -11,7 +11,7 @@ from keras.saving import deserialize_keras_object, serialize_keras_object
 
 from tfgda import keras_internals
 from tfgda.errors import InputError, check_number
-from tfgda.optimizers.groups import HEAD, variable_groups
+from tfgda.optimizers.groups import HEAD, usual_backbone_rate, variable_groups
 
 
 @keras.saving.register_keras_serializable(package="tfgda")
@@ -76,7 +76,7 @@ class FAST(Optimizer):
     Args:
         model: the built model that will be compiled with this optimizer.
         head: an optimizer, or a rate or a schedule for Adam.
-        backbone: the same, for all other layers.
+        backbone: the same, for all other layers. By default 1e-4, or 3e-6 for a transformer.
         head_layers: a layer or its name, or a list of them. By default the last trainable layer.
         layer_decay: the factor on the backbone's rate from each layer to the one before it.
     """
@@ -85,7 +85,7 @@ class FAST(Optimizer):
         self,
         model: keras.Model,
         head: Any = 1e-2,
-        backbone: Any = 1e-4,
+        backbone: Any = None,
         *,
         head_layers: Any = None,
         layer_decay: float = 1.0,
@@ -95,13 +95,14 @@ class FAST(Optimizer):
         if isinstance(model, _Routing):  # from `from_config`
             self._routing = model
             return
+        by_depth = check_number("layer_decay", layer_decay, 1, positive=True) < 1
+        group_of = variable_groups(model, head_layers, by_depth)
+        backbone = usual_backbone_rate(model) if backbone is None else backbone
         head, backbone = _optimizer("head", head), _optimizer("backbone", backbone)
         if head is backbone:
             raise InputError("head and backbone are one optimizer. Give each its own.")
-        by_depth = check_number("layer_decay", layer_decay, 1, positive=True) < 1
         if by_depth and backbone.global_clipnorm:
             raise InputError("With layer_decay each layer is clipped alone. Use clipnorm instead.")
-        group_of = variable_groups(model, head_layers, by_depth)
         optimizers = [head, backbone]
         for depth in range(1, max(group_of.values())):
             rate = _scaled(_rate(backbone), layer_decay**depth)

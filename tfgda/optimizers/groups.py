@@ -1,5 +1,6 @@
 """Which of a model's variables are its head, and how deep the others lie."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from tfgda.errors import InputError, some
 from tfgda.layers import CyclicPrecision
 
 HEAD = 0
+RESNET_RATE, _TRANSFORMER_RATE = 1e-4, 3e-6
 
 
 def _is_stack(layer: Any) -> bool:
@@ -45,6 +47,16 @@ def _head(model: keras.Model, selected: Any) -> list[Any]:
             )
         head += found
     return head
+
+
+def usual_backbone_rate(model: keras.Model) -> float:
+    """For Adam. Where layer normalization stands in for batch normalization, as in transformers,
+    pretrained features do not survive the rate that suits a ResNet. Adapters' do.
+    """
+    layers = keras_internals.all_layers(model)
+    is_sensitive = any(re.search("Attention|(Layer|RMS)Norm", type(x).__name__) for x in layers)
+    has_adapters = any(getattr(layer, "lora_enabled", False) for layer in layers)
+    return _TRANSFORMER_RATE if is_sensitive and not has_adapters else RESNET_RATE
 
 
 def variable_groups(

@@ -9,7 +9,7 @@ from keras import layers
 from tfgda import initializers, keras_internals
 from tfgda.errors import InputError, check_choice, check_number, first_line
 from tfgda.layers import FeatureNormalization
-from tfgda.transfer import cut, hub, tasks
+from tfgda.transfer import cut, fidelity, hub, tasks
 from tfgda.transfer.graph import Graph, fresh_inputs
 from tfgda.transfer.model import AdaptedModel
 
@@ -32,7 +32,7 @@ def adapt(
     input_shape: Sequence[int | None] | None = None,
     preprocessing: keras.Layer | None = None,
     dropout: float | None = None,
-    batch_norm: str = "train",
+    batch_norm: str = "frozen",
     freeze: bool = False,
     l2_sp: float = 0.0,
 ) -> AdaptedModel:
@@ -57,8 +57,8 @@ def adapt(
         input_shape: of one example, if not the pretrained model's.
         preprocessing: a layer or model to put before the pretrained one, such as a rescaling.
         dropout: the rate before the new head. By default the one before the old head.
-        batch_norm: "train", or "frozen" to keep the backbone's batch normalization as it is, also
-            if the backbone is unfrozen later.
+        batch_norm: "frozen" keeps the backbone's batch normalization as it is, also if the
+            backbone is unfrozen later. "train" lets it learn and follow the new data.
         freeze: train only the head.
         l2_sp: α in a penalty of α/2 times the kernels' squared distance from their start.
     """
@@ -73,6 +73,7 @@ def adapt(
     found = cut.find(graph, keras.tree.flatten(outputs), features)
     if graph.producer(found.features) is None:
         raise InputError("The model has no layer before its head, so it has no features to reuse.")
+    fidelity.check(inputs, outputs, graph.sources)
     backbone = keras.Model(inputs, found.features, name="backbone")
     if freeze:
         backbone.trainable = False

@@ -36,6 +36,8 @@ class Graph:
         self.steps: list[Step] = []
         self._copies: dict[int, Any] = {}
         self._names: set[str] = set()
+        #: The layer that each copy was made from, by the copy's id.
+        self.sources: dict[int, Any] = {}
 
     def producer(self, tensor: Any) -> Step | None:
         made = (s for s in reversed(self.steps) if any(tensor is output for output in s.outputs))
@@ -57,6 +59,7 @@ class Graph:
         outputs = copy(*args, **kwargs)
         if fresh and copy is not operation:
             _fill(copy, operation)
+            self.sources[id(copy)] = operation
         tensors = [
             t for t in keras.tree.flatten((args, kwargs)) if isinstance(t, keras.KerasTensor)
         ]
@@ -101,6 +104,13 @@ def _is_saved_whole(model: Any) -> bool:
 def _fill(copy: Any, original: Any) -> None:
     if not original.built:
         return
+    pairs = list(zip(*map(keras_internals.all_layers, (copy, original)), strict=False))
+    for mine, theirs in pairs:
+        # A config may lack adapters that were added later, and Dense forgets their alpha.
+        if getattr(theirs, "lora_enabled", False):
+            if not mine.lora_enabled:
+                mine.enable_lora(theirs.lora_rank)
+            mine.lora_alpha = theirs.lora_alpha
     if [v.shape for v in copy.weights] != [v.shape for v in original.weights]:
         raise InputError(
             f"The weights of the layer {original.name} do not fit inputs of this shape. Give the "
@@ -111,5 +121,7 @@ def _fill(copy: Any, original: Any) -> None:
         if isinstance(layer, keras.layers.Normalization):
             layer.finalize_state()  # it computes with constants made from its weights
     # Outer layers first, since each passes its setting inward.
-    for mine, theirs in zip(*map(keras_internals.all_layers, (copy, original)), strict=False):
+    for mine, theirs in pairs:
         mine.trainable = theirs.trainable
+    for mine, theirs in zip(copy.weights, original.weights, strict=True):
+        mine.trainable = theirs.trainable  # such as the kernel beneath an adapter

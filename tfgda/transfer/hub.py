@@ -10,7 +10,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from tfgda import extras, loading
+from tfgda import extras, loading, resizing
 from tfgda.errors import InputError, check_count, first_line
 
 
@@ -88,6 +88,7 @@ def _on_raw_images(model: keras.Model, converter: Any, size: Sequence[int] | Non
             *size,
             # Not the preset's bicubic, which XLA lacks: on a GPU Keras compiles with XLA.
             interpolation="bilinear",
+            antialias=not converter.pad_to_aspect_ratio,  # as image files are read
             crop_to_aspect_ratio=converter.crop_to_aspect_ratio,
             pad_to_aspect_ratio=converter.pad_to_aspect_ratio,
             name="preset_resizing",
@@ -95,7 +96,9 @@ def _on_raw_images(model: keras.Model, converter: Any, size: Sequence[int] | Non
     scale = 1.0 if converter.scale is None else converter.scale
     offset = 0.0 if converter.offset is None else converter.offset
     x = layers.Rescaling(scale, offset, name="preset_rescaling")(x)
-    return keras.Model(images, model(keras.tree.pack_sequence_as(model.input, [x])))
+    whole = keras.Model(images, model(keras.tree.pack_sequence_as(model.input, [x])))
+    resizing.use_compilable_form(whole)
+    return whole
 
 
 def with_preprocessing(model: keras.Model, input_shape: Sequence[int | None] | None) -> keras.Model:

@@ -8,13 +8,15 @@ import keras
 from keras import layers
 from keras.saving import deserialize_keras_object, serialize_keras_object
 
-from tfgda import convolution, keras_internals
+from tfgda import convolution, keras_internals, resizing
 from tfgda.errors import InputError
 from tfgda.layers import FeatureNormalization
 from tfgda.optimizers import FAST
+from tfgda.optimizers.groups import RESNET_RATE, usual_backbone_rate
 from tfgda.transfer import tasks
 from tfgda.transfer.graph import fresh_inputs
 from tfgda.transfer.l2_sp import pull
+from tfgda.transfer.metrics import for_task
 
 _SETTINGS = ("task", "method", "batch_norm", "l2_sp")
 
@@ -55,6 +57,11 @@ class AdaptedModel(keras.Model):
         object.__setattr__(self, "_held", [])
         self._keep_batch_norm_frozen()
         convolution.use_fastest_forms(backbone)
+        resizing.use_compilable_form(backbone)
+        for layer in keras_internals.all_layers(backbone):
+            # DINOv2 would derive its position embeddings anew on loading, losing trained ones.
+            if type(layer).load_own_variables.__module__.startswith("keras_hub."):
+                keras_internals.use_plain_saving(layer)
         if l2_sp:
             pull(backbone, l2_sp, self)
 
@@ -117,6 +124,13 @@ class AdaptedModel(keras.Model):
             if self.batch_norm == "frozen" and isinstance(layer, layers.BatchNormalization):
                 layer.trainable = False
 
+    def _usual_optimizer(self, frozen: bool) -> Any:
+        if self.method == "fast" or frozen:
+            return FAST(self)
+        # A head would learn next to nothing at a transformer's rate.
+        one_rate = usual_backbone_rate(self) == RESNET_RATE
+        return keras.optimizers.Adam(RESNET_RATE) if one_rate else FAST(self, head=RESNET_RATE)
+
     def compile(
         self,
         optimizer: Any = None,
@@ -131,8 +145,7 @@ class AdaptedModel(keras.Model):
         self._keep_batch_norm_frozen()
         frozen = not self._backbone_parameters()
         if optimizer is None:
-            separate = self.method == "fast" or frozen
-            optimizer = FAST(self) if separate else keras.optimizers.Adam(1e-4)
+            optimizer = self._usual_optimizer(frozen)
         inner = getattr(optimizer, "inner_optimizer", optimizer)
         single_rate = not isinstance(inner, FAST | keras.optimizers.MultiOptimizer)
         if self.method == "fast" and single_rate and not frozen:
@@ -141,8 +154,8 @@ class AdaptedModel(keras.Model):
                 "optimizer has a single rate. Use tfgda.optimizers.FAST.",
                 stacklevel=2,
             )
-        loss, metrics = tasks.loss_for(self.task, loss), tasks.metrics_for(self.task, metrics)
-        weighted = weighted_metrics and tasks.metrics_for(self.task, weighted_metrics)
+        loss, metrics = tasks.loss_for(self.task, loss), for_task(self.task, metrics)
+        weighted = weighted_metrics and for_task(self.task, weighted_metrics)
         super().compile(optimizer, loss, loss_weights, metrics, weighted, *args, **kwargs)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:

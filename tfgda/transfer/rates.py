@@ -14,6 +14,7 @@ from tfgda import keras_internals
 from tfgda.data import Batches
 from tfgda.errors import InputError, check_count
 from tfgda.optimizers import FAST
+from tfgda.optimizers.groups import RESNET_RATE, usual_backbone_rate
 from tfgda.swapping import rewinder
 from tfgda.transfer import tasks
 from tfgda.transfer.halves import halves
@@ -155,7 +156,9 @@ class _Probe:
             self.cost += len(order)
             return self._held_out_loss(self._predict(model, self._held))
 
-        return _search(loss_at, min(head_rate, _USUAL) / 30, 1, self._tolerance)
+        # Not from so high that all rates nearby wreck the features alike.
+        start = min(head_rate, _USUAL) / 30 * usual_backbone_rate(model) / RESNET_RATE
+        return _search(loss_at, start, 1, self._tolerance)
 
 
 def find_rates(

@@ -1,24 +1,14 @@
-"""The kinds of task that a head can serve, with a loss and metrics that suit its logits."""
+"""The kinds of task that a head can serve, with a loss that suits its logits."""
 
-import functools
 from typing import Any
 
 import keras
-from keras import losses, metrics
+from keras import losses
 
 from tfgda.errors import InputError, check_choice, check_count
 
 TASKS = ("multiclass", "binary", "multilabel", "regression")
-# Keras would divide these at 0.5.
-_METRICS_ON_LOGITS = {
-    **dict.fromkeys(
-        ("accuracy", "acc", "binaryaccuracy"),
-        functools.partial(metrics.BinaryAccuracy, threshold=0.0),
-    ),
-    "precision": functools.partial(metrics.Precision, thresholds=0.0),
-    "recall": functools.partial(metrics.Recall, thresholds=0.0),
-    "auc": functools.partial(metrics.AUC, from_logits=True),
-}
+_OF_PROBABILITIES = ("kldivergence", "dice", "tversky", "categoricalgeneralizedcrossentropy")
 
 
 def width(task: str, num_classes: int) -> int:
@@ -40,27 +30,18 @@ def loss_for(task: str, given: Any) -> Any:
 
 
 def _on_logits(loss: Any) -> Any:
+    found = losses.get(loss)
+    # A function such as binary_crossentropy has a class of the same words.
+    name = getattr(found, "__name__", type(found).__name__).replace("_", "").lower()
+    if name in _OF_PROBABILITIES and found.__module__.startswith("keras."):
+        raise InputError(
+            f"The model outputs logits, and the loss {name} takes probabilities. Use a "
+            "cross-entropy, or a function of your own that applies the softmax or sigmoid."
+        )
     if isinstance(loss, losses.Loss):
         if getattr(loss, "from_logits", True) is False:
             kind = type(loss).__name__
             raise InputError(f"The model outputs logits. Give {kind}(from_logits=True).")
         return loss
-    found = losses.get(loss)
-    # A function such as binary_crossentropy has a class of the same words.
-    name = getattr(found, "__name__", type(found).__name__).replace("_", "").lower()
     kinds = {n.lower(): getattr(losses, n) for n in dir(losses) if n.endswith("Crossentropy")}
     return kinds[name](from_logits=True) if name in kinds else loss
-
-
-def metrics_for(task: str, given: Any) -> Any:
-    """The task's metrics if none are `given`. Yes-or-no metrics given by name take logits."""
-    if given is None:
-        return metrics_for(task, ["mae" if task == "regression" else "accuracy"])
-    if task not in ("binary", "multilabel"):
-        return given
-
-    def at_zero(metric: Any) -> Any:
-        name = metric.lower().replace("_", "") if isinstance(metric, str) else None
-        return _METRICS_ON_LOGITS[name](name=metric) if name in _METRICS_ON_LOGITS else metric
-
-    return keras.tree.map_structure(at_zero, given)

@@ -1,0 +1,56 @@
+"""Checks that a copied graph computes what its source does."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from tfgda import keras_internals
+from tfgda.errors import InputError
+
+_SIDE, _LENGTH = 96, 4  # where an image, or a sequence, may have any size
+
+
+def _example(tensor: Any) -> Any:
+    free = _SIDE if len(tensor.shape) == 4 else _LENGTH
+    shape = [tensor.shape[0] or 1, *(size or free for size in tensor.shape[1:])]
+    # Ones serve as ids and as masks.
+    values = np.random.default_rng(0).random(shape) if "float" in tensor.dtype else np.ones(shape)
+    return ops.convert_to_tensor(values.astype(tensor.dtype))
+
+
+def _differ(first: Any, second: Any) -> bool:
+    for one, other in zip(*map(keras.tree.flatten, (first, second)), strict=True):
+        tolerance = 2e-2 if "16" in str(one.dtype) else 1e-4
+        one, other = np.asarray(one, "float64"), np.asarray(other, "float64")
+        allowed = tolerance * np.abs(one).max(initial=0)
+        if one.shape != other.shape or (np.abs(one - other) > allowed).any():
+            return True
+    return False
+
+
+def check(inputs: Any, outputs: Any, sources: Mapping[int, Any]) -> None:
+    """Runs each layer beside its source, which `sources` has under the copy's id."""
+
+    def call(copy: Any, *args: Any, **kwargs: Any) -> Any:
+        result, source = copy(*args, **kwargs), sources.get(id(copy))
+        if source is not None and _differ(expected := source(*args, **kwargs), result):
+            is_random = _differ(expected, source(*args, **kwargs))
+            if not is_random:
+                raise InputError(
+                    f"A copy of the layer {source.name} gives other outputs than it does. Make "
+                    f"the get_config of {type(source).__name__} return all that it depends on."
+                )
+        return result
+
+    graph = keras.Model(inputs, outputs)
+    try:
+        # The scope keeps the source's random state as it is.
+        with keras.StatelessScope(), keras_internals.with_global_generator(None):
+            keras_internals.run_graph(graph, list(map(_example, graph.inputs)), call)
+    except InputError:
+        raise
+    except Exception:  # a made-up example need not suit the model; backends differ in kinds
+        return
