@@ -57,7 +57,8 @@ def test_idx_folders(tmp_path, pattern):
             )
             (tmp_path / f"._{name}").write_text("left by macOS")
     data = load(tmp_path)
-    assert np.array_equal(data.train.x, X)
+    # EMNIST stores an image column by column.
+    assert np.array_equal(data.train.x, X.swapaxes(1, 2) if "EMNIST" in pattern else X)
     assert data.test.y.tolist() == [0, 1]
 
 

@@ -1,5 +1,7 @@
 """Reads a classifier's outputs, whatever their form."""
 
+from collections.abc import Sequence
+
 import keras
 import numpy as np
 from scipy import special
@@ -11,6 +13,14 @@ def are_probabilities(outputs: np.ndarray) -> bool:
     """Whether a classifier's outputs look like probabilities, and not like logits."""
     sums = outputs.shape[1] == 1 or np.allclose(outputs.sum(axis=1), 1, atol=1e-2)
     return bool(sums and outputs.min() >= 0 and outputs.max() <= 1)
+
+
+def unweighted(probabilities: np.ndarray, class_weights: Sequence[float] | None) -> np.ndarray:
+    """Training on weighted classes multiplies each one's odds by its weight. This undoes that."""
+    if not class_weights:
+        return probabilities
+    odds = probabilities / np.where(class_weights, class_weights, 1)
+    return odds / odds.sum(axis=1, keepdims=True)
 
 
 def probabilities(model: keras.Model, outputs: np.ndarray) -> np.ndarray:

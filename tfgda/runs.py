@@ -16,7 +16,7 @@ import numpy as np
 from tfgda import files
 from tfgda.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def check_unused(path: Path) -> None:

@@ -15,7 +15,7 @@ from tfgda import files
 from tfgda.errors import InputError
 
 _MEMBER = "tfgda.json"
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 
 
 class Examples(NamedTuple):
@@ -46,16 +46,22 @@ def save_model(
     class_names: Sequence[str],
     x: np.ndarray | None = None,
     encoding: Any = None,
+    *,
+    pixel_range: Sequence[int] | None = None,
+    class_weights: Sequence[float] | None = None,
 ) -> None:
     """`x` holds training inputs, so that image files can later be put in their form.
 
     A table's `encoding` does the same for its rows. A regression has no `class_names`.
+    `pixel_range` is that of 16-bit files, and `class_weights` what each class counted in training.
     """
     content: dict[str, Any] = {"format_version": _FORMAT_VERSION, "class_names": list(class_names)}
+    content |= {"pixel_range": pixel_range, "class_weights": class_weights}
     if x is not None:
         content["examples"] = Examples.of(x)._asdict()
     if encoding is not None:
         content["columns"] = encoding.get_config()
+        content["column_names"] = list(encoding.column_names)
     with files.replacing(Path(path)) as partial:
         model.save(partial)
         with zipfile.ZipFile(partial, "a") as archive:
@@ -71,6 +77,8 @@ def _notes(path: str | os.PathLike[str]) -> dict[str, Any]:
         content = json.loads(archive.read(_MEMBER))
     if content["format_version"] > _FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer tfgda. Upgrade to read it.")
+    if content["format_version"] == 1:  # which kept the top 8 of 16 bits
+        content |= {"pixel_range": [0, 2**16 - 1], "class_weights": None, "column_names": []}
     return content
 
 
@@ -84,11 +92,21 @@ def table_encoding(path: str | os.PathLike[str]) -> Any:
 
     None if the model was not trained on a table.
     """
-    if (columns := _notes(path).get("columns")) is None:
+    if "columns" not in (notes := _notes(path)):
         return None
     from tfgda.data.tables.encoding import TableEncoding  # pandas is slow to import
 
-    return TableEncoding.from_config(columns)
+    encoding = TableEncoding.from_config(notes["columns"])
+    encoding.column_names = notes["column_names"]
+    return encoding
+
+
+def pixel_range(path: str | os.PathLike[str]) -> list[int] | None:
+    return _notes(path).get("pixel_range")
+
+
+def class_weights(path: str | os.PathLike[str]) -> list[float] | None:
+    return _notes(path).get("class_weights")
 
 
 def examples(path: str | os.PathLike[str]) -> Examples | None:

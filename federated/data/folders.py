@@ -13,7 +13,6 @@ from tfgda.data.checks import check_size
 from tfgda.data.dataset import SPLITS
 from tfgda.errors import InputError, check_choice
 
-_IMAGE_SIZE = 32
 _SPLIT_IN_NAME = re.compile(
     "^({0})[_.-]|[_.-]({0})(?:[_-]?(?:set|data))?$".format("|".join(SPLITS)), re.I
 )
@@ -68,15 +67,16 @@ def _are_clients(root: Path, found: list[Entry], how: Reading) -> bool:
 
 def read_images(root: Path, paths: list[Path], skipped: list[Path], how: Reading) -> list[Piece]:
     """ROOT/CLIENT/CLASS/*, or ROOT/CLASS/* as pieces that have no client."""
-    size, found = how.image_size or _IMAGE_SIZE, entries(root, paths, are_images=True)
+    size, found = how.image_size or how.usual_image_size, entries(root, paths, are_images=True)
     check_size(3 * size**2 * len(paths), root)
     if not _are_clients(root, found, how):
-        pieces = pieces_of(class_folders.load_images(root, size))
-        return [piece._replace(x=piece.x[:]) for piece in pieces]
+        pieces = pieces_of(class_folders.load_images(root, size, how.pixel_range))
+        return [one._replace(x=one.x[:], pixel_range=one.x.pixel_range) for one in pieces]
     images.warn_of(skipped)
     spellings: dict[str, str] = {}
     y = np.array([spellings.setdefault(e.names[1].casefold(), e.names[1]) for e in found])
-    x, owners = images.ImageFiles(paths, size)[:], collections.defaultdict(list)
+    scale = images.find_range(paths, how.pixel_range)
+    x, owners = images.ImageFiles(paths, size, scale)[:], collections.defaultdict(list)
     for row, entry in enumerate(found):
         owners[entry.split or "train", entry.names[0]].append(row)
-    return [Piece(*owner, x[rows], y[rows]) for owner, rows in owners.items()]
+    return [Piece(*owner, x[rows], y[rows], scale) for owner, rows in owners.items()]

@@ -1,6 +1,7 @@
 """Reads the JSON files of the LEAF benchmark (Caldas et al., 2018)."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,21 @@ from federated.data.rows import Piece
 from tfgda.data.checks import check_size
 from tfgda.data.dataset import labels_of
 from tfgda.errors import InputError, first_line
+
+
+def _is_leafs(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(re.match(rb'\s*{\s*"(users|num_samples|user_data)"', file.read(64)))
+
+
+def find(root: Path) -> list[Path]:
+    """The files that LEAF's scripts leave in a data set's folder or in its `data`, if any."""
+    for top in (root, root / "data"):
+        for names in (("train", "val", "test"), ("sampled_data",), ("all_data",)):
+            found = [path for name in names for path in sorted((top / name).glob("*.json"))]
+            if found and all(map(_is_leafs, found)):
+                return found
+    return []
 
 
 def read(path: Path, split: str, regression: bool) -> list[Piece]:

@@ -38,6 +38,7 @@ def load(
     group_column: str | None = None,
     drop_columns: Sequence[str] | str = (),
     categorical_columns: Sequence[str] | str = (),
+    column_names: Sequence[str] | None = None,
     encoding: str | None = None,
     task: str | None = None,
     subset: str | None = None,
@@ -58,13 +59,14 @@ def load(
     (['007', '008'], ['no', 'yes'], ['age'])
 
     Args:
-        source: a CSV, TSV or Parquet file or a DataFrame; a folder with a table, an NPZ file or
-            class folders for each client; LEAF's JSON; TFF's `ClientData` or SQLite file.
+        source: a CSV, TSV, Excel or Parquet file or a DataFrame; a folder with a table, an NPZ file
+            or class folders for each client; LEAF's JSON; TFF's `ClientData` or SQLite file.
         client_column: says whose each row of a table is.
         label_column: the column or feature to predict.
         group_column: rows with the same value here, such as a patient's, stay in one split.
         drop_columns: are not used.
         categorical_columns: hold categories, though their cells look like numbers.
+        column_names: for tables that have no header.
         encoding: of text files. By default UTF-8.
         task: "classification" or "regression". A table's labels usually show which.
         subset: of a SQLite file that holds several, such as EMNIST's "digits_only".
@@ -80,7 +82,8 @@ def load(
         for names in (drop_columns, categorical_columns)
     )
     columns = client_column, label_column, group_column, dropped, categorical
-    how = Reading(*columns, encoding, task, subset, folders, image_size)
+    header = column_names.split(",") if isinstance(column_names, str) else column_names or ()
+    how = Reading(*columns, encoding, task, subset, folders, image_size, list(header))
     rows = sources.read(source, test_data, how)
     if rows.clients is None:
         raise InputError(

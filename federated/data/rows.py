@@ -30,10 +30,13 @@ class Reading:
     subset: str | None = None
     folders: str | None = None
     image_size: int | None = None
+    column_names: Sequence[str] = ()
+    pixel_range: tuple[int, int] | None = None  # of 16-bit images; by default their own
+    usual_image_size: int = 32
 
     def refuse_all_but(self, names: Sequence[str], what: str) -> None:
         for name, value in vars(self).items():
-            if value and name not in (*names, "task"):
+            if value and name not in (*names, "task", "pixel_range", "usual_image_size"):
                 raise InputError(f"{name} has no effect on {what}. Drop it.")
 
 
@@ -46,6 +49,8 @@ class Rows:
     groups: np.ndarray | None = None  # the same number for rows that must stay together
     columns: Sequence[Any] = ()  # of a table
     origin: np.ndarray | None = None  # each row's number in its table; of several, FILE:NUMBER
+    column_names: Sequence[str] = ()  # if they were given
+    pixel_range: tuple[int, int] | None = None  # that 16-bit image files were scaled from
 
     def inputs(self, training: np.ndarray) -> tuple[Tree, Any]:
         """All rows' inputs; for a table also their encoding, which sees the `training` rows."""
@@ -54,6 +59,7 @@ class Rows:
         from tfgda.data.tables.encoding import TableEncoding  # pandas is slow to import
 
         encoding = TableEncoding.fit(self.columns, self.x.iloc[training])
+        encoding.column_names = self.column_names
         return encoding.apply(self.x), encoding
 
 
@@ -62,6 +68,7 @@ class Piece(NamedTuple):
     client: Hashable
     x: Tree
     y: np.ndarray
+    pixel_range: tuple[int, int] | None = None
 
 
 class Table(NamedTuple):
@@ -97,6 +104,7 @@ def join(pieces: Sequence[Piece], source: object) -> Rows:
         np.concatenate([piece.y for piece in pieces]),
         np.repeat([SPLIT_NUMBERS[piece.split] for piece in pieces], sizes),
         None if ids[0] is None else np.repeat(ids, sizes),
+        pixel_range=pieces[0].pixel_range,
     )
 
 

@@ -1,5 +1,6 @@
 """Finds the reader for whatever a user gives as data."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,14 @@ from federated.clients import tf_data
 from federated.data import folders, leaf, named_features, rows, tff_sqlite
 from federated.data.rows import Piece, Reading, Rows
 from tfgda.data import images, keras_datasets, readers
+from tfgda.data.checks import check_size
 from tfgda.data.dataset import split_named
-from tfgda.data.tables import is_table
+from tfgda.data.tables import ANY_TEXT, is_table, suffix_of
 from tfgda.errors import InputError, check_choice
 
 _OF_TABLES = (
     *("client_column", "label_column", "group_column", "drop_columns", "categorical_columns"),
-    "encoding",
+    *("encoding", "column_names"),
 )
 
 
@@ -26,7 +28,8 @@ def read(source: Any, test_source: Any, how: Reading) -> Rows:
         check_choice("task", how.task, ("classification", "regression"))
     parts = _parts(source, how)
     if test_source is not None:
-        others = _parts(test_source, how)
+        scale = getattr(parts[0], "pixel_range", None)
+        others = _parts(test_source, dataclasses.replace(how, pixel_range=scale))
         if type(others[0]) is not type(parts[0]):
             raise InputError("The data and the test data are of different kinds. Store both alike.")
         given = {part.split for part in others}
@@ -55,7 +58,7 @@ def _parts(source: Any, how: Reading) -> list[Any]:
         how.refuse_all_but(named_features.OPTIONS, "ClientData")
         return named_features.from_client_data(source, "train", how)
     if hasattr(source, "columns") and hasattr(source, "iloc"):
-        how.refuse_all_but(_OF_TABLES[:-1], "a DataFrame")
+        how.refuse_all_but(_OF_TABLES[:-2], "a DataFrame")
         return [rows.Table(source)]
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"Give a path, a DataFrame or ClientData, not a {type(source).__name__}.")
@@ -68,7 +71,7 @@ def _parts(source: Any, how: Reading) -> list[Any]:
     if path.is_file() and how.label_column and not is_table(path):
         raise InputError(
             f"{path} is not named as a table is, so label_column has no effect. Drop it, or save "
-            "the table as .csv, .tsv or .parquet."
+            "the table as .csv, .tsv, .xlsx or .parquet."
         )
     if path.is_file() and (path.suffix.lower() == ".json" or is_table(path)):
         return _of_files([folders.Entry(path, "train", ())], how)
@@ -82,13 +85,28 @@ def _arrays(source: Any, client: str | None, how: Reading) -> list[Piece]:
     return rows.pieces_of(tfgda.data.load(source, regression=how.task == "regression"), client)
 
 
+def _tables(paths: list[Path], how: Reading) -> list[Path]:
+    # Excel keeps a lock file beside an open workbook.
+    named = [path for path in paths if is_table(path) and not path.name.startswith("~$")]
+    texts = [path for path in named if suffix_of(path) in ANY_TEXT]
+    if texts and how.label_column:
+        from federated.data import table_rows  # pandas is slow to import
+
+        kept = table_rows.among_texts(texts, how, alone=texts == named)
+        return [path for path in named if path in kept or path not in texts]
+    return [path for path in named if path not in texts or suffix_of(path) != ".txt"]
+
+
 def _of_folder(root: Path, how: Reading) -> list[Any]:
     # Images and labels, whereas one such name may be a class_to_idx.json.
     if sum(map(readers.is_idx_file, root.iterdir())) > 1 and not how.label_column:
         return _arrays(root, None, how)
+    # Before the images, of which LEAF keeps 800,000 raw ones beside FEMNIST's files.
+    if not how.label_column and (of_leaf := leaf.find(root)):
+        return _of_files(folders.entries(root, of_leaf), how)
     others: list[Path] = []
     pictures = images.find(root, others)
-    tables = [path for path in others if is_table(path) and path.suffix.lower() != ".txt"]
+    tables = _tables(others, how)
     kinds = [tables, *([p for p in others if p.suffix.lower() == s] for s in (".npz", ".json"))]
     # A folder of images often has a table or two beside them, and one of tables a plot.
     files = tables if how.label_column else max(kinds, key=len)
@@ -108,6 +126,7 @@ def _of_folder(root: Path, how: Reading) -> list[Any]:
 
 def _of_files(found: list[folders.Entry], how: Reading) -> list[Any]:
     parts: list[Any] = []
+    size = 0
     several = len({entry.names[:1] for entry in found}) > 1
     for path, split, names in found:
         client = names[0] if names and several else None
@@ -116,7 +135,10 @@ def _of_files(found: list[folders.Entry], how: Reading) -> list[Any]:
             split = split or split_named(path.stem) or "train"
             parts += leaf.read(path, split, how.task == "regression")
         elif path.suffix.lower() == ".npz":
+            before = len(parts)
             parts += [p._replace(split=split or p.split) for p in _arrays(path, client, how)]
+            size += sum(piece.x.nbytes for piece in parts[before:])
+            check_size(size, path.parent)
         else:
             how.refuse_all_but(_OF_TABLES, "tables")
             pairs = (unquote(name).partition("=") for name in names[:-1] if "=" in name)

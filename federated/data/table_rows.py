@@ -1,5 +1,6 @@
 """Rows from one table or several: their clients, labels, groups and features."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from tfgda.data.tables import cells, columns, reading
 from tfgda.errors import InputError, some
 
 _MOST_OBVIOUS_CLASSES = 20
+_NOTES = re.compile("read_?me|licen[cs]e|notes|citation", re.IGNORECASE)
 _SYNONYMS = {"1", "true", "y", "yes"}, {"0", "false", "n", "no"}
 _BINARY = set().union(*_SYNONYMS)
 
@@ -25,8 +27,10 @@ def _joined(tables: Sequence[Table], how: Reading) -> tuple[pd.DataFrame, np.nda
     ids = [name for name in (how.client_column, how.group_column) if name]
     required = [*ids, *filter(None, [how.label_column])]
     frames, known = [], dict[str, None]()
+    paths = [table.source for table in tables if isinstance(table.source, Path)]
+    reading.check_sizes(paths, paths[0] if len(paths) == 1 else "The data")
     for table in tables:
-        frame = reading.read(table.source, required, ids, how.encoding)
+        frame = reading.read(table.source, required, ids, how.encoding, how.column_names)
         frame = frame.assign(**dict(table.constants))
         outside = table.split == "test" and isinstance(table.source, Path)
         if outside and how.client_column and not reading.find_column(frame, how.client_column):
@@ -63,7 +67,12 @@ def _labels(column: pd.Series, task: str | None) -> np.ndarray:
         if (bad := ~np.isfinite(numbers)).any():
             raise InputError(f"{cells.where(column, bad)}, which is no number. Correct the cell.")
         return numbers
-    if numeric and not fractional and (np.abs(numbers) < 2**53).all():
+    # Zeros in front mark a code, such as a diagnosis's 038, which is not 38.
+    written = pd.Series(pd.unique(cells.categories(column)), dtype="str")
+    are_codes = written.str.fullmatch("0[0-9]{2,}").any() or (
+        written.str.fullmatch("0[0-9]").any() and len(written) > len(distinct)
+    )
+    if numeric and not fractional and not are_codes and (np.abs(numbers) < 2**53).all():
         return numbers.astype("int64")
     spellings = pd.DataFrame({"key": cells.categories(column), "text": cells.as_written(column)})
     for words in _SYNONYMS:
@@ -85,6 +94,23 @@ def _warn_of_twins(ids: np.ndarray, name: str) -> None:
             f"{some(sorted(map(repr, twins), key=str.casefold), 6)}.",
             stacklevel=2,
         )
+
+
+def among_texts(paths: Sequence[Path], how: Reading, *, alone: bool) -> list[Path]:
+    """Those of the `paths` that are tables of this data, and not notes on it.
+
+    If they are `alone` as candidates, all but plain notes count, and reading finds any fault.
+    """
+    others = [path for path in paths if not _NOTES.search(path.name)]
+    expected = [how.label_column or ""]
+    found = [
+        p
+        for p in others
+        if alone or reading.has_header(p, expected, how.encoding, how.column_names)
+    ]
+    if skipped := [path.name for path in others if path not in found]:
+        warnings.warn(f"Left out as no table with these columns: {some(skipped)}.", stacklevel=2)
+    return found
 
 
 def read(tables: Sequence[Table], how: Reading) -> Rows:
@@ -128,4 +154,5 @@ def read(tables: Sequence[Table], how: Reading) -> Rows:
         groups,
         kinds,
         np.array([f"{f}:{n}" for f, n in frame.index] if len(tables) > 1 else frame.index),
+        how.column_names,
     )

@@ -26,6 +26,7 @@ def most_bytes() -> int:
 def check_size(size: float, source: object) -> None:
     if size > most_bytes():
         raise InputError(
-            f"{source} unpacks to {size / 1e9:.1f} GB, and the limit is {most_bytes() / 1e9:.1f} "
-            "GB, a third of this machine's memory. Use fewer rows or a smaller dtype."
+            f"{source} unpacks to {size / 1e9:.1f} GB or more, and the limit is "
+            f"{most_bytes() / 1e9:.1f} GB, a third of this machine's memory. Use fewer rows or a "
+            "smaller dtype."
         )

@@ -49,7 +49,11 @@ def _split_folders(root: Path, skipped: list[Path]) -> dict[str, Path]:
     return {split: _unwrapped(path) for split, path in parts.items()}
 
 
-def load_images(folder: str | os.PathLike[str], image_size: int | Sequence[int]) -> Dataset:
+def load_images(
+    folder: str | os.PathLike[str],
+    image_size: int | Sequence[int],
+    pixel_range: Sequence[int] | None = None,
+) -> Dataset:
     """Lists FOLDER/CLASS/*, or the same within FOLDER/train, FOLDER/val and FOLDER/test.
 
     Each split's `x` decodes images when it is indexed, and its `y` holds the folders' names.
@@ -57,6 +61,8 @@ def load_images(folder: str | os.PathLike[str], image_size: int | Sequence[int])
     Args:
         folder: the path.
         image_size: the side, or the height and width, to which images are cropped and resized.
+        pixel_range: the values that are black and white in 16-bit files. By default those of the
+            depth that all these images need. For new images, give the training `x.pixel_range`.
     """
     root = Path(folder).expanduser()
     if not root.is_dir():
@@ -67,6 +73,11 @@ def load_images(folder: str | os.PathLike[str], image_size: int | Sequence[int])
         split: _split(path, image_size, split == "train", skipped) for split, path in parts.items()
     }
     images.warn_of(skipped)
+    if pixel_range is not None and not (len(pixel_range) == 2 and pixel_range[0] < pixel_range[1]):
+        raise InputError(f"pixel_range must be like (0, 4095), got {pixel_range!r}.")
+    found = images.find_range([p for one in splits.values() for p in one.x.paths], pixel_range)
+    for split in splits.values():
+        split.x.pixel_range = found
     return Dataset(**splits)
 
 

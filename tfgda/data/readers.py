@@ -116,7 +116,15 @@ def _idx_folder(folder: Path) -> Dataset:
         )
     parts = find_parts(files, str(folder))
     arrays = {name: _idx(files[name]) for name in parts.values()}
+    for name, array in arrays.items() if is_emnist(folder) else ():
+        arrays[name] = np.ascontiguousarray(array.swapaxes(1, 2)) if array.ndim == 3 else array
     return assemble(parts, arrays, str(folder), regression=False)
+
+
+def is_emnist(source: str | os.PathLike[str]) -> bool:
+    """Its IDX files hold each image column by column, unlike MNIST's."""
+    files = Path(source).iterdir() if Path(source).is_dir() else ()
+    return any(is_idx_file(path) and path.name.lower().startswith("emnist") for path in files)
 
 
 def _idx(path: Path) -> np.ndarray:

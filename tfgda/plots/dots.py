@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from tfgda.plots.names import shortened
 from tfgda.plots.saving import save
 
 _MARKERS = "osD^vP<>X*"
@@ -32,7 +33,7 @@ def by_client(
         axes.locator_params("x", nbins=6)
         axes.grid(axis="x", alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
-    panels[0].set_yticks(range(len(names)), [name[:24] for name in names], parse_math=False)
+    panels[0].set_yticks(range(len(names)), shortened(names), parse_math=False)
     panels[0].set_ylim(len(names) - 0.5, -0.5)
     handles = panels[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside upper center", ncols=min(len(scores), 4), frameon=False)

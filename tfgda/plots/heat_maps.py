@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from tfgda.plots.names import shortened
 from tfgda.plots.saving import save
 
 _MOST_CLIENTS_SHOWN = 200
@@ -40,7 +41,7 @@ def confusion(
     image = _shares(axes, counts / np.maximum(totals, 1), counts)
     axes.set_title(f"{np.mean(true == predicted):.1%} right of {len(true):,} test examples")
     if size <= _MOST_CLASSES_NAMED:
-        names = [name[:24] for name in class_names]
+        names = shortened(class_names)
         axes.set_xticks(range(size), names, parse_math=False)
         for label in axes.get_xticklabels() if max(map(len, names)) > 2 else ():
             label.set(rotation=45, ha="right", rotation_mode="anchor")
@@ -86,10 +87,10 @@ def partition(
     image = classes.imshow(counts.T, aspect="auto", cmap="Blues", interpolation="nearest", vmin=0)
     classes.set(xlabel="clients, sorted by their largest class", ylabel="class", xticks=[])
     if ids is not None and named:
-        short = [id_[:16] for id_ in ids]
+        short = shortened(ids, 20)
         classes.set_xticks(range(len(ids)), short, parse_math=False, rotation=30, ha="right")
         classes.set_xlabel("")
     if len(class_names) <= _MOST_CLASSES_NAMED:
-        classes.set_yticks(range(len(class_names)), [n[:24] for n in class_names], parse_math=False)
+        classes.set_yticks(range(len(class_names)), shortened(class_names), parse_math=False)
     figure.colorbar(image, ax=classes, label="examples", ticks=MaxNLocator(integer=True))
     save(figure, path)

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xls", ".ods")
+PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+#: Beside tables, such a file may as well hold notes.
+ANY_TEXT = (".txt", ".data", ".dat")
 
 
 def suffix_of(path: Path) -> str:
@@ -10,4 +12,4 @@ def suffix_of(path: Path) -> str:
 
 
 def is_table(path: Path) -> bool:
-    return suffix_of(path) in (".csv", ".tsv", ".tab", ".txt", ".psv", *PARQUET, *WORKBOOKS)
+    return suffix_of(path) in (".csv", ".tsv", ".tab", ".psv", *ANY_TEXT, *PARQUET, *WORKBOOKS)

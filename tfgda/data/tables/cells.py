@@ -11,17 +11,23 @@ from tfgda.errors import InputError
 
 _MISSING = ("", "na", "n/a", "nan", "null", "?", "#n/a", "<na>", "nat", "\\n")
 # Categories in their own right, but not among numbers or dates. Systems write such years for none.
-_NO_VALUE = r"|--?|none|unknown|missing|not \w+|(?:0000|0001|2999|9999)-\d\d-\d\d.*"
+_NEVER = "(?:0000|0001|2999|9999)"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_NO_VALUE = (
+    rf"|--?|none|unknown|missing|not \w+|{_NEVER}[/.-]\d\d?[/.-]\d\d?.*"
+    rf"|(?:\d\d?[/.-]\d\d?[/.-]|\d\d?[ /-]?{_MONTH}[ /-]?|{_MONTH} \d\d?,? ){_NEVER}(?:[ :t].*)?"
+)
 _BLANKS = r"[\x00-\x20" + "\xa0\u200b\u202f\ufeff]+"
 _UNIT = r"^([$€£¥])\s*|\s*([%$€£¥]|kg|lbs?|mg|cm|mm|km|ml|mmhg|°[cf])$|\s+([a-zµμ°][\w/°]{0,7})$"
 # With full stops, 17.1.10 is a version.
 _DAY_AND_MONTH = r"(?:\d\d?[/-]\d\d?[/-](?:\d\d)?|\d\d?\.\d\d?\.\d\d|\d\d\.\d\d\.)\d\d(?:\s|$)"
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _OTHER_DATES = (
     r"\d{4}[/.-]\d\d?[/.-]\d\d?|(?:19|20)\d\d-(?:0\d|1[012])$"
-    rf"|\d\d?[ -]?{_MONTH}[ -]?\d\d|{_MONTH} \d\d?,? \d{{4}}"
+    rf"|\d\d?[ /-]?{_MONTH}[ /-]?\d\d|{_MONTH} \d\d?,? \d\d"
 )
-_SHORT_YEAR = r"^(\d\d?[/. -](?:\d\d?|[A-Za-z]+)[/. -])(%s\d)(\s|$)"
+_SHORT_YEAR = (
+    r"^(\d\d?[/. -]\d\d?[/. -]|\d\d?[/. -]?[A-Za-z]+[/. -]?|[A-Za-z]+ \d\d?,? )(%s\d)(\s|$)"
+)
 
 
 def where(column: pd.Series, marked: np.ndarray) -> str:
@@ -132,6 +138,8 @@ def days(column: pd.Series, day_is_first: bool | None) -> np.ndarray:
         text = (
             text.str.normalize("NFKC").str.strip().mask(_plain(text).str.fullmatch(_NO_VALUE), "")
         )
+        # SAS writes a time as 31JAN45:12:00.
+        text = text.str.replace(r"^(\d\d[A-Za-z]{3}\d+):", r"\1 ", regex=True)
         # Excel's rule, which does not change with the day on which it is applied.
         for tens, century in (("[0-2]", "20"), ("[3-9]", "19")):
             text = text.str.replace(_SHORT_YEAR % tens, rf"\g<1>{century}\2\3", regex=True)

@@ -53,10 +53,13 @@ class TableEncoding:
 
     A missing number becomes the mean, and sets an input of its own if training had any such.
     An unknown category sets none.
+
+    Attributes:
+        column_names: those that were given for the training files, and so for any without a header.
     """
 
-    def __init__(self, columns: Sequence[_Fitted]) -> None:
-        self._columns = columns
+    def __init__(self, columns: Sequence[_Fitted], column_names: Sequence[str] = ()) -> None:
+        self._columns, self.column_names = columns, column_names
 
     @classmethod
     def fit(cls, columns: Sequence[Column], parsed: pd.DataFrame) -> Self:
@@ -70,7 +73,8 @@ class TableEncoding:
         """The parsed cells of a file or a DataFrame, under its rows' numbers."""
         is_file = isinstance(source, str | os.PathLike)
         names = [column.name for column in self._columns]
-        table = reading.read(Path(source) if is_file else source, names, encoding=encoding)
+        given = Path(source) if is_file else source
+        table = reading.read(given, names, (), encoding, self.column_names)
         parsed, unknown = pd.DataFrame(index=table.index), []
         for column in self._columns:
             name = reading.require_column(table.columns, column.name, source if is_file else "It")

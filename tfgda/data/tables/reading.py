@@ -1,22 +1,25 @@
-"""Reads CSV, TSV and Parquet files as people and spreadsheets save them."""
+"""Reads CSV, TSV, Excel and Parquet files as people and spreadsheets save them."""
 
+import contextlib
 import csv
 import gzip
-import itertools
-import warnings
-from collections.abc import Collection, Sequence
+import io
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
+import numpy as np
 import pandas as pd
+from python_calamine import CalamineError
 
 from tfgda.data.checks import check_size
-from tfgda.data.tables import PARQUET, WORKBOOKS, cells, decimal_marks, suffix_of
+from tfgda.data.tables import PARQUET, WORKBOOKS, cells, decimal_marks, sizes, suffix_of, text
 from tfgda.errors import InputError, first_line, some
 
-_LINES_SEARCHED = 100
 _UNNAMED = r"^Unnamed: \d+$"  # the row numbers of a file that pandas wrote, read and wrote again
-_TOTALS = r"(?i)(grand )?(totals?|sum):?"
+_DAMAGED = (ValueError, EOFError, OSError, csv.Error, zlib.error, zipfile.BadZipFile, CalamineError)
 
 
 def find_column(columns: Collection[str], name: str) -> str | None:
@@ -38,6 +41,7 @@ def read(
     expected: Sequence[str],
     ids: Sequence[str] = (),
     encoding: str | None = None,
+    column_names: Sequence[str] = (),
 ) -> pd.DataFrame:
     """The table, with each row's number as its index. The cells of a text file stay text.
 
@@ -46,20 +50,48 @@ def read(
         expected: names by which to know the header from the lines above it.
         ids: the columns whose cells are never taken for numbers.
         encoding: of a text file. By default UTF-8.
+        column_names: for a file that has no header with the `expected` names.
     """
     if isinstance(source, pd.DataFrame):
         return _from_frame(source, "The table")
-    if suffix_of(source) in WORKBOOKS:
-        raise InputError(f"{source} is a workbook. Save its sheet as CSV UTF-8.")
-    try:
+    check_sizes([source], source)
+    with _reading(source, encoding):
         if suffix_of(source) in PARQUET:
-            return _from_frame(_parquet(source), source)
-        # While it is read, a table takes about ten times its size as text, and gzip hides more.
-        packed = source.suffix.lower() == ".gz"
-        check_size((12 if packed else 4) * source.stat().st_size, source)
-        opener = gzip.open if packed else open
-        with opener(source, "rt", encoding=encoding or "utf-8-sig", newline="") as file:
-            return _text(file, source, expected, ids)
+            return _from_frame(pd.read_parquet(source), source)
+        is_workbook = suffix_of(source) in WORKBOOKS
+        with _sheet(source, expected) if is_workbook else _open(source, encoding) as file:
+            return _text(file, source, expected, ids, column_names)
+
+
+def check_sizes(paths: Sequence[Path], source: object) -> None:
+    """Of all the files together."""
+    total = 0
+    for path in paths:
+        with _reading(path, None):
+            total += sizes.unpacked(path)
+        check_size(total, source)
+
+
+def has_header(
+    path: Path, expected: Sequence[str], encoding: str | None, names: Sequence[str]
+) -> bool:
+    """Whether a text file is a table with these columns, by its own header or by the `names`."""
+    with contextlib.suppress(InputError), _reading(path, encoding), _open(path, encoding) as file:
+        header = text.find_header(file, path, expected, names)
+        return len(header.names) > 1 and all(find_column(header.names, n) for n in expected)
+    return False
+
+
+def _open(path: Path, encoding: str | None) -> IO[str]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "rt", encoding=encoding or "utf-8-sig", newline="")
+
+
+@contextlib.contextmanager
+def _reading(source: Path, encoding: str | None) -> Iterator[None]:
+    """Makes the errors of reading a file the user's."""
+    try:
+        yield
     except InputError:
         raise
     except (UnicodeError, LookupError) as error:
@@ -67,19 +99,27 @@ def read(
             f"{source} cannot be read as {encoding or 'UTF-8'} text. Save it as CSV UTF-8, or "
             "give its encoding, such as cp1252 or utf-16."
         ) from error
-    except (ValueError, EOFError, OSError, csv.Error) as error:
+    except _DAMAGED as error:
         raise InputError(
             f"{source} cannot be read as a table: {first_line(error).rstrip('.')}. Check that it "
             "is whole, and that cells which hold the separator are quoted."
         ) from error
 
 
-def _parquet(path: Path) -> pd.DataFrame:
-    from pyarrow import parquet
-
-    metadata = parquet.read_metadata(path)
-    check_size(8 * metadata.num_rows * metadata.num_columns, path)
-    return pd.read_parquet(path)
+def _sheet(path: Path, expected: Sequence[str]) -> IO[str]:
+    """As CSV, the one sheet that has the most of the `expected` names."""
+    book = pd.read_excel(path, None, header=None, dtype=str, na_filter=False, engine="calamine")
+    filled = {name: sheet for name, sheet in book.items() if not sheet.empty} or book
+    files = {n: io.StringIO(s.to_csv(header=False, index=False), "") for n, s in filled.items()}
+    known = {name: text.find_header(file, path, expected, ()).known for name, file in files.items()}
+    best = [name for name in known if known[name] == max(known.values())]
+    if len(best) > 1:
+        raise InputError(
+            f"The sheets {some(best)} of {path} may each be the table. Save each as a file of its "
+            "own, and give one of them or their folder."
+        )
+    files[best[0]].seek(0)
+    return files[best[0]]
 
 
 def _from_frame(frame: pd.DataFrame, source: object) -> pd.DataFrame:
@@ -116,57 +156,29 @@ def _not_empty(table: pd.DataFrame, source: object) -> pd.DataFrame:
     return table
 
 
-class _Header(NamedTuple):
-    separator: str
-    names: list[str]
-    row: int
-    lines: int  # before it
-    width: int  # of the widest row near it
-
-
-def _find_header(lines: list[str], expected: Sequence[str]) -> _Header:
-    """The row that has most of the expected names; of equals, the fullest and then the first."""
-    keys, best = set(map(cells.name_key, expected)), None
-    for separator in ",;\t|":
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        rows = [(row, reader.line_num) for row in reader]
-        before = [0, *(end for _, end in rows)]
-        for index, (row, _) in enumerate(rows):
-            names = [name.strip() for name in row]
-            rank = len(keys & set(map(cells.name_key, names))), sum(map(bool, names)), -index
-            if best is None or rank > best[0]:
-                width = max(len(later) for later, _ in rows[index:])
-                best = rank, _Header(separator, names, index + 1, before[index], width)
-    return best[1] if best else _Header(",", [], 1, 0, 0)
-
-
-def _text(file: IO[str], path: Path, expected: Sequence[str], ids: Sequence[str]) -> pd.DataFrame:
-    head = list(itertools.islice(iter(file.readline, ""), _LINES_SEARCHED))
-    if any("\0" in line for line in head[:1]):
-        raise UnicodeError
-    header = _find_header(head, expected)
+def _text(
+    file: IO[str], path: Path, expected: Sequence[str], ids: Sequence[str], given: Sequence[str]
+) -> pd.DataFrame:
+    header = text.find_header(file, path, expected, given)
     if not any(header.names):
         return _not_empty(pd.DataFrame(), path)
-    file.seek(0)
-    for _ in range(header.lines):
-        file.readline()
-    table = pd.read_csv(
-        file,
-        sep=header.separator,
-        # One to spare, so that a row with a cell too many is found below, by its true number.
-        names=range(header.width + 1),
-        dtype="str",
-        na_filter=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        index_col=False,
-    ).iloc[1:]
-    table.index += header.row
-    table = table.fillna("").apply(lambda column: column.str.strip()) if len(table) else table
+    numbers = ~np.isnan(cells.numbers(pd.Series(header.names, dtype="str")))
+    if header.row and not header.known and 2 * numbers.sum() >= len(numbers):
+        raise InputError(
+            f"{path} seems to have no header: its first row is {some(header.names, 6)}. Give "
+            f"column_names, with a name for each of its {len(numbers)} columns."
+        )
+    table = text.rows_below(file, header, path)
+    table = table.apply(lambda column: column.str.strip()) if len(table) else table
     names = _checked_names(header.names, path) + [""] * (header.width + 1 - len(header.names))
     # A first column without a name holds row numbers, as pandas and R write them.
     numbered = table[0].tolist() == [str(row + 1) for row in range(len(table))]
-    if numbered and header.names[0] and (table[len(header.names)] != "").mean() > 0.5:
+    if (
+        numbered
+        and header.row
+        and header.names[0]
+        and (table[len(header.names)] != "").mean() > 0.5
+    ):
         names = ["", *names[:-1]]
     for position in (at for at, name in enumerate(names) if at and not name):
         if (filled := table[position] != "").any():
@@ -179,16 +191,7 @@ def _text(file: IO[str], path: Path, expected: Sequence[str], ids: Sequence[str]
     table = table.drop(columns=table.filter(regex=_UNNAMED).columns)
     # Files that were joined end to end repeat their header.
     table = table[(table != "").any(axis=1) & (table != table.columns).any(axis=1)]
-    table = _not_empty(_without_totals(_not_empty(table, path), path), path)
+    table = _not_empty(text.without_totals(_not_empty(table, path), path), path)
     verbatim = [found for name in ids if (found := find_column(table.columns, name))]
     decimal_marks.unify(table, verbatim, header.separator)
-    return table
-
-
-def _without_totals(table: pd.DataFrame, path: Path) -> pd.DataFrame:
-    last = table.iloc[-1]
-    for name in last.index[last.str.fullmatch(_TOTALS)]:
-        if (table[name] == last[name]).sum() == 1:
-            warnings.warn(f"Left out row {last.name} of {path} as a row of totals.", stacklevel=2)
-            return table.iloc[:-1]
     return table

@@ -1,0 +1,73 @@
+"""Pixels of more than 8 bits. Scanners fill only part of that range, so a data set has its own."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+#: The values that become black and white.
+Range = tuple[int, int]
+_FULL = 2**16 - 1
+_WHITES = (*(2**bits - 1 for bits in range(8, 15)), _FULL)
+_BITS, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0  # TIFF's tags
+_SWAPPED = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+
+
+def extremes(values: np.ndarray) -> Range:
+    """Without saturated pixels and burned-in text, which are white in any range."""
+    unsaturated = values[values != _FULL] if values.max() == _FULL else values
+    return (int(unsaturated.min()), int(unsaturated.max())) if unsaturated.size else (0, 0)
+
+
+def range_of(low: float, high: float) -> Range:
+    """From 0 to the top of the depth that holds these, unless they are signed or a narrow band."""
+    white = next((white for white in _WHITES if high <= white), None)
+    if low < 0 or white is None or (white > _WHITES[0] and 0 < high - low < white / 4):
+        return int(np.floor(low)), max(int(np.ceil(high)), int(low) + 1)
+    return 0, white
+
+
+def _layout(tile: Any) -> str:
+    return str(tile.args[0] if isinstance(tile.args, tuple) else tile.args)
+
+
+def _is_deep_colour(file: Any) -> bool:
+    return bool(file.tile) and _layout(file.tile[0]).startswith(("RGB;16", "RGBA;16"))
+
+
+def is_deep(file: Any) -> bool:
+    """Of an image that is opened and not yet decoded."""
+    if file.mode == "F" or (file.format == "TIFF" and max(file.tag_v2.get(_BITS, [1])) > 16):
+        raise ValueError("its 32-bit pixels have no known range; save it with 16")
+    return file.mode.startswith("I") or _is_deep_colour(file)
+
+
+def _low_bytes(file: Any) -> np.ndarray:
+    """Pillow keeps a colour's high byte. Told the other byte order, it keeps the low one."""
+    with Image.open(file.filename, formats=[file.format]) as again:
+        again.seek(file.tell())
+        for index, tile in enumerate(again.tile):
+            layout = _layout(tile)[:-1] + _SWAPPED[_layout(tile)[-1]]
+            args = (layout, *tile.args[1:]) if isinstance(tile.args, tuple) else layout
+            again.tile[index] = tile._replace(args=args)
+        return np.asarray(ImageOps.exif_transpose(again))
+
+
+def values_of(file: Any) -> tuple[np.ndarray, bool]:
+    """A deep image's upright values, and whether the highest of them is black."""
+    colour = _is_deep_colour(file)
+    inverted = file.format == "TIFF" and file.tag_v2.get(_PHOTOMETRIC) == _WHITE_IS_ZERO
+    values = np.asarray(ImageOps.exif_transpose(file)).astype("int32")
+    if colour:
+        values = (values << 8 | _low_bytes(file))[..., :3]
+    # Such a file counts down either from its scanner's white or from that of 16 bits.
+    if inverted and values.max() > _WHITES[-2]:
+        return _FULL - values, False
+    return values, inverted
+
+
+def to_bytes(values: np.ndarray, inverted: bool, within: Range) -> np.ndarray:
+    black, white = within
+    greys = np.clip((values - black) * (256 / (white - black + 1)), 0, 255).astype("uint8")
+    return 255 - greys if inverted else greys
