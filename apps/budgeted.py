@@ -34,7 +34,7 @@ def read(values: dict[str, Any]) -> None:
         ("schedule", _SCHEDULES, True),
         ("quantization", _QUANTIZATIONS, False),
     ):
-        values[name] = part = parts.optional(name, values[name], known, own=own, off="constant")
+        values[name] = part = parts.optional(name, values, known, own=own, off="constant")
         if part and "total_steps" in part.settings:
             raise FlagError(f"--{name} spans the run, whose length sets total_steps. Drop it.")
         if part and part.settings.keys() & {"rate", "initial_learning_rate", "middle"}:
@@ -66,6 +66,8 @@ def facts(options: Any, length: int) -> dict[str, int]:
 
 def scheduled(optimizer: Any, schedule: parts.Part | None, total_steps: int) -> Any:
     """A copy whose schedule starts, or peaks, at the optimizer's rate."""
+    from keras.optimizers.schedules import LearningRateSchedule
+
     from tfgda import keras_internals
 
     if schedule is None:
@@ -75,9 +77,9 @@ def scheduled(optimizer: Any, schedule: parts.Part | None, total_steps: int) -> 
             "The model has a schedule already. Drop --schedule, or give --learning_rate."
         )
     rate = float(optimizer.learning_rate)
-    return keras_internals.fresh_copy(
-        optimizer, schedule.call(schedule.find(), rate, total_steps), ()
-    )
+    if isinstance(kind := schedule.find(), type):
+        kind = schedule.find_derived(LearningRateSchedule)
+    return keras_internals.fresh_copy(optimizer, schedule.call(kind, rate, total_steps), ())
 
 
 def quantized(model: Any, quantization: parts.Part | None, total_steps: int) -> Any:

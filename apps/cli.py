@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib
+import io
 import logging as std_logging
 import os
 import signal
@@ -11,7 +12,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from absl import app, flags, logging
 
@@ -56,6 +57,29 @@ def quiet_libraries(descriptor: int = 2) -> Iterator[None]:
             yield
         finally:
             os.dup2(original.fileno(), descriptor)
+
+
+class _Output:
+    """A standard stream. If its reader leaves, as `head` does, the work goes on without it."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream or io.StringIO()  # None if it was closed from the start
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def _try(self, method: str, *arguments: str) -> None:
+        try:
+            getattr(self._stream, method)(*arguments)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+
+    def write(self, text: str) -> int:
+        self._try("write", text)
+        return len(text)
+
+    def flush(self) -> None:
+        self._try("flush")
 
 
 def refuse_words(words: Sequence[str]) -> None:
@@ -117,5 +141,10 @@ def run(package: str, options: ModuleType, *, passes_on: bool = False) -> NoRetu
         finally:
             signal.signal(signal.SIGTERM, before)
 
-    app.run(guarded, flags_parser=_parse_known if passes_on else app.parse_flags_with_usage)
+    out, errors = _Output(sys.stdout), _Output(sys.stderr)
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(errors):
+        try:
+            app.run(guarded, flags_parser=_parse_known if passes_on else app.parse_flags_with_usage)
+        finally:
+            out.flush()
     sys.exit()

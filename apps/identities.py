@@ -15,7 +15,7 @@ LENGTHS = ("rounds", "steps", "epochs")
 PATHS = ("data", "test_data", "source_data", "model", "backbone")
 FREE_TO_CHANGE = (
     *flag_values.OF_THE_LAUNCH,
-    *("checkpoint_freq", "chunk_size"),
+    *("checkpoint_freq", "chunk_size", "default"),
     *("state_device_gb", "state_memory_gb", "state_disk_gb", "state_dir"),
 )
 
@@ -40,7 +40,7 @@ def _contents(path: Path, output: Path) -> str:
 
 
 def of(options: Any) -> dict[str, str]:
-    """It leaves out what is unset, so a flag of a later release must be unset by default."""
+    """It leaves out what is unset. The defaults of that are stored, and compared, beside it."""
     identity = {}
     for name, value in vars(options).items():
         if name in LENGTHS and value:

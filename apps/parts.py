@@ -6,14 +6,16 @@ import importlib
 import inspect
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from .cli import FlagError
+from .defaults import Defaults
 
 _T = TypeVar("_T")
 _WORDS = {"true": True, "false": False, "none": None}
+_PLAIN = bool | int | float | str | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Part:
     module: str
     class_name: str
     settings: dict[str, Any]
+    default: Defaults = dataclasses.field(compare=False, repr=False)
+    role: str = ""  # tells its defaults from those of the same name in another flag
 
     def find(self) -> Any:
         """Its class or function."""
@@ -33,26 +37,67 @@ class Part:
             kind = getattr(importlib.import_module(self.module), self.class_name, None)
         except ModuleNotFoundError as error:
             raise FlagError(f"{self.text}: {error}. Run from its folder, or install it.") from error
-        if not callable(kind):
+        # A flag file may come from anyone, so it calls no installed function of its own choice.
+        if not (isinstance(kind, type) or (callable(kind) and self._is_ours_or_the_users(kind))):
             raise FlagError(f"{self.text}: {self.module} has no class called {self.class_name}.")
         return kind
+
+    def _is_ours_or_the_users(self, function: Any) -> bool:
+        if ":" not in self.name:
+            return True
+        own = self.own_file()
+        return bool(
+            own
+            and inspect.isfunction(function)
+            and Path(inspect.getfile(function)).resolve() == own.resolve()
+        )
 
     def own_file(self) -> Path | None:
         """The source of a `module:Class` in the working folder, which its user may be editing."""
         path = Path(*self.module.split(".")).with_suffix(".py")
         return path if ":" in self.name and path.is_file() else None
 
-    def build(self, base: type, **defaults: Any) -> Any:
-        """An instance of the class, which must derive from `base`."""
+    def find_derived(self, base: type) -> Any:
+        """Its class, which must derive from `base`."""
         if not isinstance(kind := self.find(), type) or not issubclass(kind, base):
             raise FlagError(
                 f"{self.text}: {self.module} has no {base.__name__} called {self.class_name}."
             )
-        return self.call(kind, **defaults)
+        return kind
 
-    def call(self, kind: Callable[..., Any], *arguments: Any, **defaults: Any) -> Any:
+    def build(self, base: type, usual: Mapping[str, Any] | None = None, **given: Any) -> Any:
+        return self.call(self.find_derived(base), usual=usual, **given)
+
+    def _defaults(
+        self, kind: Any, arguments: int, usual: Mapping[str, Any], given: Collection[str]
+    ) -> dict[str, Any]:
+        """The run's values for the settings that are not `given`, where `kind` has others."""
+        parameters = list(inspect.signature(kind).parameters.values())[arguments:]
+        own = {one.name: one.default for one in parameters if isinstance(one.default, _PLAIN)}
+        own.pop("name", None)
+        # A user's class may inherit its settings, and with them their defaults.
+        bases = getattr(kind, "__mro__", ())
+        owner = next((one.__name__ for one in bases if "__init__" in vars(one)), self.name)
+        prefix = self.role + (owner.lower() if ":" in self.name else self.name)
+        values = {
+            name: self.default(f"{prefix}.{name}", value)
+            for name, value in {**own, **usual}.items()
+            if name not in given
+        }
+        return {name: v for name, v in values.items() if name not in own or v != own[name]}
+
+    def call(
+        self,
+        kind: Callable[..., Any],
+        *arguments: Any,
+        usual: Mapping[str, Any] | None = None,
+        **given: Any,
+    ) -> Any:
+        """Its own settings come first, then the `given` ones, the `usual` ones and `kind`'s."""
+        given |= self.settings
         try:
-            return kind(*arguments, **{**defaults, **self.settings})
+            defaults = self._defaults(kind, len(arguments), usual or {}, given)
+            return kind(*arguments, **defaults, **given)
         except TypeError as error:
             known = ", ".join(list(inspect.signature(kind).parameters)[len(arguments) :]) or "none"
             raise FlagError(f"{self.text}: {error}. Its settings are: {known}.") from error
@@ -60,7 +105,9 @@ class Part:
             raise FlagError(f"{self.text}: {error}") from error
 
 
-def parse(flag: str, text: str, known: Mapping[str, str], *, own: bool = True) -> Part:
+def parse(
+    flag: str, text: str, known: Mapping[str, str], default: Defaults, *, own: bool = True
+) -> Part:
     """`known` maps each short name to its `module:Class`. With `own`, a user may name another."""
     malformed = FlagError(f"--{flag}={text} is not of the form name or name(key=value,...).")
     match = re.fullmatch(r"\s*([\w./:-]+)\s*(\(.*\))?\s*", text)
@@ -70,7 +117,8 @@ def parse(flag: str, text: str, known: Mapping[str, str], *, own: bool = True) -
     # So that a class's name in Python, such as TrimmedMean, serves too.
     listed = next((one for one in known if _letters(one) == _letters(name)), name)
     target = name if own and ":" in name else known.get(listed)
-    if target is None or not re.fullmatch(r"\w[\w.]*:\w+", target):
+    # Importing a package's `__main__` would run it.
+    if target is None or not re.fullmatch(r"\w[\w.]*:\w+", target) or "__main__" in target:
         choices = ", ".join(known) + (" or module:Class" if own else "")
         raise FlagError(f"Unknown {flag} {name!r}. Use {choices}.")
     try:
@@ -84,16 +132,22 @@ def parse(flag: str, text: str, known: Mapping[str, str], *, own: bool = True) -
     if module == "keras.optimizers":  # which refuse whole numbers for these
         rates = ("learning_rate", "momentum")
         settings |= {n: float(settings[n]) for n in rates if type(settings.get(n)) is int}
-    return Part("".join(text.split()), listed, module, class_name, settings)
+    role = "server_" if flag == "server_optimizer" else ""
+    return Part("".join(text.split()), listed, module, class_name, settings, default, role)
 
 
 def optional(
-    flag: str, text: str | None, known: Mapping[str, str], *, own: bool = True, off: str = "none"
+    flag: str,
+    values: Mapping[str, Any],
+    known: Mapping[str, str],
+    *,
+    own: bool = True,
+    off: str = "none",
 ) -> Part | None:
     """None for a flag that is unset, "none" or `off`."""
-    if text is None or text.strip().lower() in ("none", off):
+    if (text := values[flag]) is None or text.strip().lower() in ("none", off):
         return None
-    return parse(flag, text, known, own=own)
+    return parse(flag, text, known, values["default"], own=own)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,14 +158,14 @@ class Shorthands(Generic[_T]):
     kind: type[_T]
     named: Mapping[str, Mapping[str, Any]]
 
-    def parse(self, text: str) -> Part:
+    def parse(self, text: str, default: Defaults) -> Part:
         target = f"{self.kind.__module__}:{self.kind.__name__}"
-        part = parse(self.flag, text, dict.fromkeys(self.named, target), own=False)
+        part = parse(self.flag, text, dict.fromkeys(self.named, target), default, own=False)
         self.settings(part)
         return part
 
     def settings(self, part: Part) -> _T:
-        return part.build(self.kind, **self.named[part.name])
+        return part.build(self.kind, self.named[part.name])
 
 
 def _letters(name: str) -> str:

@@ -9,12 +9,15 @@ from keras import layers, ops
 
 import tfgda
 from tfgda import InputError, extras, keras_internals
+from tfgda.data import pixels
 from tfgda.transfer import hub
 from tfgda.transfer.graph import Graph, fresh_inputs
 
 from . import cli
+from .defaults import Defaults
 
 _USUAL_SIZE = 224, 224
+_BRIGHTEST = 300  # of bytes, which overshoot a little after bicubic resizing
 
 
 class Options(Protocol):
@@ -24,6 +27,8 @@ class Options(Protocol):
     def image_size(self) -> int | None: ...
     @property
     def augmentation(self) -> bool | None: ...
+    @property
+    def default(self) -> Defaults: ...
 
 
 def load_backbone(backbone: str, image_size: int | None) -> keras.Model:
@@ -45,10 +50,14 @@ def _is_image(shape: tuple[Any, ...]) -> bool:
     return len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3))
 
 
+def _own_resizing(pretrained: keras.Model) -> Any:
+    found = (x for x in keras_internals.all_layers(pretrained) if isinstance(x, layers.Resizing))
+    return next(found, None)
+
+
 def _own_size(pretrained: keras.Model) -> tuple[int, int] | None:
     """The size to which the model itself resizes images."""
-    found = (x for x in keras_internals.all_layers(pretrained) if isinstance(x, layers.Resizing))
-    return next(((layer.height, layer.width) for layer in found), None)
+    return (own := _own_resizing(pretrained)) and (own.height, own.width)
 
 
 def _wanted_size(pretrained: keras.Model, options: Options) -> tuple[int, int] | None:
@@ -67,14 +76,30 @@ def reading_size(pretrained: keras.Model, options: Options) -> tuple[int, int]:
     return _wanted_size(pretrained, options) or _USUAL_SIZE
 
 
-def build(pretrained: keras.Model, sample: np.ndarray, options: Options) -> keras.Model:
-    """A model from raw examples, such as those in `sample`, to the backbone's input."""
+def extremes(x: Any) -> tuple[float, float]:
+    """Of an array, or of image files."""
+    return (
+        (0, 255)
+        if x.dtype == "uint8"
+        else pixels.extremes(x)
+        if x.dtype.kind in "iu"
+        else (x.min(), x.max())
+    )
+
+
+def build(
+    pretrained: keras.Model, sample: np.ndarray, options: Options, span: tuple[float, float]
+) -> keras.Model:
+    """A model from raw examples, such as those in `sample`, to the backbone's input.
+
+    `span` has the `extremes` of all the examples.
+    """
     have, want = sample.shape[1:], pretrained.inputs[0].shape[1:]
     # Two axes may as well be the times and the channels of a series, which must not be resized.
     spatial = any(isinstance(x, layers.Conv2D) for x in keras_internals.all_layers(pretrained))
     series = len(have) == len(want) == 2 and have != want and not spatial
     if len(pretrained.inputs) == 1 and _is_image(have) and _is_image(want) and not series:
-        return _for_images(pretrained, sample, options)
+        return _for_images(pretrained, sample, options, span)
     fits = len(have) == len(want) and all(w in (h, None) for h, w in zip(have, want, strict=True))
     if len(pretrained.inputs) > 1 or not (fits or want == (math.prod(have),)):
         raise InputError(
@@ -89,28 +114,56 @@ def build(pretrained: keras.Model, sample: np.ndarray, options: Options) -> kera
     return keras.Model(inputs, layers.Identity()(inputs) if fits else layers.Flatten()(inputs))
 
 
-def _for_images(pretrained: keras.Model, sample: np.ndarray, options: Options) -> keras.Model:
+def _to_bytes(x: Any, dtype: np.dtype, span: tuple[float, float], options: Options) -> Any:
+    """A preset takes pixels from 0 to 255."""
+    low, high = span
+    if low < 0 and dtype.kind == "f":
+        raise InputError(
+            "The images have negative values, and a preset standardizes them itself. Give "
+            "pixels from 0 to 255, or from 0 to 1."
+        )
+    if (low < 0 or high > _BRIGHTEST) and options.default("scale_deep_arrays", True):
+        black, white = pixels.range_of(low, high)
+        x = layers.Rescaling(
+            255 / (white - black), -255 * black / (white - black), name="to_bytes"
+        )(x)
+        return layers.ReLU(max_value=255, name="clip_to_bytes")(x)
+    return layers.Rescaling(255.0, name="to_bytes")(x) if high <= 1 and dtype.kind != "u" else x
+
+
+def _for_images(
+    pretrained: keras.Model, sample: np.ndarray, options: Options, span: tuple[float, float]
+) -> keras.Model:
     have, want = sample.shape[1:], pretrained.inputs[0].shape[1:]
     size = _wanted_size(pretrained, options)
     # With a size to resize to, the saved model takes images of any.
     x = inputs = keras.Input((None, None, have[2]) if size and len(have) == 3 else have)
     colour = have[2:] == (3,)
-    if colour if options.augmentation is None else options.augmentation:
+    asked = options.augmentation
+    if options.default.derived("augmentation", colour) if asked is None else asked:
         fill = sample.mean(axis=(0, 1, 2) if colour else None, dtype="float64")
         x = tfgda.layers.MirrorAndShift(min(have[:2]) // 8, fill.tolist(), name="augmentation")(x)
     if len(have) == 2:
         x = ops.expand_dims(x, -1)
     preset = options.backbone is not None and not hub.is_file(options.backbone)
-    if preset and sample.dtype.kind != "u":
-        if sample.min() < 0:
-            raise InputError(
-                "The images have negative values, and a preset standardizes them itself. Give "
-                "pixels from 0 to 255, or from 0 to 1."
-            )
-        x = layers.Rescaling(255.0, name="to_bytes")(x) if sample.max() <= 1 else x
+    if preset:
+        x = _to_bytes(x, sample.dtype, span, options)
     resizes_itself = None in want[:2] and _own_size(pretrained)
+    # Image files come cropped and smoothly shrunk, and the saved model must treat raw ones alike.
+    at_size = tuple(have[:2]) == size
+    antialias = at_size or options.default("antialias", True)
+    own = _own_resizing(pretrained)
+    if (
+        own
+        and (preset or at_size)
+        and own.interpolation == "bilinear"
+        and not own.pad_to_aspect_ratio
+    ):
+        own.antialias = antialias
+        own.crop_to_aspect_ratio |= at_size
     if size and not resizes_itself and x.shape[1:3] != size:
-        x = layers.Resizing(*size, crop_to_aspect_ratio=True, name="to_size")(x)
+        settings = {"crop_to_aspect_ratio": True, "antialias": antialias}
+        x = layers.Resizing(*size, **settings, name="to_size")(x)
     if colour != (want[2:] == (3,)):
         x = ops.image.rgb_to_grayscale(x) if colour else ops.repeat(x, 3, axis=-1)
     return keras.Model(inputs, layers.Identity()(x if len(want) == 3 else ops.squeeze(x, -1)))

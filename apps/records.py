@@ -1,32 +1,46 @@
-"""The JSON file in which a command notes what its folder holds."""
+"""The JSON file in which a command notes what its folder holds. Reading it imports no Keras."""
 
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfgda import InputError, files
+from .cli import FlagError
 
-_FORMAT_VERSION = 1
+RUN, EXPERIMENT = "run.json", "experiment.json"
+_FORMAT_VERSION = 2
 
 
-def read(path: Path, *required: str) -> dict[str, Any]:
-    """Besides the `required` keys, it has an "identity"."""
+def read(path: Path, program: str | None, *required: str) -> dict[str, Any]:
+    """Besides the `required` keys, it has an "identity" and the `program`'s "defaults"."""
     try:
         record = json.loads(path.read_bytes())
+        if record["format_version"] == 1:
+            record["defaults"] = _defaults_of_version_1(record["identity"], program)
         newer = record["format_version"] > _FORMAT_VERSION
         if not newer and not (
-            isinstance(record["identity"], dict) and record.keys() >= {*required}
+            all(isinstance(record[name], dict) for name in ("identity", "defaults"))
+            and record.keys() >= {*required}
         ):
             raise KeyError
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(
+        raise FlagError(
             f"{path} is damaged, or another program's. Choose a new --output_dir."
         ) from error
     if newer:
-        raise InputError(f"{path.parent} was written by a newer tfgda. Upgrade to resume it.")
+        raise FlagError(f"{path.parent} was written by a newer tfgda. Upgrade to resume it.")
     return record
 
 
+def _defaults_of_version_1(identity: Mapping[str, str], program: str | None) -> dict[str, Any]:
+    """That version stored none. They were those of release 0.1.0, and any rates of a probe."""
+    tables = json.loads(Path(__file__).with_name("defaults_0_1_0.json").read_bytes())
+    rates = ("learning_rate", "head_learning_rate") if "--method" in identity else ()
+    probed = {f"probed_{n}": float(identity[f"--{n}"]) for n in rates if f"--{n}" in identity}
+    return tables["both"] | tables.get(program, {}) | probed
+
+
 def write(path: Path, content: Mapping[str, Any]) -> None:
-    files.write_text(path, json.dumps({"format_version": _FORMAT_VERSION, **content}, indent=2))
+    from tfgda import files
+
+    files.write_text(path, json.dumps({**content, "format_version": _FORMAT_VERSION}, indent=2))

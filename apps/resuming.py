@@ -8,36 +8,30 @@ from typing import Any
 from absl import flags
 
 from tfgda import InputError, files, runs
+from tfgda.checkpoints import differences
 
 from . import budgeted, flag_values, identities, records
-
-_RECORD = "run.json"
+from .cli import FlagError
 
 
 def check_usable(path: Path) -> None:
     """A quick refusal, before any data is read."""
-    if not (path / _RECORD).exists():
+    if not (path / records.RUN).exists():
         runs.check_unused(path)
 
 
-def _read(folder: Path) -> dict[str, Any]:
-    return records.read(folder / _RECORD, "length", "reached", "done")
+def _read(folder: Path, options: Any) -> dict[str, Any]:
+    program = "federate" if hasattr(options, "algorithm") else "finetune"
+    return records.read(folder / records.RUN, program, "length", "reached", "done")
 
 
-def saved_flags(folder: Path) -> dict[str, str] | None:
-    """Those that were set for the run in the `folder`, if it holds one."""
-    if not (folder / _RECORD).exists():
-        return None
-    identity = _read(folder)["identity"]
-    return {name.removeprefix("--"): text for name, text in identity.items()}
-
-
-def _unfinished(parent: Path, identity: Mapping[str, str], length: int) -> Path | None:
+def _unfinished(options: Any, identity: Mapping[str, str], length: int) -> Path | None:
     """The latest run of this very command that was cut short, and is not running."""
-    for path in sorted(parent.glob(f"*/{_RECORD}"), reverse=True):
-        with contextlib.suppress(InputError, OSError):
-            record = _read(path.parent)
+    for path in sorted(options.output_dir.parent.glob(f"*/{records.RUN}"), reverse=True):
+        with contextlib.suppress(InputError, FlagError, OSError):
+            record = _read(path.parent, options)
             if record["identity"] == identity and record["reached"] < record["length"] == length:
+                differences.check_same(record["defaults"], options.default.used, path, "")
                 with files.claimed(path.parent):
                     return path.parent
     return None
@@ -74,19 +68,20 @@ class Folders:
 
 
 class Command(Folders):
-    """What `run.json` records: the command, its length, and which of its trials are done."""
+    """What `run.json` records: the command, its defaults, its length, and the trials done."""
 
     def __init__(self, options: Any, path: Path, identity: dict[str, str], length: int) -> None:
-        self._path = path
+        self._path, self._default = path, options.default
         self._record: dict[str, Any] = {
             "identity": identity,
+            "defaults": {},
             "length": length,
             "done": [],
             "reached": 0,  # the length at which it last finished
         }
         check_usable(path)
-        if (path / _RECORD).exists():
-            self._continue(_read(path))
+        if (path / records.RUN).exists():
+            self._continue(_read(path, options))
         self._write()
         results = ("summary.json", "metrics.csv")
         done = [t for t in self._record["done"] if all((path / t / n).exists() for n in results)]
@@ -96,18 +91,20 @@ class Command(Folders):
         identity, length = self._record["identity"], self._record["length"]
         remedy = f"choose a new --output_dir. Its own flags are --flagfile={self._path}/flags.txt"
         identities.check_same(saved["identity"], identity, self._path, remedy)
+        differences.check_same(saved["defaults"], self._default.used, self._path, remedy)
         if length < saved["reached"]:
             flag = identity["the unit of length"]
             raise InputError(
                 f"{self._path} holds a longer run: {flag} was {saved['reached']} and is now "
                 f"{length}. Give at least {saved['reached']}, or choose a new --output_dir."
             )
-        self._record["reached"] = saved["reached"]
+        self._record |= {"reached": saved["reached"], "defaults": saved["defaults"]}
         if length == saved["length"]:
             self._record["done"] = saved["done"]
 
     def _write(self) -> None:
-        records.write(self._path / _RECORD, self._record)
+        self._record["defaults"] |= self._default.used
+        records.write(self._path / records.RUN, self._record)
 
     def mark_done(self, trial: Path) -> None:
         self._record["done"].append(trial.as_posix())
@@ -126,7 +123,7 @@ def claimed(options: Any, facts: Mapping[str, Sequence[str] | int]) -> Iterator[
     identity = identities.of(options) | {name: str(value) for name, value in facts.items()}
     path = options.output_dir
     if flags.FLAGS["output_dir"].value is None:
-        path = _unfinished(path.parent, identity, length) or path
+        path = _unfinished(options, identity, length) or path
     with files.claimed(path):
         command = Command(options, path, identity, length)
         try:

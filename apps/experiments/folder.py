@@ -7,22 +7,33 @@ from pathlib import Path
 from tfgda import files, runs
 
 from .. import identities, records
-
-_RECORD = "experiment.json"
+from .program import Program
 
 
 @contextlib.contextmanager
-def claimed(path: Path, identity: Mapping[str, str]) -> Iterator[None]:
-    """The folder must be unused, or that of an experiment with this `identity`."""
-    record = path / _RECORD
+def claimed(
+    path: Path, identity: Mapping[str, str], program: Program | None = None
+) -> Iterator[None]:
+    """The folder must be unused, or that of an experiment with this `identity`.
+
+    All runs of the `program` in it get the defaults with which the experiment began.
+    """
+    record, defaults = path / records.EXPERIMENT, {}
     if record.exists():
-        identities.check_same(
-            records.read(record)["identity"], identity, path, "choose a new --output_dir"
-        )
+        saved = records.read(record, program.name if program else None)
+        identities.check_same(saved["identity"], identity, path, "choose a new --output_dir")
+        defaults = saved["defaults"]
     else:
         runs.check_unused(path)
+
+    def note(used: Mapping[str, object]) -> None:
+        defaults.update({**used, **defaults})
+        records.write(record, {"identity": identity, "defaults": defaults})
+
     with files.claimed(path):
-        records.write(record, {"identity": identity})
+        note({})
+        if program:
+            program.inherited, program.note_defaults = defaults, note
         try:
             yield
         except (KeyboardInterrupt, OSError) as error:
@@ -32,3 +43,4 @@ def claimed(path: Path, identity: Mapping[str, str]) -> Iterator[None]:
             # If the first run was refused, the corrected command may have the folder.
             if not any(inner.is_dir() for inner in path.iterdir()):
                 record.unlink()
+                (path / "flags.txt").unlink(missing_ok=True)

@@ -6,7 +6,7 @@ import importlib
 import io
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +29,17 @@ def summaries_in(folder: Path) -> list[dict[str, Any]]:
 
 
 class Program:
-    """Defines the program's flags, so a process has only one."""
+    """Defines the program's flags, so a process has only one.
+
+    Attributes:
+        inherited: defaults that take the place of this release's.
+        note_defaults: is told those that a run used.
+    """
 
     def __init__(self, name: str) -> None:
         self.name, self.contender = name, CONTENDERS[name]
+        self.inherited: Mapping[str, Any] = {}
+        self.note_defaults: Callable[[Mapping[str, Any]], None] = lambda _: None
         self._package = importlib.import_module(f"..{name}", __package__)
         os.environ.update(getattr(self._package, "ENVIRONMENT", {}) | os.environ)
         self._package.options.define()
@@ -54,7 +61,7 @@ class Program:
     def read(self, given: Flags) -> Any:
         """Its options, checked as far as they can be without the data."""
         self.parse(list(settings.arguments(given)))
-        return self._package.options.read()
+        return self._package.options.read(self.inherited)
 
     def check_parts(self, given: Flags) -> None:
         """Builds the algorithms and other parts, which check their settings."""
@@ -79,8 +86,12 @@ class Program:
         with cli.quiet_libraries():
             job = importlib.import_module(".job", self._package.__name__)
         options = self.read({**given, "output_dir": (str(folder),)})
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(cli.DivergedError):
-            job.run(options)
+        try:
+            with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(cli.DivergedError):
+                job.run(options)
+        finally:
+            if folder.exists():  # or else it was refused
+                self.note_defaults(options.default.constants)
         summaries = summaries_in(folder)
         if left_out := sum(one.get("clients_left_out", 0) for one in summaries):
             message = f"{left_out} client updates in {folder} were not finite and were left out."

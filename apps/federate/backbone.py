@@ -16,7 +16,7 @@ from tfgda import InputError
 from tfgda.data import Batches, class_folders
 from tfgda.transfer.halves import halves
 
-from .. import preprocessing
+from .. import footprint, preprocessing
 from . import methods
 from .options import Options
 
@@ -50,7 +50,8 @@ class Backbone:
         return max(preprocessing.reading_size(self._pretrained, self._options))
 
     def adapt(self, x: np.ndarray, classes: int) -> tfgda.AdaptedModel:
-        method = self.method
+        method, extremes = self.method, preprocessing.extremes(x)
+        first = preprocessing.build(self._pretrained, x, self._options, extremes)
         return tfgda.adapt(
             self._pretrained,
             classes,
@@ -58,7 +59,7 @@ class Backbone:
             head="zeros" if method.head == methods.CLASS_MEANS else method.head,
             normalize=bool(method.normalize),
             features=self._options.features,
-            preprocessing=preprocessing.build(self._pretrained, x, self._options),
+            preprocessing=first,
             batch_norm=method.batch_norm,
             freeze=method.freeze,
         )
@@ -81,6 +82,7 @@ class Backbone:
         cut = self._options.backbone, self._options.features, self._options.image_size
         key = _digest(rows.x, *model.backbone.get_weights()), rows.x.shape, cut
         if key not in _FEATURES:
+            footprint.check_batch(model, (64, *rows.x.shape[1:]), training=False)
             print(f"Computing the features of {len(rows.y):,} examples", flush=True)
             _FEATURES.clear()
             _FEATURES[key] = halves(model)[0].predict(Batches(rows.x), verbose=0)

@@ -33,7 +33,8 @@ def _trial(options: Options, task: Task, deal: Deal, *, alone: bool = False) -> 
 
 def _baseline(options: Options, task: Task, name: str) -> Trial:
     """The same model, optimizer, passes over the data and choice of the best round."""
-    deal, fedavg = task.deal(options.seed), parts.parse("algorithm", "fedavg", ALGORITHMS)
+    deal = task.deal(options.seed)
+    fedavg = parts.parse("algorithm", "fedavg", ALGORITHMS, options.default)
     own = dataclasses.replace(
         realism.without_parts(options),
         algorithm=(dataclasses.replace(fedavg, text=name),),

@@ -41,6 +41,9 @@ def _define_data() -> None:
     text("group_column", None, "Rows that agree here, such as a patient's, stay in one split.")
     flags.DEFINE_multi_string("drop_columns", [], "Those not to use, with commas between")
     flags.DEFINE_multi_string("categorical_columns", [], "Those whose numbers are only codes")
+    flags.DEFINE_multi_string(
+        "column_names", [], "For tables without a header, with commas between"
+    )
     text("encoding", None, "Of text tables, such as cp1252. Unset: UTF-8.")
     text("subset", None, "Of a SQLite file that holds several, such as digits_only.")
     flags.DEFINE_enum(

@@ -46,7 +46,8 @@ class Labels:
             # It orders a model's outputs, which under privacy must not depend on counts.
             rarer = self.names[1 if options.privacy else int(counts[1] <= counts[0])]
             default = obvious[0] if len(obvious) == 1 else rarer
-            self.positive = self._find(options.positive_label or default, "positive_label")
+            named = options.positive_label or options.default.derived("positive_label", default)
+            self.positive = self._find(named, "positive_label")
         if options.class_weight not in (None, "balanced"):
             pairs = (pair.rpartition("=") for pair in str(options.class_weight).split(","))
             self.weights = {self._find(n, "class_weight"): float(w) for n, _, w in pairs}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,13 +18,15 @@ from tfgda.errors import first_line
 from tfgda.outputs import are_probabilities
 from tfgda.transfer.halves import halves
 
-from .. import budgeted
+from .. import budgeted, footprint
 from . import optimizers
 from .backbone import Backbone
 from .definitions import STOCK_MODELS
 from .labels import Labels
 from .options import Options
 from .task import Task
+
+_WEIGHTS_PER_INPUT = {"mlp": 100, "cnn": 400, "nam": 1000}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,6 +155,10 @@ def _stock(
     optimizer: Any,
 ) -> Learner:
     make, outputs = getattr(tfgda.models, str(options.model)), max(len(labels.names), 1)
+    # Its first dense layer grows with the input, and training holds several copies of it.
+    weights = math.prod(shape) * _WEIGHTS_PER_INPUT[str(options.model)]
+    what = f"The {options.model} for inputs of shape {tuple(shape)}"
+    footprint.refuse_over(24 * weights, what, "Lower --image_size, or use a --backbone")
     norm = {"normalization": options.normalization} if options.normalization else {}
     model = make(shape, outputs, first, **norm)
     if not labels.regression:

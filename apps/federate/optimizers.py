@@ -8,7 +8,8 @@ import tfgda
 from federated.training.optimizer import without_loss_scale
 from tfgda import InputError
 
-from .. import budgeted
+from .. import budgeted, parts
+from ..flag_values import OPTIMIZERS
 from .options import OPTIMIZER_DEFAULTS, Options
 
 
@@ -34,18 +35,19 @@ def _unscheduled(options: Options, steps: int, saved: Any) -> keras.optimizers.O
                 "Drop it, or give --optimizer too."
             )
         return type(saved).from_config(saved.get_config() | _keras_settings(given))
-    if part is None:
-        return keras.optimizers.SGD(**_keras_settings(OPTIMIZER_DEFAULTS | given))
+    default = options.default
+    part = part or parts.parse("optimizer", default("optimizer", "sgd"), OPTIMIZERS, default)
     if twice := part.settings.keys() & _keras_settings(given).keys():
         raise InputError(f"{min(twice)} is set both by a flag and in --optimizer. Keep one.")
-    defaults = dict(OPTIMIZER_DEFAULTS)
+    usual = dict(OPTIMIZER_DEFAULTS)
     if part.class_name != "SGD":
-        del defaults["learning_rate"]
+        del usual["learning_rate"]
     if part.settings.keys() & {"clipnorm", "clipvalue"}:
-        del defaults["global_clipnorm"]
+        given["global_clipnorm"] = 0
     return part.build(
         keras.optimizers.Optimizer,
-        **_keras_settings(defaults | given),
+        usual,
+        **_keras_settings(given),
         **budgeted.length_of(part, steps),
     )
 

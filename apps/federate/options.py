@@ -1,8 +1,8 @@
 """The flags of `tfgda-federate`, and the checks of them that need no data."""
 
-import csv
 import dataclasses
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from absl import flags
 
 from .. import budgeted, flag_values, parts
 from ..cli import FlagError
+from ..defaults import Defaults
 from ..flag_values import OPTIMIZERS
 from . import definitions, methods, realism
 from .definitions import ALGORITHMS, AUTO, DATA, STOCK_MODELS
@@ -31,6 +32,7 @@ class Options:
     group_column: str | None
     drop_columns: tuple[str, ...]
     categorical_columns: tuple[str, ...]
+    column_names: tuple[str, ...]
     encoding: str | None
     subset: str | None
     folders: str | None
@@ -94,6 +96,7 @@ class Options:
     seeds: int
     output_dir: Path
     checkpoint_freq: int | None
+    default: Defaults
 
     @property
     def personal(self) -> bool:
@@ -154,7 +157,10 @@ def _read_model(values: dict[str, Any]) -> None:
     for name in ("model", "normalization"):
         flag_values.drop(values, name, "with --backbone. Drop one of them.")
     flag_values.resolve_backbone(values)
-    values["method"] = methods.parse(values["method"] or methods.DEFAULT)
+    default = values["default"]
+    values["method"] = methods.parse(
+        values["method"] or default("method", methods.DEFAULT), default
+    )
     if values["quantization"] and methods.settings(values["method"]).freeze:
         raise FlagError("--quantization has no effect on a frozen backbone. Use --method=entame.")
     if values["augmentation"] and methods.settings(values["method"]).freeze:
@@ -164,8 +170,9 @@ def _read_model(values: dict[str, Any]) -> None:
         )
 
 
-def read() -> Options:
-    values = flag_values.read(Options)
+def read(inherited: Mapping[str, Any] | None = None) -> Options:
+    values = flag_values.read_run(Options, "federate", inherited)
+    default = values["default"]
     flag_values.check_run(values)
     flag_values.check_signs(values, _POSITIVE, _NOT_NEGATIVE)
     _check_cluster(values)
@@ -176,10 +183,8 @@ def read() -> Options:
             flag_values.drop(values, name, f"with --partition={values['partition']}. {remedy}")
     if flags.FLAGS["clients"].present:
         check_cohort(values)
-    for name in ("drop_columns", "categorical_columns", "local_layers"):
-        values[name] = tuple(
-            n.strip() for row in csv.reader(values[name]) for n in row if n.strip()
-        )
+    lists = "drop_columns", "categorical_columns", "column_names", "local_layers"
+    flag_values.split_at_commas(values, *lists)
     weights = values["class_weight"]
     if weights not in (None, "balanced") and not all(
         re.fullmatch(r".+=\s*(\d+\.?\d*|\.\d+)\s*", pair) for pair in weights.split(",")
@@ -190,16 +195,16 @@ def read() -> Options:
         raise FlagError("--monitor must be a validation metric, such as val_accuracy or val_loss.")
 
     realism.read(values)
-    if not realism.synthetic(values["data"]):
+    if not realism.synthetic(values["data"], default):
         flag_values.resolve_data(values, DATA, flag_values.KERAS_DATASETS)
     elif values["test_data"]:
         raise FlagError("Synthetic clients have test rows of their own. Drop --test_data.")
     flag_values.resolve(values, "test_data", "a file or folder like --data")
     values["algorithm"] = tuple(
-        parts.parse("algorithm", a, ALGORITHMS) for a in values["algorithm"]
+        parts.parse("algorithm", a, ALGORITHMS, default) for a in values["algorithm"]
     )
     flag_values.check_distinct("algorithm", values["algorithm"])
     if values["optimizer"] is not None:
-        values["optimizer"] = parts.parse("optimizer", values["optimizer"], OPTIMIZERS)
+        values["optimizer"] = parts.parse("optimizer", values["optimizer"], OPTIMIZERS, default)
     budgeted.read(values)
     return Options(**values)

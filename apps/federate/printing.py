@@ -67,6 +67,6 @@ def conclusion(summaries: Sequence[dict[str, Any]], path: Path) -> None:
         print(f"{left_out} client updates were not finite and were left out.", flush=True)
     if diverged := [f"{s['algorithm']} (seed {s['seed']})" for s in summaries if s["diverged"]]:
         raise cli.DivergedError(
-            f"{', '.join(diverged)} diverged and stopped; model.keras holds the last finite "
-            "weights. Lower --learning_rate or --global_clipnorm."
+            f"{', '.join(diverged)} diverged and stopped; model.keras holds weights from "
+            "before that. Lower --learning_rate or --global_clipnorm."
         )

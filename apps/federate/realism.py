@@ -9,6 +9,7 @@ from absl import flags
 
 from .. import budgeted, flag_values, parts
 from ..cli import FlagError
+from ..defaults import Defaults
 
 _AGGREGATORS = "federated.aggregators"
 KNOWN = {
@@ -57,17 +58,17 @@ def define() -> None:
     )
 
 
-def synthetic(data: str) -> parts.Part | None:
+def synthetic(data: str, default: Defaults) -> parts.Part | None:
     """For a `--data` such as 'synthetic(alpha=1,beta=1)'."""
     if not re.fullmatch(r"synthetic\s*(\(.*\))?", data, re.IGNORECASE) or Path(data).exists():
         return None
-    return parts.parse("data", data, {"synthetic": "federated.data:synthetic"})
+    return parts.parse("data", data, {"synthetic": "federated.data:synthetic"}, default)
 
 
 def read(values: dict[str, Any]) -> None:
     named_attack = values["attack"] is not None  # also as none, which a sweep may try
     for name, known in KNOWN.items():
-        values[name] = part = parts.optional(name, values[name], known)
+        values[name] = part = parts.optional(name, values, known)
         for other, (plain, setting, _) in _IMPLIED.items():
             if part and part.name == plain and setting in part.settings:
                 raise FlagError(f"--{name}={plain} takes no {setting}. Use {other}.")
@@ -108,14 +109,14 @@ def build(options: Any) -> dict[str, Any]:
     built = {}
     for name in KNOWN:
         if part := getattr(options, name):
-            defaults = dict([_IMPLIED[part.name][1:]] if part.name in _IMPLIED else ())
+            usual, given = dict([_IMPLIED[part.name][1:]] if part.name in _IMPLIED else ()), {}
             if name == "attack" and options.attackers is not None:
-                defaults["attackers"] = options.attackers
+                given["attackers"] = options.attackers
             if name == "privacy" and "epsilon" in part.settings:
-                defaults["rounds"] = options.rounds
+                given["rounds"] = options.rounds
             if name == "server_optimizer":
                 # Keras's own rates are meant for gradients, not for a round's update.
-                defaults["learning_rate"] = 1.0 if part.name in _SGD_KINDS else 0.01
-                defaults |= budgeted.length_of(part, options.rounds)
-            built[name] = part.build(BASES[name], **defaults)
+                usual["learning_rate"] = 1.0 if part.name in _SGD_KINDS else 0.01
+                given |= budgeted.length_of(part, options.rounds)
+            built[name] = part.build(BASES[name], usual, **given)
     return built

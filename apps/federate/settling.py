@@ -16,6 +16,7 @@ _MOST_CLIENTS_COMPARED = 1000
 
 def settle(options: Options, rows: Rows) -> Options:
     values, natural = vars(options).copy(), rows.clients is not None
+    derived = options.default.derived
     if natural:
         for name in ("clients", "partition", *ONLY_FOR):
             flag_values.drop(values, name, "on data that has its own clients. Drop it.")
@@ -35,17 +36,18 @@ def settle(options: Options, rows: Rows) -> Options:
     count = len(own) or options.clients or 0
     few = natural and count <= FEW_CLIENTS
     if values["baselines"] is None:
-        values["baselines"] = few and bool(rows.columns)
+        values["baselines"] = derived("baselines", few and bool(rows.columns))
     if values["baselines"] and count > _MOST_CLIENTS_COMPARED:
         raise FlagError(f"--baselines takes up to {_MOST_CLIENTS_COMPARED:,} clients. Drop it.")
     if not natural:
         check_cohort(values)
-    values["clients_per_round"] = values["clients_per_round"] or (None if few else min(10, count))
+    if values["clients_per_round"] is None:
+        values["clients_per_round"] = derived("clients_per_round", None if few else min(10, count))
     # A few hundred passes overfit a table, and those of a client alone most of all.
     overfits = rows.columns or values["baselines"]
     validates = 0 not in (options.validation_share, options.validation_clients)
-    if values["monitor"] is None and overfits and validates:
-        values["monitor"] = "val_loss"
+    if values["monitor"] is None:
+        values["monitor"] = derived("monitor", "val_loss" if overfits and validates else None)
     return Options(**values)
 
 

@@ -11,8 +11,10 @@ import numpy as np
 import federated
 from federated.clients import splits
 from federated.data import holding_out, sources
+from federated.data.holding_out import TEST_SHARE, VALIDATION_SHARE
 from federated.data.rows import TEST, TRAIN, VALIDATION, Piece, Reading, Rows, join
 from tfgda import InputError, files
+from tfgda.data import readers
 from tfgda.data.checks import check_numbers
 from tfgda.errors import some
 
@@ -21,7 +23,6 @@ from .backbone import Backbone
 from .labels import Labels
 from .options import Options
 
-_TEST_SHARE = 0.2
 # Not --seed: all seeds are scored on the same rows.
 _SPLIT_SEED = 0
 
@@ -42,15 +43,21 @@ def all_of(owned: Owned) -> np.ndarray:
 
 
 def _reading(options: Options, backbone: Backbone | None) -> Reading:
-    how = {field.name: getattr(options, field.name) for field in dataclasses.fields(Reading)}
+    names = (field.name for field in dataclasses.fields(Reading))
+    how = {name: getattr(options, name) for name in names if hasattr(options, name)}
     if backbone:
         how["image_size"] = backbone.reading_size()
-    return Reading(**how)
+    how["usual_image_size"] = options.default("image_size", Reading.usual_image_size)
+    return Reading(**how, pixel_range=options.default.kept("pixel_range"))
 
 
 def _read(options: Options, how: Reading) -> Rows:
-    if not (part := realism.synthetic(options.data)):
-        return sources.read(options.data, options.test_data, how)
+    if not (part := realism.synthetic(options.data, options.default)):
+        rows = sources.read(options.data, options.test_data, how)
+        options.default.derived("pixel_range", rows.pixel_range and list(rows.pixel_range))
+        if readers.is_emnist(options.data) and not options.default("upright_emnist", True):
+            return dataclasses.replace(rows, x=rows.x.swapaxes(1, 2))
+        return rows
     how.refuse_all_but([], "synthetic data")
     if how.task == "regression":
         raise InputError("Synthetic data has classes. Drop --task.")
@@ -101,7 +108,7 @@ class Task:
         self._pool, self._test = (np.flatnonzero(rows.split == part) for part in (TRAIN, TEST))
         if not len(self._test):
             shuffled = np.random.default_rng(_SPLIT_SEED).permutation(self._pool)
-            cut = max(1, round(_TEST_SHARE * len(shuffled)))
+            cut = max(1, round(options.default("test_share", TEST_SHARE) * len(shuffled)))
             self._test, self._pool = np.sort(shuffled[:cut]), np.sort(shuffled[cut:])
         self._held_out = options.validation_clients or 0
         if (rows.split == VALIDATION).any():
@@ -111,12 +118,19 @@ class Task:
                 )
         elif options.validation_clients is None and options.clients:
             spare = max(len(self._pool) - options.clients, 0)
-            self._held_out = min(max(options.clients // 10, 1), spare)
+            tenth = min(max(options.clients // 10, 1), spare)
+            self._held_out = options.default.derived("validation_clients", tenth)
 
     def _split_within(self, given: np.ndarray, clients: np.ndarray) -> Deal:
         rows, options = dataclasses.replace(self.rows, split=given), self.options
-        shares = options.test_share, options.validation_share
-        split = holding_out.split_within(rows, clients, *shares, _SPLIT_SEED)
+        shares = [
+            options.default(name, usual) if share is None and part not in given else share
+            for name, share, usual, part in (
+                ("test_share", options.test_share, TEST_SHARE, TEST),
+                ("validation_share", options.validation_share, VALIDATION_SHARE, VALIDATION),
+            )
+        ]
+        split = holding_out.split_within(rows, clients, shares[0], shares[1], _SPLIT_SEED)
         if not (split == TEST).any():
             raise InputError("There are no test rows. Give --test_data, or drop --client_column.")
         return Deal(*holding_out.by_client(clients, split))

@@ -61,7 +61,7 @@ class Trial:
         )
         augmentation = learner.augmentation(x) if options.augmentation else None
         del x
-        weights = own.class_weight(task.labels.weights, task.rows.y[seen])
+        self._class_weights = weights = own.class_weight(task.labels.weights, task.rows.y[seen])
         clients = self._clients(deal.train)
         if task.backbone:
             task.backbone.calibrate(
@@ -194,10 +194,18 @@ class Trial:
 
     def _save_model(self, path: Path) -> None:
         own = self._learner
-        if own.adapted is None:
-            saving.save_model(own.model, path, own.class_names, self._x, self._encoding)
-        else:
-            saving.save_model(own.adapted.uncompiled(), path, own.class_names, self._task.rows.x)
+        rows, weights = self._task.rows, self._class_weights
+        saving.save_model(
+            own.model if own.adapted is None else own.adapted.uncompiled(),
+            path,
+            own.class_names,
+            self._x if own.adapted is None else rows.x,
+            self._encoding,
+            pixel_range=rows.pixel_range,
+            class_weights=[weights.get(at, 1) for at in range(len(own.class_names))]
+            if weights
+            else None,
+        )
 
     def _score_mixes(self, path: Path) -> None:
         labels, test = self._learner.indices(self._task.rows.y), all_of(self._deal.test)

@@ -36,6 +36,7 @@ def run(options: Options) -> None:
     # Presets hold weights that only pretraining used, such as a mask token.
     warnings.filterwarnings("ignore", "Gradients do not exist")
     task = Task(options)
+    options = rates.with_usual_rate(options, task)
     # So that the last method cannot be refused after the others have taken their time.
     for own in _plan(options)[:: options.seeds]:
         Trial(own, task)

@@ -1,12 +1,15 @@
 """The flags of `tfgda-finetune`, and the checks of them that need no data."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
 from .. import budgeted, flag_values, parts
 from ..cli import FlagError
+from ..defaults import Defaults
 from . import methods
 
 DEFAULT_BACKBONE = "hf://timm/resnet18.a1_in1k"
@@ -44,6 +47,7 @@ class Options:
     seeds: int
     output_dir: Path
     checkpoint_freq: int | None
+    default: Defaults
 
 
 def define() -> None:
@@ -73,7 +77,12 @@ def define() -> None:
         "The backbone's batch normalization. Unset: frozen.",
     )
     text("optimizer", "adam", f"{', '.join(flag_values.OPTIMIZERS)}, as in 'sgd(momentum=0.9)'.")
-    number("learning_rate", 1e-4, "Of the backbone, and of the head in methods with one rate.")
+    number(
+        "learning_rate",
+        None,
+        "Of the backbone, and of the head in methods with one rate. Unset: 1e-4, or 3e-6 for a "
+        "transformer.",
+    )
     number(
         "head_learning_rate",
         1e-2,
@@ -92,35 +101,39 @@ def define() -> None:
     flag_values.define_run("the new head, the batches and the augmentation", "steps")
 
 
-def read() -> Options:
-    values = flag_values.read(Options)
+def read(inherited: Mapping[str, Any] | None = None) -> Options:
+    values = flag_values.read_run(Options, "finetune", inherited)
+    default = values["default"]
     flag_values.check_run(values)
     counts = ("image_size", "steps", "epochs", "batch_size", "validation_freq")
     flag_values.check_signs(values, (*counts, "learning_rate", "head_learning_rate"))
     if values["steps"] and values["epochs"]:
         raise FlagError("--steps and --epochs both set the length of the run. Keep one.")
     if not values["epochs"]:
-        values["steps"] = values["steps"] or _DEFAULT_STEPS
+        values["steps"] = values["steps"] or default("steps", _DEFAULT_STEPS)
 
     flag_values.resolve_data(values, f"digits, {_DATA}", flag_values.KERAS_IMAGES)
     flag_values.resolve(values, "test_data", _DATA)
     flag_values.resolve_data(values, _DATA, flag_values.KERAS_IMAGES, "source_data")
     if values["backbone"] is None and values["data"] != "digits":
-        values["backbone"] = DEFAULT_BACKBONE
+        values["backbone"] = default("backbone", DEFAULT_BACKBONE)
     if (backbone := values["backbone"]) is None:
         for name in ("test_data", "source_data"):
             flag_values.drop(values, name, "in the demonstration. Give --data and --backbone too.")
     flag_values.resolve_backbone(values)
 
-    chosen = values["method"] or ((_DEFAULT_METHOD,) if backbone else _DEMO_METHODS)
-    values["method"] = tuple(map(methods.parse, chosen))
+    usual = [_DEFAULT_METHOD] if backbone else list(_DEMO_METHODS)
+    chosen = values["method"] or default.derived("method", usual)
+    values["method"] = tuple(methods.parse(text, default) for text in chosen)
     flag_values.check_distinct("method", values["method"])
     for name in ("learning_rate", "head_learning_rate"):
         if not any(name in methods.rate_flags(part) for part in values["method"]):
             flag_values.drop(
                 values, name, f"on these methods. Drop it, or set it within one: NAME({name}=...)."
             )
-    values["optimizer"] = parts.parse("optimizer", values["optimizer"], flag_values.OPTIMIZERS)
+    values["optimizer"] = parts.parse(
+        "optimizer", values["optimizer"], flag_values.OPTIMIZERS, default
+    )
     if "learning_rate" in values["optimizer"].settings:
         raise FlagError("Set rates with --learning_rate and --head_learning_rate, not --optimizer.")
     budgeted.read(values)

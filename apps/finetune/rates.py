@@ -6,8 +6,8 @@ from typing import Any
 from absl import flags
 
 import tfgda
+from tfgda.optimizers.groups import usual_backbone_rate
 
-from .. import resuming
 from . import methods
 from .options import Options
 from .task import Task
@@ -17,6 +17,15 @@ from .trial import Trial
 _FEWEST_EXAMPLES = 200
 _FLAGS = ("head_learning_rate", "learning_rate")
 _PROBED = (("head_learning_rate", "learning_rate"), ("head_learning_rate", None))
+
+
+def with_usual_rate(options: Options, task: Task) -> Options:
+    """The one that suits the backbone, if a method needs it."""
+    needed = any("learning_rate" in methods.rate_flags(part) for part in options.method)
+    if options.learning_rate is not None or not needed:
+        return options
+    rate = options.default.derived("learning_rate", usual_backbone_rate(task.pretrained))
+    return dataclasses.replace(options, learning_rate=rate)
 
 
 def _are_open(options: Options) -> bool:
@@ -32,17 +41,16 @@ def settle(options: Options, task: Task) -> tuple[Options, tfgda.Rates | None]:
     """The options with their rates, and any probe that found them."""
     if not _are_open(options) or len(task.splits.train.y) < _FEWEST_EXAMPLES:
         return options, None
-    names = [name for name in _FLAGS if getattr(options, name) is not None]
-    saved, found = resuming.saved_flags(options.output_dir), None
-    if saved is None:
+    names, found = [name for name in _FLAGS if getattr(options, name) is not None], None
+    rates: dict[str, Any] = {name: options.default.kept(f"probed_{name}") for name in names}
+    if None in rates.values():
         print(
             "Probing for learning rates, which can take as long as a short run. "
             "--learning_rate skips it.",
             flush=True,
         )
         found = Trial(options, task).find_rates()
-        rates: dict[str, Any] = dict(zip(names, (found.head, found.backbone), strict=False))
-    else:
-        rates = {name: float(saved[name]) for name in names if name in saved}
+        rates = dict(zip(names, (found.head, found.backbone), strict=False))
+    rates = {name: options.default.derived(f"probed_{name}", rate) for name, rate in rates.items()}
     print("Using", *(f"--{name}={rate:g}" for name, rate in rates.items()), flush=True)
     return dataclasses.replace(options, **rates), found

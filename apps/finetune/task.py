@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -10,10 +11,10 @@ import psutil
 
 import tfgda
 from tfgda import InputError, runs, saving
-from tfgda.data import Dataset, Split, class_folders
+from tfgda.data import Dataset, Split, class_folders, readers
 from tfgda.data.images import ImageFiles
 
-from .. import held_out, preprocessing
+from .. import footprint, held_out, preprocessing
 from .options import Options
 
 _CURVE_ROWS = 1000
@@ -59,6 +60,7 @@ class Task:
     def __init__(self, options: Options) -> None:
         self._options = options
         self.source: Split | None = None
+        self.pixel_range = options.default.kept("pixel_range")
         if options.backbone is None:
             self.pretrained, data, self.source = _digits_demonstration()
         else:
@@ -66,6 +68,9 @@ class Task:
             data = self._read(options.data)
         test_data = self._read(options.test_data) if options.test_data else None
         splits = held_out.splits_of(data, test_data, options.data)
+        #: The lowest and the highest value of the training data.
+        self.extremes = preprocessing.extremes(splits.train.x)
+        self._check_footprint(splits.train.x)
         train, validation, test = map(_decoded, (splits.train, splits.validation, splits.test))
         self.splits = dataclasses.replace(splits, train=train, validation=validation, test=test)
         #: The curves are measured many times, so on part of a large test set.
@@ -93,8 +98,22 @@ class Task:
     def _read(self, source: str) -> Dataset:
         if source != "digits" and class_folders.holds_images(Path(source)):
             size = preprocessing.reading_size(self.pretrained, self._options)
-            return tfgda.data.load_images(source, size)
-        return tfgda.data.load(source)
+            data = tfgda.data.load_images(source, size, self.pixel_range)
+            found = next(filter(None, data)).x.pixel_range
+            self.pixel_range = self._options.default.derived("pixel_range", found and list(found))
+            return data
+        data = tfgda.data.load(source)
+        if readers.is_emnist(source) and not self._options.default("upright_emnist", True):
+            return Dataset(*(one and one._replace(x=one.x.swapaxes(1, 2)) for one in data))
+        return data
+
+    def _check_footprint(self, x: Any) -> None:
+        one = np.zeros((1, *x.shape[1:]), x.dtype)
+        first = preprocessing.build(self.pretrained, one, self._options, self.extremes)
+        batch = min(self._options.batch_size, len(x))
+        footprint.check_batch(
+            self.pretrained, (batch, *first.compute_output_shape(one.shape)[1:]), training=True
+        )
 
     def _source_task(self, path: str) -> Split:
         data = self._read(path)

@@ -54,8 +54,12 @@ class Trial:
             head=_initializer(method.head),
             normalize=method.normalize and tfgda.layers.FeatureNormalization(scale=method.scale),
             features=options.features,
-            preprocessing=preprocessing.build(task.pretrained, task.sample.x, options),
-            batch_norm=method.batch_norm or options.batch_norm or "frozen",
+            preprocessing=preprocessing.build(
+                task.pretrained, task.sample.x, options, task.extremes
+            ),
+            batch_norm=method.batch_norm
+            or options.batch_norm
+            or options.default("batch_norm", "frozen"),
             freeze=method.freeze,
             l2_sp=method.l2_sp,
         )
@@ -98,7 +102,9 @@ class Trial:
 
     def _plain_optimizer(self, steps: int, **rate: float) -> keras.optimizers.Optimizer:
         part = self.options.optimizer
-        return part.build(keras.optimizers.Optimizer, **rate, **budgeted.length_of(part, steps))
+        return part.build(
+            keras.optimizers.Optimizer, None, **rate, **budgeted.length_of(part, steps)
+        )
 
     def find_rates(self) -> tfgda.Rates:
         return tfgda.find_rates(
@@ -121,7 +127,8 @@ class Trial:
         progressive = callbacks.ProgressiveAccuracy(
             validation,
             self._batches(task.curve_test),
-            validation_freq=self.options.validation_freq or max(10, affordable),
+            validation_freq=self.options.validation_freq
+            or self.options.default.derived("validation_freq", max(10, affordable)),
             monitor=self.options.monitor,
         )
         probe = StratifiedBatches(*task.sample, self._batch_size)[0]
@@ -207,7 +214,11 @@ class Trial:
     def _save_best(self, folder: RunFolder, progressive: callbacks.ProgressiveAccuracy) -> None:
         progressive.restore()
         task, path = self._task, folder.path / "model.keras"
-        saving.save_model(self.model.uncompiled(), path, task.splits.class_names, task.sample.x)
+        # Balanced batches weight each class by one over its size.
+        weights = (1 / np.bincount(task.splits.train.y)).tolist() if self.options.balanced else None
+        notes = {"pixel_range": task.pixel_range, "class_weights": weights}
+        names = task.splits.class_names
+        saving.save_model(self.model.uncompiled(), path, names, task.sample.x, **notes)
 
     def _test(self, folder: RunFolder) -> dict[str, float]:
         test, names = self._task.splits.test, self._task.splits.class_names

@@ -22,11 +22,16 @@ class Inputs:
     read: Callable[[slice], np.ndarray]
 
 
-def load(source: str, trained_on: Examples, takes: Sequence[int | None]) -> Inputs:
+def load(
+    source: str,
+    trained_on: Examples,
+    takes: Sequence[int | None],
+    pixel_range: Sequence[int] | None,
+) -> Inputs:
     """`takes` is the shape of the model's input, in which None leaves a side free."""
     path = Path(source)
     if source != "digits" and (path.is_dir() or path.suffix.lower() in images.SUFFIXES):
-        return _images(path, trained_on)
+        return _images(path, trained_on, pixel_range)
     x = readers.load_inputs(source)
     x = x[None] if x.shape == trained_on.shape else x
     shape = x.shape[1:]
@@ -50,13 +55,13 @@ def of_table(source: str, columns: Any, encoding: str | None) -> Inputs:
     """`columns` is the model's encoding of them. A row's name is its number in the file."""
     if not is_table(Path(source)):
         raise InputError(
-            f"The model was trained on a table. Give a CSV or Parquet file, not {source}."
+            f"The model was trained on a table. Give a CSV, Excel or Parquet file, not {source}."
         )
     parsed = columns.read(source, encoding)
     return Inputs(parsed.index, lambda rows: columns.apply(parsed.iloc[rows]))
 
 
-def _images(path: Path, trained_on: Examples) -> Inputs:
+def _images(path: Path, trained_on: Examples, pixel_range: Sequence[int] | None) -> Inputs:
     shape = trained_on.shape
     if len(shape) not in (2, 3) or shape[2:] not in ((), (1,), (3,)):
         raise InputError(
@@ -69,7 +74,7 @@ def _images(path: Path, trained_on: Examples) -> Inputs:
     if not paths:
         raise InputError(f"{path} holds no images. Give a folder of them, or an NPZ file.")
     images.warn_of(skipped)
-    files = images.ImageFiles(paths, shape[:2])
+    files = images.ImageFiles(paths, shape[:2], images.find_range(paths, pixel_range))
 
     def read(rows: slice) -> np.ndarray:
         x = files[rows] if shape[2:] == (3,) else (files[rows] @ _LUMINANCE).reshape(-1, *shape)

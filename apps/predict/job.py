@@ -15,8 +15,9 @@ import numpy as np
 
 import tfgda
 from tfgda import InputError, loading, runs, saving
-from tfgda.outputs import probabilities
+from tfgda.outputs import probabilities, unweighted
 
+from .. import footprint
 from ..reporting import cell
 from . import inputs
 from .options import Options
@@ -39,8 +40,9 @@ def _model_file(run: Path) -> Path:
 
 
 def _rows(
-    model: keras.Model, names: list[str], data: inputs.Inputs, batch_size: int
+    model: keras.Model, path: Path, data: inputs.Inputs, batch_size: int
 ) -> Iterator[list[str]]:
+    names, weights = tfgda.class_names(path), saving.class_weights(path)
     if names:
         yield ["input", "class", "probability", *(f"probability_{name}" for name in names)]
     else:
@@ -49,29 +51,35 @@ def _rows(
         rows = slice(start, start + batch_size)
         outputs = np.asarray(model.predict_on_batch(data.read(rows).astype(model.inputs[0].dtype)))
         scores = probabilities(model, outputs) if names else outputs
-        for name, row in zip(data.names[rows], scores, strict=True):
-            best = [cell(names[row.argmax()]), f"{row.max():.6g}"] if names else []
+        # The class is the one that the run was scored on, which any weights are meant to sway.
+        chosen, scores = scores.argmax(axis=1), unweighted(scores, weights)
+        for name, index, row in zip(data.names[rows], chosen, scores, strict=True):
+            best = [cell(names[index]), f"{row[index]:.6g}"] if names else []
             yield [cell(name), *best, *(f"{value:.6g}" for value in row)]
 
 
 def run(options: Options) -> None:
     path = _model_file(Path(options.run))
     model = loading.load_model(path)
-    if (names := tfgda.class_names(path)) is None:
+    if tfgda.class_names(path) is None:
         raise InputError(f"{path} does not know its classes. Give the model.keras of a run folder.")
     takes = model.inputs[0].shape[1:]
     if (columns := tfgda.table_encoding(path)) is not None:
+        columns.column_names = options.column_names or columns.column_names
         data = inputs.of_table(options.data, columns, options.encoding)
-    elif options.encoding is not None:
-        raise InputError("--encoding has no effect: the model was not trained on a table. Drop it.")
+    elif options.encoding is not None or options.column_names:
+        flag = "--column_names" if options.column_names else "--encoding"
+        raise InputError(f"{flag} has no effect: the model was not trained on a table. Drop it.")
     else:
         trained_on = saving.examples(path) or saving.Examples(takes, "0 to 255")
-        data = inputs.load(options.data, trained_on, takes)
+        data = inputs.load(options.data, trained_on, takes, saving.pixel_range(path))
+        batch = min(options.batch_size, len(data.names)), *data.read(slice(1)).shape[1:]
+        footprint.check_batch(model, batch, training=False)
     # Held back until it is whole, so that a damaged image leaves no half of a table.
     text: Any = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
     with tempfile.TemporaryFile("w+", **text) as table:
         csv.writer(table, lineterminator="\n").writerows(
-            _rows(model, names, data, options.batch_size)
+            _rows(model, path, data, options.batch_size)
         )
         table.seek(0)
         stdout = contextlib.nullcontext(sys.stdout)

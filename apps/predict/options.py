@@ -21,6 +21,7 @@ class Options:
     output: Path | None
     batch_size: int
     encoding: str | None
+    column_names: tuple[str, ...]
 
 
 def define() -> None:
@@ -28,12 +29,16 @@ def define() -> None:
         flags.DEFINE_string(name, None, f"{expected[0].upper()}{expected[1:]}.")
     flags.DEFINE_string("output", None, "A new CSV file. Unset: the standard output.")
     flags.DEFINE_string("encoding", None, "Of a text table, such as cp1252. Unset: UTF-8.")
+    flags.DEFINE_multi_string(
+        "column_names", [], "Of a table without a header. Unset: those that the run was given"
+    )
     flags.DEFINE_integer("batch_size", 64, "How many inputs are read and scored at once.")
 
 
 def read() -> Options:
     values = flag_values.read(Options)
     flag_values.check_signs(values, ["batch_size"])
+    flag_values.split_at_commas(values, "column_names")
     for name, expected in _EXPECTED.items():
         if values[name] is None:
             raise FlagError(f"--{name} is missing. Give {expected}.")

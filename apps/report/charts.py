@@ -1,7 +1,6 @@
 """The charts of a report."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from tfgda.plots.curves import Line, draw, dress, where_all_have_values
+from tfgda.plots.names import shortened
 
 from .groups import Group, Run
 from .tables import accuracy_metric
@@ -76,7 +76,7 @@ def _spread(groups: Sequence[Group]) -> Figure | None:
                 boxprops={"facecolor": f"C{index}", "alpha": 0.6},
                 medianprops={"color": "black"},
             )
-    labels = [textwrap.shorten(group.label, 60, placeholder="…") for group in groups]
+    labels = shortened([group.label for group in groups], 60)
     axes.set_yticks(-np.arange(len(groups)), labels, parse_math=False)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     dress(axes, "", "")

@@ -5,6 +5,7 @@ import csv
 import dataclasses
 import json
 import os
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,7 +16,8 @@ import numpy as np
 from tfgda import InputError, runs
 from tfgda.errors import some
 
-from .. import identities
+from .. import identities, records
+from ..experiments import settings
 
 _MOST_RUNS = 10_000
 _KINDS = {"algorithm": "round", "method": "step"}
@@ -28,6 +30,7 @@ class Run:
     summary: dict[str, Any]
     flags: dict[str, str]
     metrics: dict[str, np.ndarray]  # by column, with NaN where a row has no value
+    defaults: dict[str, str]
 
     @property
     def kind(self) -> str:
@@ -97,6 +100,22 @@ def _flags(folder: Path) -> dict[str, str]:
     return {name: " ".join(texts) for name, texts in values.items() if name not in free}
 
 
+def _defaults(folder: Path, summary: dict[str, Any]) -> dict[str, str]:
+    """Those of its algorithm or method, which tell runs of unlike releases apart."""
+    paths = (one / records.RUN for one in (folder, *folder.parents))
+    if (path := next(filter(Path.exists, paths), None)) is None:
+        return {}
+    kind, program = ("method", "finetune") if "method" in summary else ("algorithm", "federate")
+    prefix = f"{settings.part_name(str(summary[kind]))}."
+    saved = records.read(path, program)["defaults"]
+    given = re.findall(r"(\w+)=", str(summary[kind]))
+    return {
+        name: str(value)
+        for name, value in saved.items()
+        if name.startswith(prefix) and name.removeprefix(prefix) not in given
+    }
+
+
 def read_run(folder: Path) -> Run | None:
     """None for a folder that only gathers runs, is unfinished, or is another program's."""
     try:
@@ -110,7 +129,9 @@ def read_run(folder: Path) -> Run | None:
         rows = runs.read_metrics(folder)
         names = {name for row in rows for name, v in row.items() if isinstance(v, int | float)}
         columns = {name: np.array([row.get(name, np.nan) for row in rows], float) for name in names}
-        run = Run(folder, content, _flags(folder.resolve()), columns)
+        run = Run(
+            folder, content, _flags(folder.resolve()), columns, _defaults(folder.resolve(), content)
+        )
         if run.is_being_extended:
             warnings.warn(f"{folder} is not finished, and is left out.", stacklevel=2)
             return None
@@ -159,7 +180,17 @@ def _short(values: set[str | None], value: str) -> str:
 
 def by_setting(found: Sequence[Run]) -> list[Group]:
     """Takes runs of one kind. Each label has the flags in which the groups differ."""
-    kind = found[0].kind
+    kind, by_default = found[0].kind, collections.defaultdict(set)
+    for name, value in (item for run in found for item in run.defaults.items()):
+        by_default[name].add(value)
+    unlike = {name for name, own in by_default.items() if len(own) > 1}
+    found = [
+        dataclasses.replace(
+            run,
+            flags=run.flags | {n: run.defaults[n] for n in sorted(unlike & run.defaults.keys())},
+        )
+        for run in found
+    ]
     keys = [(run.name, *sorted(f for f in run.flags.items() if f[0] != kind)) for run in found]
     seeds = collections.Counter(
         (k, run.summary["seed"]) for k, run in zip(keys, found, strict=True)
@@ -175,7 +206,7 @@ def by_setting(found: Sequence[Run]) -> list[Group]:
     for (_, folder), own in grouped.items():
         first = own[0]
         words = [
-            f"{name}={_short(values[name], text)}"
+            f"{name}={_short(values[name], text) if name in identities.PATHS else text}"
             for name, text in first.flags.items()
             if len(values.get(name, ())) > 1
         ]

@@ -18,6 +18,7 @@ def _try(sweep: Sweep, results: dict[str, Result], contender: str, point: Point)
         results[name] = result = Result(contender, point, name, summaries, metric)
         print(f"{contender} {result.values}: {metric} {result.shown(metric)}", flush=True)
         outcome.write_points(sweep, list(results.values()))
+        outcome.write_flags(sweep)
     return results[name].score
 
 
@@ -39,7 +40,8 @@ def run(sweep: Sweep) -> None:
         for change in [{}, *({axis.name: value} for axis in axes for value in axis.values)]:
             program.check_parts(sweep.flags_at(contender, change))
     results: dict[str, Result] = {}
-    with folder.claimed(sweep.output_dir, _identity(sweep)):
+    with folder.claimed(sweep.output_dir, _identity(sweep), program):
+        outcome.write_flags(sweep)
         for contender, given in sweep.contenders.items():
             axes, score = (
                 sweep.axes_of(contender),

@@ -8,7 +8,7 @@ from typing import Any
 from tfgda import InputError, files, runs
 from tfgda.callbacks import scoring
 
-from .. import cli, reporting
+from .. import cli, defaults, reporting
 from ..experiments import settings
 from .options import Sweep
 from .search import Point
@@ -75,17 +75,24 @@ def write_points(sweep: Sweep, results: list[Result]) -> None:
     runs.write_table(sweep.output_dir / "points.csv", rows)
 
 
-def _lines(sweep: Sweep) -> list[str]:
+def write_flags(sweep: Sweep) -> None:
+    """Those that repeat the sweep."""
     program, (vary, trials, metric) = sweep.program, vars(sweep.options).values()
     own = {"vary": [axis.text for axis in vary], "trials": [trials], "metric": [metric]}
     contenders = {program.contender: tuple(sweep.contenders)}
     if not vary:
         own["vary"], contenders = [f"{program.contender}={','.join(sweep.contenders)}"], {}
-    return [
+    lines = [
         program.name,
-        *settings.arguments({**sweep.given, **contenders}),
+        *_with_defaults(sweep, {**sweep.given, **contenders}),
         *(f"--{name}={value}" for name, values in own.items() for value in values if value),
     ]
+    _write_lines(sweep.output_dir / "flags.txt", lines)
+
+
+def _with_defaults(sweep: Sweep, given: settings.Flags) -> list[str]:
+    inherited = defaults.lines(sweep.program.inherited)
+    return list(dict.fromkeys([*inherited, *settings.arguments(given)]))
 
 
 def _write_lines(path: Path, lines: list[str]) -> None:
@@ -100,10 +107,8 @@ def conclude(sweep: Sweep, results: list[Result]) -> None:
     best = max(chosen, key=lambda one: one.score)
     if best.diverged:
         cli.fail(f"Every point diverged. Search lower learning rates. The runs are in {path}.")
-    _write_lines(path / "flags.txt", _lines(sweep))
-    _write_lines(
-        path / "best.flags", list(settings.arguments(sweep.flags_at(best.contender, best.point)))
-    )
+    best_flags = _with_defaults(sweep, sweep.flags_at(best.contender, best.point))
+    _write_lines(path / "best.flags", best_flags)
     summary = {
         one.contender: {"point": one.point, "folder": one.folder, "diverged": one.diverged}
         | one.estimate(metric)

@@ -93,7 +93,7 @@ def test_a_folder_that_is_taken_is_left_as_it_is(tmp_path):
     assert "done already" in federate(tmp_path, *flags, "--data=moved.npz").stdout
     assert_one_line(federate(tmp_path, "--output_dir=out"), "--flagfile=out/flags.txt")
     record = json.loads((run / "run.json").read_text())
-    (run / "run.json").write_text(json.dumps(record | {"format_version": 2}))
+    (run / "run.json").write_text(json.dumps(record | {"format_version": 3}))
     assert_one_line(federate(tmp_path, *flags, "--data=moved.npz"), "newer tfgda")
     (run / "run.json").unlink()
     assert_one_line(federate(tmp_path, *flags, "--data=moved.npz"), "already holds another run")

@@ -33,7 +33,7 @@ for extra in ${@:-none jax hub privacy explain cuda jax-cuda}; do
     cp -al base "$extra"
     pip=("$scratch/$extra/bin/python" -m pip)
     "${pip[@]}" install -q --force-reinstall --no-deps "$wheel"
-    [[ $extra == none ]] || "${pip[@]}" install -q "tfgda[$extra]"
+    [[ $extra == none ]] || "${pip[@]}" install -q "${wheel}[$extra]"
     "${pip[@]}" check
     (cd "$extra" && PATH=$PWD/bin:$PATH job "$extra") > log
     echo "$("$python" -V), $extra: passed with $("${pip[@]}" freeze | grep -E '^(keras|tensorflow|jax)==' | xargs)"

@@ -48,6 +48,39 @@ def fit_federation(folder, rounds, model):
     return flat(model.get_weights()), history.history["simulated_seconds"]
 
 
+def fit_with_defaults(folder, rounds, model, private):
+    """Its parts leave unset what later releases choose otherwise."""
+    algorithm, privacy = federated.AdaBest(), None
+    if private:
+        algorithm = federated.FedAvg()
+        privacy = federated.Privacy(noise_multiplier=1, quantile=0.5, key=bytes(16))
+    clients = population(9, 12, 7, 10)
+    # Each of TensorFlow's lowerings draws other noise.
+    options = {"batch_size": 4, "privacy": privacy, "lowering": "xla"}
+    simulation = federated.Simulation(model, algorithm, clients, **options)
+    simulation.fit(rounds, 3, checkpoint_dir=folder, verbose=0)
+    return flat(model.get_weights())
+
+
+def sweep(folder, rates, output):
+    """The weights of each of its points."""
+    own = "federate", *flags("federate", HALF), f"--vary=learning_rate={rates}"
+    run = succeed("sweep", folder, *own, output=output)
+    return np.array([weights_of(path.parent) for path in sorted(run.glob("*/model.keras"))])
+
+
+def _write_with_defaults(folder, scratch):
+    expected = {}
+    for name, private in (("adabest", False), ("private", True)):
+        fit_with_defaults(folder / name, HALF, classifier(), private)
+        expected[name] = fit_with_defaults(scratch / name, WHOLE, classifier(), private)
+    sweep(folder, "0.1", "sweep")
+    for path in (folder / "sweep").rglob("*flags*"):
+        path.write_text(path.read_text().replace(f"{folder}/", ""))
+    expected["sweep"] = sweep(folder, "0.1,0.3", scratch / "sweep")
+    np.savez(folder / "expected_with_defaults.npz", **expected)
+
+
 def images(folder):
     with np.load(folder / "images.npz") as data:
         return data["x"], data["y"]
@@ -97,6 +130,7 @@ def _write(folder, scratch):
     train(model, folder, HALF)
     model.save(folder / "adapted.keras")
     np.savez(folder / "expected.npz", adapted=train(model, folder, WHOLE - HALF), **expected)
+    _write_with_defaults(folder, scratch)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """A missing extra gives the command that installs it."""
 
 import os
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -15,23 +17,28 @@ from programs import assert_one_line, call
 pytestmark = pytest.mark.once
 
 
+def command(extra):
+    """It names the clone, since the project is on no index."""
+    return f"pip install -e {shlex.quote(f'{Path(__file__).resolve().parents[2]}[{extra}]')}"
+
+
 def test_hub(monkeypatch):
     monkeypatch.setitem(sys.modules, "keras_hub", None)
-    with pytest.raises(tfgda.InputError, match=r'pip install "tfgda\[hub\]"'):
+    with pytest.raises(tfgda.InputError, match=re.escape(command("hub"))):
         tfgda.load_pretrained("hf://timm/resnet18.a1_in1k")
 
 
 def test_privacy(monkeypatch):
     monkeypatch.setitem(sys.modules, "dp_accounting", None)
     monkeypatch.setattr(accounting, "library", accounting.library.__wrapped__)
-    with pytest.raises(tfgda.InputError, match=r'pip install "tfgda\[privacy\]"'):
+    with pytest.raises(tfgda.InputError, match=re.escape(command("privacy"))):
         federated.Privacy(epsilon=8)
 
 
 def test_explain(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "shap", None)
     monkeypatch.delitem(sys.modules, "tfgda_apps.reproduce.studies.additive", raising=False)
-    assert_one_line(call("reproduce", tmp_path, "additive"), 'pip install "tfgda[explain]"')
+    assert_one_line(call("reproduce", tmp_path, "additive"), command("explain"))
 
 
 def test_jax(tmp_path):
@@ -39,4 +46,4 @@ def test_jax(tmp_path):
     environment = os.environ | {"KERAS_BACKEND": "jax", "PYTHONPATH": str(tmp_path)}
     program = Path(sys.executable).with_name("tfgda-federate")
     result = subprocess.run(program, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert_one_line(result, 'pip install "tfgda[jax]"')
+    assert_one_line(result, command("jax"))

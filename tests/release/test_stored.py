@@ -10,7 +10,7 @@ import pytest
 import stored_runs
 import tfgda
 from helpers import assert_close, classifier
-from programs import call, metrics, predictions
+from programs import call, metrics, predictions, succeed
 from stored_runs import HALF, WHOLE
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("quick_lowering", "no_pictures")]
@@ -61,3 +61,30 @@ def test_run_folders_predict_and_report(release):
     assert call("report", release, "federate").returncode == 0
     accuracy = float(metrics(release / "federate")[-1]["test_accuracy"])
     assert f"{accuracy:.1%}" in (release / "report" / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", ["adabest", "private"])
+def test_a_checkpoint_keeps_the_defaults_that_it_began_with(release, name):
+    for rounds in (HALF + 1, WHOLE):  # also through a checkpoint of today's format
+        ended = stored_runs.fit_with_defaults(
+            release / name, rounds, classifier(), name == "private"
+        )
+    assert_close(ended, np.load(release / "expected_with_defaults.npz")[name])
+
+
+@pytest.mark.slow
+def test_a_sweeps_new_points_get_the_defaults_of_its_old_ones(release):
+    points = stored_runs.sweep(release, "0.1,0.3", "sweep")
+    assert_close(points, np.load(release / "expected_with_defaults.npz")["sweep"])
+    assert "--default=adabest.beta=0.96" in (release / "sweep" / "best.flags").read_text()
+
+
+def test_a_run_folder_resumes_by_its_first_command_and_is_told_from_todays(release):
+    for length in (HALF + 1, WHOLE):
+        succeed("federate", release, *stored_runs.flags("federate", length), output="federate")
+    assert_close(stored_runs.weights_of(release / "federate"), expected(release, "federate"))
+    again = succeed("federate", release, "--flagfile=federate/flags.txt", output="again")
+    assert_close(stored_runs.weights_of(again), expected(release, "federate"))
+    succeed("federate", release, *stored_runs.flags("federate", WHOLE), output="today")
+    table = call("report", release, "federate", "today").stdout
+    assert "adabest.beta=0.96" in table and "adabest.beta=None" in table

@@ -1,0 +1,36 @@
+"""Refuses a batch or an image size that the machine cannot hold, before it is tried."""
+
+import math
+from collections.abc import Sequence
+
+import federated_language as fl
+import keras
+import numpy as np
+
+from federated.runtime import backend
+from tfgda import InputError
+
+# A batch of up to so many values is not worth the second that the estimate takes.
+_SURELY_FITS = 64 * 224 * 224 * 3
+
+
+def refuse_over(needed: float, what: str, remedy: str) -> None:
+    if needed > (memory := backend.known_memory() or backend.memory()):
+        raise InputError(
+            f"{what} needs about {needed / 1e9:,.0f} GB, and the device has {memory / 1e9:,.0f} "
+            f"GB. {remedy}."
+        )
+
+
+def check_batch(model: keras.Model, shape: Sequence[int], *, training: bool) -> None:
+    """`shape` is that of a batch of the model's inputs."""
+    if math.prod(shape) <= _SURELY_FITS and max(shape[1:], default=0) <= 224 and shape[0] <= 256:
+        return
+    dtype = np.dtype(model.inputs[0].dtype)
+    traced = backend.traced_bytes(
+        lambda x: keras.tree.flatten(model(x)), [fl.TensorType(dtype, shape)]
+    )
+    # Training keeps most of what a pass computes, and predicting only a layer or two.
+    needed = traced / (2 if training else 20) + math.prod(shape) * dtype.itemsize
+    what = f"A batch of {shape[0]:,} examples of shape {tuple(shape[1:])}"
+    refuse_over(needed, what, "Lower --batch_size" + " or --image_size" * training)
