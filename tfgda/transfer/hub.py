@@ -34,7 +34,8 @@ def load_pretrained(source: str | os.PathLike[str], image_size: int | None = Non
     if size and None not in fixed and size != fixed:
         raise InputError(f"{source} takes only images of {fixed[0]} pixels. Use that size.")
     size = size or (converter.image_size if None in fixed else fixed)
-    return _on_raw_images(model, converter, size)
+    # As image files are read.
+    return _on_raw_images(model, converter, size, antialias=not converter.pad_to_aspect_ratio)
 
 
 def is_file(source: str) -> bool:
@@ -80,7 +81,9 @@ def _transformers_settings(preset: str) -> dict[str, Any]:
     }
 
 
-def _on_raw_images(model: keras.Model, converter: Any, size: Sequence[int] | None) -> keras.Model:
+def _on_raw_images(
+    model: keras.Model, converter: Any, size: Sequence[int] | None, antialias: bool
+) -> keras.Model:
     """Puts stock layers that do the work of keras-hub's `converter` before `model`."""
     x = images = keras.Input((None, None, 3), name="images")
     if size:
@@ -88,7 +91,7 @@ def _on_raw_images(model: keras.Model, converter: Any, size: Sequence[int] | Non
             *size,
             # Not the preset's bicubic, which XLA lacks: on a GPU Keras compiles with XLA.
             interpolation="bilinear",
-            antialias=not converter.pad_to_aspect_ratio,  # as image files are read
+            antialias=antialias,
             crop_to_aspect_ratio=converter.crop_to_aspect_ratio,
             pad_to_aspect_ratio=converter.pad_to_aspect_ratio,
             name="preset_resizing",
@@ -107,4 +110,5 @@ def with_preprocessing(model: keras.Model, input_shape: Sequence[int | None] | N
     if converter is None:
         return model
     any_size = input_shape is not None and None in model.inputs[0].shape[1:3]
-    return _on_raw_images(model, converter, None if any_size else converter.image_size)
+    size = None if any_size else converter.image_size
+    return _on_raw_images(model, converter, size, converter.antialias)
