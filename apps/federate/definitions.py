@@ -145,7 +145,12 @@ def define() -> None:
     flags.DEFINE_bool("fill_last_batch", False, "Fill a short batch from the client's own rows.")
     own = "Unset: the compiled model's, or else"
     text("optimizer", None, f"{', '.join(OPTIMIZERS)}, as in 'sgd(momentum=0.9)'. {own} sgd.")
-    number("learning_rate", None, f"Of the clients. {own} 0.1 for sgd and Keras's for the others.")
+    number(
+        "learning_rate",
+        None,
+        f"Of the clients. {own} 0.1 for sgd and Keras's for the others; less for a backbone that "
+        "trains.",
+    )
     number("learning_rate_decay", 0.998, "The factor on the rate from one round to the next.")
     number("weight_decay", None, f"Of the clients. {own} 1e-4.")
     number(

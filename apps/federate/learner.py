@@ -131,6 +131,8 @@ def _adapted(options: Options, source: Backbone, task: Task, steps: int) -> Lear
     method, whole = source.method, source.adapt(task.rows.x, len(task.labels.names))
     whole = budgeted.quantized(whole, options.quantization, steps)
     model = halves(whole)[1] if method.freeze else whole
+    if not method.freeze:
+        options = optimizers.for_backbone(options, whole, bool(method.normalize))
     optimizer = optimizers.build(options, steps)
     if method.head_learning_rate_factor != 1:
         head = optimizers.build(options, steps, factor=method.head_learning_rate_factor)

@@ -1,5 +1,6 @@
 """The clients' optimizer, from the flags and from any that the model brings."""
 
+import dataclasses
 from typing import Any
 
 import keras
@@ -7,10 +8,24 @@ import keras
 import tfgda
 from federated.training.optimizer import without_loss_scale
 from tfgda import InputError
+from tfgda.optimizers.groups import RESNET_RATE, usual_backbone_rate
 
 from .. import budgeted, parts
 from ..flag_values import OPTIMIZERS
 from .options import OPTIMIZER_DEFAULTS, Options
+
+
+def for_backbone(options: Options, model: keras.Model, normalized: bool) -> Options:
+    """With a rate that pretrained layers survive, if none is given. A new network's is higher."""
+    part = options.optimizer
+    if options.learning_rate is not None or (part and "learning_rate" in part.settings):
+        return options
+    rate = usual_backbone_rate(model)
+    if part is None or part.class_name.endswith(("SGD", "Momentum")):
+        rate *= 1000 if normalized and rate == RESNET_RATE else 100
+    return dataclasses.replace(
+        options, learning_rate=options.default.derived("backbone_rate", float(f"{rate:g}"))
+    )
 
 
 def build(options: Options, steps: int, saved: Any = None, factor: float = 1.0) -> Any:
