@@ -16,6 +16,7 @@ from tfgda.errors import InputError
 
 _MEMBER = "tfgda.json"
 _FORMAT_VERSION = 2
+_LEAST_SIDE = 8  # below it, two axes are more likely a series and its channels
 
 
 class Examples(NamedTuple):
@@ -30,14 +31,23 @@ class Examples(NamedTuple):
         scale = "other" if low < 0 or high > 255 else "0 to 1" if high <= 1 else "0 to 255"
         return cls(x.shape[1:], scale)
 
-    def warn_if_unlike(self, x: np.ndarray, name: str) -> None:
+    def matched(self, x: np.ndarray, name: str, *, convert: bool = True) -> np.ndarray:
         """Pixels on another scale give confident nonsense. Tables vary too much to tell."""
-        if len(self.shape) > 1 and (scale := self.of(x).scale) != self.scale:
-            warnings.warn(
-                f"The values of {name} are on another scale ({scale}) than those that the model "
-                f"learns from ({self.scale}). If they are images, scale both alike.",
-                stacklevel=2,
-            )
+        if len(self.shape) < 2 or (scale := self.of(x).scale) == self.scale:
+            return x
+        is_image = self.shape[2:] in ((), (1,), (3,)) and min(self.shape[:2]) >= _LEAST_SIDE
+        # Whole numbers up to 1 are a dark image, and fractions above 1 may be a bright one.
+        usual = "f" if scale == "0 to 1" else "iuf" if x.max() > 2 else ""
+        converts = (
+            convert and is_image and "other" not in (scale, self.scale) and x.dtype.kind in usual
+        )
+        warnings.warn(
+            f"The values of {name} are on another scale ({scale}) than those that the model "
+            f"learns from ({self.scale})"
+            + (", and were converted." if converts else ". If they are images, scale both alike."),
+            stacklevel=2,
+        )
+        return x * np.float32(255 if scale == "0 to 1" else 1 / 255) if converts else x
 
 
 def save_model(

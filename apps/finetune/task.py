@@ -72,14 +72,18 @@ class Task:
         self.extremes = preprocessing.extremes(splits.train.x)
         self._check_footprint(splits.train.x)
         train, validation, test = map(_decoded, (splits.train, splits.validation, splits.test))
+        test = self._on_training_scale(test, train, "the test data")
         self.splits = dataclasses.replace(splits, train=train, validation=validation, test=test)
         #: The curves are measured many times, so on part of a large test set.
         self.curve_test = _at_most(self.splits.test, _CURVE_ROWS)
         sample = _at_most(self.splits.train, _SAMPLE_ROWS)
         self.sample = Split(sample.x[:], sample.y)
         if options.source_data:
-            self.source = self._source_task(options.source_data)
-        self._compare_scales()
+            source = self._source_task(options.source_data)
+            self.source = self._on_training_scale(source, train, "--source_data")
+        backbone = options.backbone
+        if backbone and backbone.endswith(".keras") and (earlier := saving.examples(backbone)):
+            earlier.matched(self.sample.x, "--data", convert=False)
 
     @property
     def is_slow(self) -> bool:
@@ -87,13 +91,13 @@ class Task:
         sides = self.sample.x.shape[1:3]
         return len(sides) == 2 and min(sides) > 128 and runs.device()["device"] == "CPU"
 
-    def _compare_scales(self) -> None:
-        backbone, own = self._options.backbone, saving.Examples.of(self.sample.x)
-        for name, split in (("the test data", self.splits.test), ("--source_data", self.source)):
-            if split is not None:
-                own.warn_if_unlike(_at_most(split, _SAMPLE_ROWS).x[:], name)
-        if backbone and backbone.endswith(".keras") and (earlier := saving.examples(backbone)):
-            earlier.warn_if_unlike(self.sample.x, "--data")
+    def _on_training_scale(self, split: Split, train: Split, name: str) -> Split:
+        if isinstance(split.x, ImageFiles):  # too many to hold, and bytes as the training files are
+            return split
+        own = saving.Examples.of(
+            train.x[:_SAMPLE_ROWS] if isinstance(train.x, ImageFiles) else train.x
+        )
+        return Split(own.matched(split.x, name), split.y)
 
     def _read(self, source: str) -> Dataset:
         if source != "digits" and class_folders.holds_images(Path(source)):

@@ -47,7 +47,7 @@ def load(
                 f"{trained_on.shape}. Give inputs like its training data."
             )
         x = x.reshape(-1, *trained_on.shape)
-    trained_on.warn_if_unlike(x, source)
+    x = trained_on.matched(x, source)
     return Inputs(range(len(x)), lambda rows: x[rows])
 
 

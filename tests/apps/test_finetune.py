@@ -123,7 +123,9 @@ def test_grey_arrays_meet_a_colour_backbone_after_a_warm_up(folder):
     assert len(predictions(folder, "--run=out", "--data=photos/blue/0.png")) == 1
     np.save(folder / "fractions.npy", np.full((2, 12, 12), 0.8))
     with pytest.warns(UserWarning, match=r"another scale \(0 to 1\)"):
-        predictions(folder, "--run=out", "--data=fractions.npy")
+        converted = predictions(folder, "--run=out", "--data=fractions.npy")
+    np.save(folder / "bytes.npy", np.full((2, 12, 12), 204, "uint8"))
+    assert converted == predictions(folder, "--run=out", "--data=bytes.npy")
 
 
 @pytest.mark.slow
