@@ -13,7 +13,7 @@ import numpy as np
 
 from tfgda.intervals import mean_and_margin
 
-ALGORITHMS = ("fedavg", "scaffold", "feddyn", "adabest")
+ALGORITHMS = ("fedavg", "scaffold", "feddyn", "adabest(beta=0.96)")
 # The rest are defaults: the MLP, 100 clients, 10 a round, and the thesis's local settings.
 FLAGS = ("--alpha=0.03", "--rounds=200", "--fill_last_batch")
 
