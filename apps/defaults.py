@@ -4,7 +4,7 @@ Like `cli`, it imports no Keras.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from absl import flags
@@ -23,13 +23,26 @@ def define() -> None:
     )
 
 
-def parse(texts: Sequence[str]) -> dict[str, Any]:
+def parse(texts: Sequence[str], known: Collection[str]) -> dict[str, Any]:
+    """`known` has the names that are no part's settings. Parts check their own."""
     try:
-        return {name: json.loads(value) for name, value in (one.split("=", 1) for one in texts)}
+        given = {name: json.loads(value) for name, value in (one.split("=", 1) for one in texts)}
     except ValueError as error:
         raise FlagError(
             'Write each --default as NAME=VALUE, with a value in JSON such as 0.9, true or "text".'
         ) from error
+    for name, value in given.items():
+        if "." in name:
+            continue
+        if name not in known:
+            raise FlagError(f"--default={name} is no setting. See the flags.txt of a run for them.")
+        try:
+            if name in flags.FLAGS:
+                for one in value if isinstance(value, list) else [value]:
+                    flags.FLAGS[name].parser.parse(str(one))
+        except ValueError as error:
+            raise FlagError(f"--default={name}: {error}.") from error
+    return given
 
 
 def lines(values: Mapping[str, Any]) -> list[str]:
@@ -42,15 +55,25 @@ class Defaults:
 
     Args:
         kept: values that take the place of this release's.
+        given: more of them, from the user, which come first.
     """
 
-    def __init__(self, kept: Mapping[str, Any] | None = None) -> None:
-        self._kept = dict(kept or {})
+    def __init__(
+        self, kept: Mapping[str, Any] | None = None, given: Mapping[str, Any] | None = None
+    ) -> None:
+        self._given = dict(given or {})
+        self._kept = {**(kept or {}), **self._given}
         self.constants: dict[str, Any] = {}
         self._derived: dict[str, Any] = {}
 
     def __call__(self, name: str, value: _T) -> _T:
         return self.constants.setdefault(name, self._kept.get(name, value))
+
+    def check_settings(self, part: str, known: Collection[str]) -> None:
+        for name in self._given:
+            owner, _, setting = name.rpartition(".")
+            if owner == part and setting not in known:
+                raise FlagError(f"--default={name} is no setting. Use {', '.join(sorted(known))}.")
 
     def derived(self, name: str, value: _T) -> _T:
         """For a value that follows from the data or from other flags, and suits no other run."""

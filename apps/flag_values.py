@@ -45,8 +45,8 @@ def read_run(options: Any, program: str, inherited: Mapping[str, Any] | None) ->
     folder = values["output_dir"]
     if folder and (record := Path(folder).expanduser() / records.RUN).exists():
         saved = records.read(record, program)["defaults"]
-    given = defaults.parse(values.pop("default"))
-    default = defaults.Defaults({**(inherited or {}), **saved, **given})
+    given = defaults.parse(values.pop("default"), {**values, **records.defaults_of_0_1_0(program)})
+    default = defaults.Defaults({**(inherited or {}), **saved}, given)
     for name, value in values.items():
         if value not in (None, ()) and not flags.FLAGS[name].present:
             kept = default(name, list(value) if isinstance(value, tuple) else value)

@@ -68,6 +68,12 @@ class Part:
     def build(self, base: type, usual: Mapping[str, Any] | None = None, **given: Any) -> Any:
         return self.call(self.find_derived(base), usual=usual, **given)
 
+    def _owner(self, kind: Any) -> str:
+        """Whose defaults it has. A user's class may inherit its settings from a stock one."""
+        base = next((one for one in getattr(kind, "__mro__", ()) if "__init__" in vars(one)), kind)
+        is_stock = base.__module__.split(".")[0] in ("federated", "tfgda", "keras")
+        return base.__name__.lower() if is_stock and ":" in self.name else self.name
+
     def _defaults(
         self, kind: Any, arguments: int, usual: Mapping[str, Any], given: Collection[str]
     ) -> dict[str, Any]:
@@ -75,10 +81,8 @@ class Part:
         parameters = list(inspect.signature(kind).parameters.values())[arguments:]
         own = {one.name: one.default for one in parameters if isinstance(one.default, _PLAIN)}
         own.pop("name", None)
-        # A user's class may inherit its settings, and with them their defaults.
-        bases = getattr(kind, "__mro__", ())
-        owner = next((one.__name__ for one in bases if "__init__" in vars(one)), self.name)
-        prefix = self.role + (owner.lower() if ":" in self.name else self.name)
+        prefix = self.role + self._owner(kind)
+        self.default.check_settings(prefix, {one.name for one in parameters} | usual.keys())
         values = {
             name: self.default(f"{prefix}.{name}", value)
             for name, value in {**own, **usual}.items()

@@ -34,10 +34,14 @@ def read(path: Path, program: str | None, *required: str) -> dict[str, Any]:
 
 def _defaults_of_version_1(identity: Mapping[str, str], program: str | None) -> dict[str, Any]:
     """That version stored none. They were those of release 0.1.0, and any rates of a probe."""
-    tables = json.loads(Path(__file__).with_name("defaults_0_1_0.json").read_bytes())
     rates = ("learning_rate", "head_learning_rate") if "--method" in identity else ()
     probed = {f"probed_{n}": float(identity[f"--{n}"]) for n in rates if f"--{n}" in identity}
-    return tables["both"] | tables.get(program, {}) | probed
+    return defaults_of_0_1_0(program) | probed
+
+
+def defaults_of_0_1_0(program: str | None) -> dict[str, Any]:
+    tables = json.loads(Path(__file__).with_name("defaults_0_1_0.json").read_bytes())
+    return tables["both"] | tables.get(program, {})
 
 
 def write(path: Path, content: Mapping[str, Any]) -> None:

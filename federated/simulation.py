@@ -23,6 +23,7 @@ from federated.compression import Compressor
 from federated.evaluation.scoring import Scorer
 from federated.export import package
 from federated.loop import agreement, fitting, joining
+from federated.loop.divergence import Watch
 from federated.loop.federation import Federation
 from federated.loop.fit_request import Request
 from federated.loop.rounds import advance
@@ -204,6 +205,7 @@ class Simulation:
         )
         agreement.check_run(self._federation)
         self._scorer, self._author = Scorer(self._federation, check_values), Author()
+        self._watch = Watch(self._federation, self._scorer)
 
     @property
     def algorithm(self) -> Algorithm:
@@ -284,6 +286,7 @@ class Simulation:
         """Continues from these weights. Local layers stay, as does state that holds no model."""
         self._federation.set_weights(self._model.from_list(weights))
         self._federation.publish()
+        self._watch.start_anew()
 
     def get_local_weights(self) -> dict[Hashable, list[np.ndarray]]:
         """Each client's local layers: their trainable weights, and then the others.
@@ -381,7 +384,9 @@ class Simulation:
         return fitting.run([request])[0]
 
     def _request(self, *arguments: Any, **options: Any) -> Request:
-        request = Request(self._federation, self._scorer, self._author, *arguments, **options)
+        request = Request(
+            self._federation, self._scorer, self._author, self._watch, *arguments, **options
+        )
         self._get_ready(stacklevel=4)
         return request
 

@@ -74,6 +74,14 @@ def test_every_stock_loss(kind):
     assert pads == (name not in ("CTC", "Circle", "Dice", "Tversky") and "General" not in name)
 
 
+def test_a_subclass_of_a_stock_loss_gets_the_labels_as_they_are():
+    class Own(losses.SparseCategoricalCrossentropy):
+        pass
+
+    x, y, _ = task("Sparse", ())
+    assert_as_fit(lambda: dense(x, "softmax", Own(ignore_class=-1)), (x, y - 1))
+
+
 @pytest.mark.parametrize("reduction", ["sum_over_batch_size", "sum", "mean_with_sample_weight"])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_ignored_labels_under_each_reduction(reduction, weighted):
@@ -115,6 +123,11 @@ def test_every_stock_metric_also_over_time(kind):
 class Centred(layers.Layer):
     def call(self, x):
         return x - ops.mean(x, axis=0)
+
+
+class OverMaximum(layers.Layer):
+    def call(self, x):
+        return x / ops.max(ops.abs(x))
 
 
 _ON_SEQUENCES = [
@@ -166,6 +179,7 @@ def test_generated_models(seed):
         (layers.BatchNormalization, True),
         (tfgda.layers.FeatureNormalization, True),
         (Centred, False),
+        (OverMaximum, False),
     ],
 )
 def test_compiled_steps_pad_where_that_is_exact(middle, pads):

@@ -11,6 +11,7 @@ from helpers import (
     COMPILED_LOWERINGS,
     assert_close,
     assert_same,
+    classifier,
     flat,
     linear,
     overflowing,
@@ -133,3 +134,19 @@ def test_weights_that_grow_as_the_loss_falls_are_no_divergence():
     simulation = federated.Simulation(linear(), federated.FedAvg(), clients)
     assert simulation.fit(30, verbose=0).history["cloud_norm"][-1] > 1e3
     assert not simulation.diverged
+
+
+@pytest.mark.usefixtures("quick_lowering")
+def test_a_run_that_blows_up_in_its_first_round_or_over_many_fits_goes_back():
+    at_once, slowly = (
+        classifier(optimizer=keras.optimizers.SGD(1e6)),
+        linear(keras.optimizers.SGD(1.0)),
+    )
+    for model, rounds in ((at_once, 5), (slowly, 1)):
+        simulation = federated.Simulation(
+            model, federated.FedAvg(), population(5, 8), local_epochs=2
+        )
+        with pytest.warns(RuntimeWarning, match="diverged"):
+            while not simulation.diverged and simulation.rounds < 20:
+                simulation.fit(rounds, verbose=0)
+        assert abs(flat(model.get_weights())).max() < 10

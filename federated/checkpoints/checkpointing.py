@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +90,7 @@ class Checkpointer:
         saved = self._folder.load()
         if saved is None or saved.version > 1:
             return saved
-        return saved._replace(content=migration.from_version_1(saved.content, saved.step))
+        return saved._replace(content=migration.from_version_1(saved.content))
 
     def _check(self, content: Mapping[str, Any], step: int, done: int) -> None:
         path, federation = self._folder.path, self._federation
@@ -125,10 +125,6 @@ class Checkpointer:
             if isinstance(callback, _LOGGERS) and not getattr(callback, "append", False):
                 for epoch, logs in self._logs.items():
                     callback.on_epoch_end(epoch, dict(logs))
-
-    @property
-    def logs(self) -> Iterable[dict[str, Any]]:
-        return self._logs.values()
 
     def record(self, epoch: int, logs: Mapping[str, Any]) -> None:
         self._logs[epoch] = dict(logs)

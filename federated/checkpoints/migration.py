@@ -12,7 +12,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
-def from_version_1(content: dict[str, Any], step: int) -> dict[str, Any]:
+def from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     run, server = dict(content["run"]), dict(content["server"])
     for setting in (
         "antialias",
@@ -22,7 +22,7 @@ def from_version_1(content: dict[str, Any], step: int) -> dict[str, Any]:
     if run["privacy"] != "None":
         run["privacy"] = f"{run['privacy'].removesuffix(')')}, weight_noise=None)"
         # It kept no journal, and its clip did not depend on the planned rounds.
-        server["roster"] |= {"planned": None, "journal": {"start": step, "name": "0"}}
+        server["roster"] |= {"planned": None, "journal": {"name": "0"}}
     defaults = {
         part: {n: v for n, v in old.items() if re.search(rf"\b{n}={v}[,)]", run[part])}
         for part, old in _DEFAULTS.items()

@@ -27,10 +27,10 @@ def _input_shapes(model: Any) -> list[Any]:
     if inputs := getattr(model, "inputs", None):
         return [tensor.shape for tensor in inputs]
     config = model.get_build_config() if isinstance(model, keras.Model) else None
-    shape = (config or {}).get("input_shape")
-    # A subclassed model has only the shape of its first call, and may take any length.
-    is_one = isinstance(shape, tuple | list) and not any(map(keras.tree.is_nested, shape))
-    return [(*[None] * (len(shape) - 1), shape[-1])] if is_one and shape else []
+    shapes: list[Any] = []
+    keras.tree.map_shape_structure(shapes.append, (config or {}).get("input_shape") or {})
+    # A subclassed model has only the shapes of its first call, and may take any length.
+    return [(*[None] * (len(shape) - 1), shape[-1]) for shape in shapes if shape]
 
 
 def _fit(x: list[np.ndarray], shapes: list[Any]) -> bool:

@@ -1,16 +1,19 @@
 """Scores a run's models on held-out data: all of it together, or client by client."""
 
-from collections.abc import Hashable, Mapping
+import itertools
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from federated.clients import lazy
 from federated.clients.checks import check_clients
 from federated.evaluation.evaluator import Evaluator, HeldOut
 from federated.evaluation.tuning import Tuner
 from federated.loop import agreement
 from federated.loop.federation import Federation, Logs
+from federated.training.model import ModelWeights
 from federated.training.value_checks import ValueChecks
 
-_LEAST_BATCH_SIZE = 32
+_LEAST_BATCH_SIZE, _CLIENTS_SAMPLED = 32, 32
 
 
 class Scorer:
@@ -30,6 +33,19 @@ class Scorer:
     def score(self, data: HeldOut, which: str) -> Logs:
         weights = {id_: self._federation.weights(which, id_) for id_ in data.owners}
         return self._evaluator.score(data, weights)
+
+    def training_losses(self, candidates: Sequence[ModelWeights]) -> list[float]:
+        """Of each, on the rows of a few clients."""
+        population = self._federation.population
+        sources = (
+            population.in_memory,
+            *(lazy.at_hand(one.clients) for one in population.prefetchers),
+        )
+        with_data = (pair for own in sources for pair in own.items() if population.sizes[pair[0]])
+        some = dict(itertools.islice(with_data, _CLIENTS_SAMPLED))
+        held = self._evaluator.prepare(some, "the clients", population.form, pool=False)
+        scores = (self._evaluator.score(held, dict.fromkeys(some, one)) for one in candidates)
+        return [score["loss"] for score in scores]
 
     def score_each(self, data: Mapping[Any, Any], tuning_epochs: int) -> dict[Hashable, Logs]:
         federation, evaluator = self._federation, self._evaluator

@@ -11,6 +11,7 @@ import keras
 from federated.checkpoints.checkpointing import Author, Checkpointer
 from federated.evaluation.scoring import Scorer
 from federated.loop import agreement, capacity
+from federated.loop.divergence import Watch
 from federated.loop.federation import Federation
 from tfgda.errors import InputError, check_count
 
@@ -27,6 +28,7 @@ class Request:
         federation: Federation,
         scorer: Scorer,
         author: Author,
+        watch: Watch,
         runs: int,
         rounds: int,
         clients_per_round: int | None,
@@ -40,6 +42,7 @@ class Request:
         checkpoint_freq: int | None = None,
     ) -> None:
         self.federation, self.callbacks, self.verbose = federation, callbacks or (), verbose
+        self.watch = watch
         self.rounds, self.clients_per_round = check_count("rounds", rounds, 0), clients_per_round
         self.validation_freq = check_count("validation_freq", validation_freq)
         clients = len(federation.population.ids)

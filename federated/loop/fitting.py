@@ -12,7 +12,6 @@ import keras
 from federated.clients.roster import Turnout
 from federated.loop import rounds
 from federated.loop.block_program import MOST_ROUNDS
-from federated.loop.divergence import Watch
 from federated.loop.federation import Logs
 from federated.loop.fit_request import Request
 from federated.loop.progress import LogReader, Progress
@@ -42,6 +41,7 @@ class Fit:
 
     def __init__(self, request: Request, stack: contextlib.ExitStack) -> None:
         self.federation = federation = request.federation
+        self.watch = request.watch
         self._request, self.history = request, _History()
         self._model, self._checkpointer = federation.trainer.model.keras_model, request.checkpointer
         callbacks, done = request.callbacks, federation.ledger.counts.rounds
@@ -78,7 +78,7 @@ class Fit:
             self._adopt_changes()
             self._checkpointer.begin([*self._request.callbacks, self.history])
             self.federation.publish()
-        self.watch = Watch(self.federation, self._checkpointer.logs if self._checkpointer else ())
+        self.watch.before_fit()
         self.federation.roster.begin(self._size, len(self._epochs))
         # So that there is always an earlier checkpoint to fall back on.
         if self._checkpointer and self._checkpointer.is_new:

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from tfgda.errors import InputError
 # The accountant's usual orders show no ε between 0 and about 0.0035. Higher ones take longer.
 _SMALL, _HIGH_ORDERS = 0.02, (1536, 2048, 3072, 4096, 8192, 16384)
 LEAST_EPSILON = 1e-3
+#: A round's rate of sampling and its noise multiplier.
+Cost = tuple[float, float]
 
 
 @functools.cache
@@ -37,10 +39,10 @@ def _of_one_round(rate: float, multiplier: float, fine: bool) -> Any:
     return _accountant(fine).compose(_event(rate, multiplier))
 
 
-def epsilon(spent: Collection[tuple[float, int]], multiplier: float, delta: float) -> float:
-    """`spent` pairs each rate of sampling with its number of rounds."""
-    for fine in (False, True) if any(rounds for _, rounds in spent) else ():
-        stretches = [(_of_one_round(rate, multiplier, fine), n) for rate, n in spent if n]
+def epsilon(spent: Mapping[Cost, int], delta: float) -> float:
+    """`spent` has the number of rounds at each cost."""
+    for fine in (False, True) if any(spent.values()) else ():
+        stretches = [(_of_one_round(*cost, fine), n) for cost, n in spent.items() if n]
         total = np.sum([rounds * one.rdp for one, rounds in stretches], axis=0)
         found, _ = library().rdp.compute_epsilon(stretches[0][0].orders, total, delta)
         if fine or found >= _SMALL:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import warnings
+from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from federated.clients.ledger import Ledger
 from federated.clients.roster import Roster, Traffic, Turnout
 from federated.privacy import accounting, keys
+from federated.privacy.accounting import Cost
 from federated.privacy.journal import Journal, Place
 from federated.privacy.mechanism import SECRET, Noise, Privacy
 from federated.runtime import backend
@@ -36,14 +38,18 @@ class PoissonRoster(Roster):
         self._spent: dict[float, int] = {}
         self._planned = privacy.rounds
         self._journal: Journal | None = None  # from the first checkpoint on
-        self._abandoned = 0
+        self._dropped: Counter[Cost] = Counter()
 
-    def _epsilon(self) -> float:
-        spent = [*self._spent.items(), (max(self._spent, default=1), self._abandoned)]
-        return accounting.epsilon(spent, self.multiplier or 0.0, self._privacy.delta)
+    def _own(self, multiplier: float | None) -> Counter[Cost]:
+        return Counter({(rate, multiplier or 0.0): count for rate, count in self._spent.items()})
+
+    def _epsilon(self, dropped: Counter[Cost]) -> float:
+        return accounting.epsilon(self._own(self.multiplier) + dropped, self._privacy.delta)
 
     def report(self) -> dict[str, Any]:
-        report: dict[str, Any] = {"epsilon": self._epsilon(), "delta": self._privacy.delta}
+        # With those that a checkpoint has undone, and that the run has not reached again.
+        dropped = self._journal.dropped(self._ledger.counts.rounds) if self._journal else Counter()
+        report: dict[str, Any] = {"epsilon": self._epsilon(dropped), "delta": self._privacy.delta}
         if self.multiplier is not None:
             report["noise_multiplier"] = self.multiplier
         if (path := keys.path_of(keys.name_of(self._key))).exists():
@@ -61,8 +67,8 @@ class PoissonRoster(Roster):
         if not self._spent:
             self._planned = planned = privacy.rounds or rounds
             multiplier = accounting.least_multiplier(privacy.epsilon, rate, planned, privacy.delta)
-        spent = [*self._spent.items(), (rate, rounds)]
-        end = accounting.epsilon(spent, multiplier or 0.0, privacy.delta)
+        spent = self._own(multiplier) + Counter({(rate, multiplier or 0.0): rounds})
+        end = accounting.epsilon(spent, privacy.delta)
         if end > privacy.epsilon + _ROUNDING:
             raise InputError(
                 f"{rounds} more rounds would bring ε to {end:.4g}, past the {privacy.epsilon:g} "
@@ -100,7 +106,7 @@ class PoissonRoster(Roster):
         size = turnout.downloads
         self._spent[size / len(self._ids)] = self._spent.get(size / len(self._ids), 0) + 1
         return {
-            "epsilon": self._epsilon(),
+            "epsilon": self._epsilon(self._dropped),
             "clients": size,
             "bytes_down": size * self._traffic.down,
             "bytes_up": size * self._traffic.up,
@@ -110,12 +116,14 @@ class PoissonRoster(Roster):
         journal, done = self._journal, self._ledger.counts.rounds - len(rounds)
         for round_, logs in enumerate(rounds, done + 1):
             outcome = logs.pop(SECRET), logs["cloud_norm"], logs["client_learning_rate"]
-            if journal and not journal.admits(round_, (*outcome, logs["clients"])):
-                self._spent[logs["clients"] / len(self._ids)] -= 1
-                self._abandoned = journal.abandoned(done)
+            rate = logs["clients"] / len(self._ids)
+            if journal and not journal.admits(round_, outcome, (rate, self.multiplier or 0.0)):
+                self._spent[rate] -= 1
+                self._dropped = journal.dropped()
                 warnings.warn(
                     f"Round {round_} was run before and came out otherwise, so the run goes on "
-                    f"with new noise. Its ε also counts the {self._abandoned} dropped rounds.",
+                    f"with new noise. Its ε also counts the {self._dropped.total()} dropped "
+                    "rounds.",
                     stacklevel=2,
                 )
                 return False
@@ -128,7 +136,7 @@ class PoissonRoster(Roster):
         if self._privacy._key is None:
             keys.save(self._key)
         if self._journal is None:
-            self._journal = Journal(self._key, Place(self._ledger.counts.rounds))
+            self._journal = Journal(self._key, Place())
         state = {"key": keys.name_of(self._key), "multiplier": self.multiplier}
         place = dataclasses.asdict(self._journal.place)
         return state | {"spent": self._spent, "planned": self._planned, "journal": place}
@@ -142,4 +150,4 @@ class PoissonRoster(Roster):
             )
         self._key, self.multiplier, self._spent = key, state["multiplier"], state["spent"]
         self._planned, self._journal = state["planned"], Journal(key, Place(**state["journal"]))
-        self._abandoned = self._journal.abandoned(sum(self._spent.values()))
+        self._dropped = self._journal.dropped()

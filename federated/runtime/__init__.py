@@ -7,7 +7,7 @@ from federated.runtime.dials import Dial
 from federated.runtime.layer_forms import fast_layers
 from federated.runtime.local import local_computation
 from federated.runtime.lowering import choose_lowering
-from federated.runtime.programs import Program, run_once
+from federated.runtime.programs import Program, run_briefly
 from federated.runtime.stacking import federated_stack
 
 __all__ = [
@@ -21,7 +21,7 @@ __all__ = [
     "install_runtime",
     "local_computation",
     "loop",
-    "run_once",
+    "run_briefly",
     "value_and_grad",
     "vectorize",
 ]

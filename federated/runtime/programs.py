@@ -20,11 +20,12 @@ def shared_program(traced: Traced) -> FlatFunction:
     return traced.compile()
 
 
-def run_once(function: FlatFunction, arguments: Sequence[Any]) -> Sequence[Tensor]:
-    """By whichever lowering gives a first result soonest."""
+def run_briefly(function: FlatFunction, calls: Sequence[Sequence[Any]]) -> list[Sequence[Tensor]]:
+    """Makes a few `calls` of one shape, by whichever lowering gives a first result soonest."""
     with _TRACING:
-        traced = backend.trace(function, arguments, backend.quickest_lowering, ())
-        return (shared_program(traced) if traced.digest else traced.compile())(*arguments)
+        traced = backend.trace(function, calls[0], backend.quickest_lowering, ())
+        program = shared_program(traced) if traced.digest else traced.compile()
+        return [program(*arguments) for arguments in calls]
 
 
 class Program:

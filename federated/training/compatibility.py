@@ -76,9 +76,16 @@ def tolerating_hidden_labels(model: Any) -> Iterator[None]:
             known |= y == ignored
         return original(ops.where(known, y, 1 if ignored == 0 else 0), y_pred)
 
+    # Only those whose labels were checked: Keras's own class or function, given for an output.
+    is_flat = all(len(path) < 2 for path, _ in keras.tree.flatten_with_path(model.loss))
+    function = keras.losses.sparse_categorical_crossentropy
+    has_function = any(loss is function for loss in losses_of(model))
     with contextlib.ExitStack() as undo:
-        for loss in keras_internals.compiled_losses(model):
-            if loss_name(getattr(loss, "fn", loss)) == "sparsecategoricalcrossentropy":
+        for loss in keras_internals.compiled_losses(model) if is_flat else ():
+            is_wrapper = has_function and type(loss).__name__ == "LossFunctionWrapper"
+            if type(loss) is keras.losses.SparseCategoricalCrossentropy or (
+                is_wrapper and loss.fn is function
+            ):
                 own = functools.partial(call, loss.call, loss_config(loss))
                 undo.enter_context(swapped(loss, "call", own))
         yield

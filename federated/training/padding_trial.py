@@ -21,7 +21,7 @@ from tfgda import keras_internals
 from tfgda.layers import MirrorAndShift
 from tfgda.swapping import swapped
 
-_REAL, _PADDED = 3, 5
+_REAL, _PADDED = 3, 6
 _CANDIDATES = 8  # rows of each client
 
 
@@ -86,20 +86,24 @@ def passes(model: StatelessModel, clients: Iterable[Examples], form: Examples) -
     """Whether outputs, loss, statistics and metrics are the same both ways."""
     roots = filter(None, (model.keras_model, model.augmentation))
     layers = [layer for root in roots for layer in keras_internals.all_layers(root)]
-    if any(one.shape[0] for one in getattr(model.keras_model, "inputs", None) or ()):
-        return True  # the model takes batches of one size alone
     if (rows := _rows(clients, form)) is None:
         return False
-    leaves, structure = trees.flatten((_lively(model), rows))
+    # Each half pads the other, so that whichever holds a batch's maximum is padding once.
+    weights, turned = _lively(model), examples.take(rows, np.roll(range(_PADDED), _REAL))
+    (leaves, structure), others = trees.flatten((weights, rows)), trees.leaves((weights, turned))
     with contextlib.ExitStack() as undo:
         # It keeps rows apart, but its draws for a row depend on the size of the batch.
         for layer in (layer for layer in layers if type(layer) is MirrorAndShift):
             idle = functools.partial(lambda call, x, **_: call(x), layer.call)
             undo.enter_context(swapped(layer, "call", idle))
         try:
-            results = runtime.run_once(functools.partial(_both, model, structure), leaves)
+            trials = runtime.run_briefly(
+                functools.partial(_both, model, structure), [leaves, others]
+            )
         except Exception:  # such as a metric that takes no row weights; backends differ in kinds
-            return False
+            # A model that takes batches of one size alone has no short step to compare with.
+            return any(one.shape[0] for one in getattr(model.keras_model, "inputs", None) or ())
     halves = any(layer.compute_dtype in ("float16", "bfloat16") for layer in layers)
-    pairs = zip(results[: len(results) // 2], results[len(results) // 2 :], strict=True)
+    half = len(trials[0]) // 2
+    pairs = (pair for own in trials for pair in zip(own[:half], own[half:], strict=True))
     return all(_agree(*pair, 2e-2 if halves else 1e-4) for pair in pairs)

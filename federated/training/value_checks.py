@@ -55,6 +55,8 @@ class ValueChecks:
     def __init__(self, model: StatelessModel, form: Examples) -> None:
         self._model, self._form = model, form
         self._tables = _tables(model.keras_model)
+        inputs = getattr(model.keras_model, "inputs", None)
+        self._rows = (inputs and inputs[0].shape[0]) or _ROWS_AT_ONCE
         self._program: Any = None
         self._lock = threading.Lock()  # lazy clients are checked by the threads that load them
         self._seen: list[Any] = []
@@ -83,21 +85,31 @@ class ValueChecks:
                 )
             outputs = keras.tree.flatten(self._model.predict(weights, x))
         masks = map(keras_internals.mask_of, outputs)
-        return [*(ops.ones((_ROWS_AT_ONCE,)) if m is None else m for m in masks), *extremes]
+        return [*(ops.ones((self._rows,)) if m is None else m for m in masks), *extremes]
 
     def _looks(self, own: Examples) -> Iterator[list[np.ndarray]]:
         like, count = self._form._replace(sample_weight=None), examples.count(own)
-        for start in range(0, count, _ROWS_AT_ONCE):
+        for start in range(0, count, self._rows):
             rows = examples.take(
-                Examples(own.x, own.y), np.arange(start, start + _ROWS_AT_ONCE) % count
+                Examples(own.x, own.y), np.arange(start, start + self._rows) % count
             )
-            x = examples.concatenate([rows], like, _ROWS_AT_ONCE).x
+            x = examples.concatenate([rows], like, self._rows).x
             with self._lock:
-                if self._program is None:
-                    self._weights = self._model.read()
-                    look = functools.partial(self._look, trees.flatten((self._weights, x))[1])
-                    self._program = runtime.Program(look, runtime.backend.pruning_lowering)
+                self._program = self._program or self._build(x)
             yield list(map(np.asarray, self._program(*trees.leaves((self._weights, x)))))
+
+    def _build(self, x: Any) -> Any:
+        self._weights = self._model.read()
+        leaves, structure = trees.flatten((self._weights, x))
+        look, lowering = functools.partial(self._look, structure), runtime.backend.pruning_lowering
+        try:
+            (program := runtime.Program(look, lowering))(*leaves)
+        except (
+            Exception
+        ):  # a lookup within a compiled loop cannot be seen; backends differ in kinds
+            self._tables = []
+            return runtime.Program(look, lowering)
+        return program
 
     def _check_ids(self, owner: str, own: Examples) -> None:
         for results in self._looks(own) if self._tables else ():

@@ -44,6 +44,15 @@ def test_a_run_resumes_and_repeats_as_it_began_after_defaults_have_changed(tmp_p
 
 
 @pytest.mark.slow
+def test_a_users_class_of_a_stock_name_has_its_own_defaults(tmp_path):
+    code = "class FedProx(federated.FedProx):\n def __init__(self, mu=1.0): super().__init__(mu)"
+    (tmp_path / "namesake.py").write_text(f"import federated\n{code}")
+    both = "--algorithm=fedprox", "--algorithm=namesake:FedProx"
+    stock, own = summary(succeed(tmp_path, *SMALL, *both, "--rounds=1"))["runs"]
+    assert "mu=0.02" in stock["settings"] and "mu=1.0" in own["settings"]
+
+
+@pytest.mark.slow
 def test_probabilities_are_true_under_class_weights_and_classes_are_as_scored(tmp_path):
     """The input says nothing, and a tenth are ill. The file has no header."""
     rows = [f"{'ab'[row % 2]},1,{'yes' if row % 20 < 2 else 'no'}" for row in range(400)]
@@ -86,6 +95,9 @@ def test_deep_arrays_reach_a_preset_as_bytes(dtype, black, white):
         ("federate", ["--batch_size=1000000000", "--fill_last_batch"], "Lower batch_size"),
         ("federate", ["--local_epochs=1000000000"], "local_epochs must be"),
         ("federate", ["--default=adabest.beta"], "NAME=VALUE"),
+        ("federate", ["--default=adabest.betta=0.9"], "is no setting. Use beta, mu"),
+        ("federate", ["--default=antialiass=false"], "is no setting"),
+        ("federate", ["--default=batch_size=null"], "--default=batch_size"),
         ("federate", ["--schedule=os:execv"], "os has no class called execv"),
         ("federate", ["--schedule=io:FileIO"], "no LearningRateSchedule called FileIO"),
         ("federate", ["--algorithm=pip.__main__:Main"], "Unknown algorithm"),

@@ -295,3 +295,19 @@ def test_rounds_that_are_run_again_keep_their_noise_only_if_unchanged(tmp_path, 
     assert abs(np.corrcoef(noise - start, other - start)[0, 1]) < 0.2
     eight = dp_accounting.rdp.RdpAccountant().compose(dp_accounting.GaussianDpEvent(1), 8)
     assert total == pytest.approx(eight.get_epsilon(1e-5)) == fit("changed", 5, rate=0.5)[1]
+
+
+@pytest.mark.once
+@pytest.mark.filterwarnings("ignore:Round 1 was run before")
+def test_dropped_rounds_count_at_their_own_noise(tmp_path):
+    def fit(folder, rounds):
+        simulation = private(np.eye(4), epsilon=1)
+        simulation.fit(rounds, checkpoint_dir=tmp_path / folder, checkpoint_freq=100, verbose=0)
+        return simulation.privacy_spent
+
+    first = fit("run", 2)
+    max((tmp_path / "run").glob("state_*")).unlink()  # as if it was killed just before the end
+    second, accountant = fit("run", 8), dp_accounting.rdp.RdpAccountant()
+    for spent, rounds in ((first, 2), (second, 8)):
+        accountant.compose(dp_accounting.GaussianDpEvent(spent["noise_multiplier"]), rounds)
+    assert second["epsilon"] == pytest.approx(accountant.get_epsilon(1e-5))
