@@ -8,10 +8,10 @@ import keras
 import numpy as np
 
 from federated.runtime import backend
-from tfgda import InputError
+from tfgda import InputError, keras_internals
 
-# A batch of up to so many values is not worth the second that the estimate takes.
-_SURELY_FITS = 64 * 224 * 224 * 3
+# A batch up to these is not worth the second that the estimate takes.
+_USUAL_BATCH, _USUAL_SIDE = 64, 224
 
 
 def refuse_over(needed: float, what: str, remedy: str) -> None:
@@ -24,7 +24,13 @@ def refuse_over(needed: float, what: str, remedy: str) -> None:
 
 def check_batch(model: keras.Model, shape: Sequence[int], *, training: bool) -> None:
     """`shape` is that of a batch of the model's inputs."""
-    if math.prod(shape) <= _SURELY_FITS and max(shape[1:], default=0) <= 224 and shape[0] <= 256:
+    resized = [x for x in keras_internals.all_layers(model) if isinstance(x, keras.layers.Resizing)]
+    side = max([0, *shape[1:], *(max(x.height, x.width) for x in resized)])
+    if (
+        side <= _USUAL_SIDE
+        and math.prod(shape[1:]) <= 3 * _USUAL_SIDE**2
+        and shape[0] <= _USUAL_BATCH
+    ):
         return
     dtype = np.dtype(model.inputs[0].dtype)
     traced = backend.traced_bytes(

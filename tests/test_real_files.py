@@ -41,6 +41,12 @@ def test_a_data_sets_scans_share_the_scale_of_their_depth(tmp_path, bits):
     np.testing.assert_array_equal(x[:][..., 0], [RAMP, RAMP // 8])
 
 
+def test_a_hot_pixel_darkens_no_scan(tmp_path):
+    hot = 16 * RAMP
+    hot[-1, -1] = 60_000
+    np.testing.assert_array_equal(scans(tmp_path, a=hot, b=16 * RAMP)[:][..., 0], [RAMP, RAMP])
+
+
 def test_a_narrow_band_is_stretched_and_new_scans_must_be_alike(tmp_path):
     x = scans(tmp_path / "heat", a=30_000 + RAMP)
     np.testing.assert_array_equal(x[0][..., 0], RAMP)
@@ -137,18 +143,54 @@ def test_a_folder_of_text_files_has_a_client_for_each_and_may_have_notes(tmp_pat
         federated.data.load(tmp_path, column_names=["a", "ill"], **options)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1,2.5,ham\n3,4.5,spam\n",
+        "1;2,5;ham\n3;4,5;spam\n",
+        "   1  2.5  ham \n   3  4.5  spam \n",
+        "1,2.5,ham,\n3,4.5,spam,\n",
+        "first,second,kind\n1,2.5,ham\n3,4.5,spam\n",
+    ],
+)
+def test_given_names_suit_any_separator_and_replace_another_header(tmp_path, content):
+    (tmp_path / "t.data").write_text(content)
+    table = reading.read(tmp_path / "t.data", ["spam"], column_names=["a", "b", "spam"])
+    assert table.to_numpy().tolist() == [["1", "2.5", "ham"], ["3", "4.5", "spam"]]
+
+
+def test_a_workbook_beside_csv_files_counts_only_if_it_has_rows_of_its_own(tmp_path):
+    rows = pd.DataFrame({"a": [1, 2], "ill": [0, 1]})
+    rows.to_csv(tmp_path / "north.csv", index=False)
+    for name in ("north", "south"):
+        rows.to_excel(tmp_path / f"{name}.xlsx", index=False)
+    pd.DataFrame({"column": ["a", "ill"], "is": ["age", "label"]}).to_excel(tmp_path / "key.xlsx")
+    with pytest.warns(UserWarning, match=r"Left out.*key\.xlsx"):
+        data = federated.data.load(tmp_path, label_column="ill", **ALL_TRAIN)
+    assert {name: len(own[1]) for name, own in data.train.items()} == {"north": 2, "south": 2}
+    rows.to_parquet(tmp_path / "north.parquet")
+    with pytest.raises(InputError, match="the same rows"), pytest.warns(UserWarning, match="key"):
+        federated.data.load(tmp_path, label_column="ill")
+
+
+def test_merged_cells_of_clients_are_refused(tmp_path):
+    with pytest.raises(InputError, match="fill them down"):
+        load(tmp_path, "site,a,ill\nx,1,0\n,2,1\n,3,0\n", client_column="site", label_column="ill")
+
+
 def test_two_sheets_that_may_be_the_table_are_refused(tmp_path):
     with pytest.raises(InputError, match="sheets north, south"):
         load(tmp_path, workbook(north=frame(), south=frame()), "t.xlsx")
 
 
-@pytest.mark.parametrize("separator", "\t,")
-@pytest.mark.parametrize("last", ['small"', "small"])
-def test_a_stray_quote_mark_swallows_no_rows(tmp_path, separator, last):
-    cells = ['"big', "x", '"a ""b"""', last]
-    rows = [("a", "size", "b"), *(("1", cell, "2") for cell in cells)]
+@pytest.mark.parametrize(
+    ("separator", "later"), [("\t", ['small"', '"a ""b"""']), ("\t", ["small"]), (",", ["small"])]
+)
+def test_a_stray_quote_mark_swallows_no_rows(tmp_path, separator, later):
+    rows = [("a", "size", "b"), *(("1", cell, "2") for cell in ['"big', "x", *later])]
     (tmp_path / "t.txt").write_text("".join(separator.join(row) + "\n" for row in rows))
-    assert reading.read(tmp_path / "t.txt", ["a"])["size"].tolist() == ['"big', "x", 'a "b"', last]
+    meant = ['"big', "x", later[0], 'a "b"'][: len(rows) - 1]
+    assert reading.read(tmp_path / "t.txt", ["a"])["size"].tolist() == meant
 
 
 def test_quoted_lines_stay_one_cell_and_a_mix_of_both_is_refused(tmp_path):

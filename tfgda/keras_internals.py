@@ -232,12 +232,6 @@ def update_metrics(model: Any, y: Any, y_pred: Any, mask: Any, sample_weight: An
                 metric.update_state(*arguments)
 
 
-def use_plain_saving(layer: Any) -> None:
-    """Has a layer save and load its variables as they are."""
-    for name in ("save_own_variables", "load_own_variables"):
-        vars(layer)[name] = functools.partial(getattr(keras.Layer, name), layer)
-
-
 def with_kernel(layer: Any, kernel: Any) -> AbstractContextManager[None]:
     """Within it, a Dense or Conv layer computes with this tensor in place of its kernel."""
     return swapped(layer, "_kernel", kernel)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfgda import InputError
-from tfgda.data import images, readers
+from tfgda.data import images, pixels, readers
 from tfgda.data.tables import is_table
 from tfgda.saving import Examples
 
@@ -47,6 +47,9 @@ def load(
                 f"{trained_on.shape}. Give inputs like its training data."
             )
         x = x.reshape(-1, *trained_on.shape)
+    if pixel_range and trained_on.scale == "0 to 255" and x.dtype.kind in "iu" and x.max() > 255:
+        black, white = pixel_range
+        return Inputs(range(len(x)), lambda rows: pixels.to_bytes(x[rows], False, (black, white)))
     x = trained_on.matched(x, source)
     return Inputs(range(len(x)), lambda rows: x[rows])
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from federated.data.rows import Piece
 from tfgda.data.checks import check_size
-from tfgda.data.dataset import labels_of
+from tfgda.data.dataset import SPLITS, labels_of
 from tfgda.errors import InputError, first_line
 
 
@@ -20,8 +20,9 @@ def _is_leafs(path: Path) -> bool:
 def find(root: Path) -> list[Path]:
     """The files that LEAF's scripts leave in a data set's folder or in its `data`, if any."""
     for top in (root, root / "data"):
-        for names in (("train", "val", "test"), ("sampled_data",), ("all_data",)):
-            found = [path for name in names for path in sorted((top / name).glob("*.json"))]
+        files = sorted(top.glob("*/*.json"))
+        for names in (SPLITS, ["sampled_data"], ["all_data"]):
+            found = [path for path in files if path.parent.name.lower() in names]
             if found and all(map(_is_leafs, found)):
                 return found
     return []

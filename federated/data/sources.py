@@ -13,7 +13,7 @@ from federated.data.rows import Piece, Reading, Rows
 from tfgda.data import images, keras_datasets, readers
 from tfgda.data.checks import check_size
 from tfgda.data.dataset import split_named
-from tfgda.data.tables import ANY_TEXT, is_table, suffix_of
+from tfgda.data.tables import ANY_TEXT, WORKBOOKS, is_table, suffix_of
 from tfgda.errors import InputError, check_choice
 
 _OF_TABLES = (
@@ -88,13 +88,25 @@ def _arrays(source: Any, client: str | None, how: Reading) -> list[Piece]:
 def _tables(paths: list[Path], how: Reading) -> list[Path]:
     # Excel keeps a lock file beside an open workbook.
     named = [path for path in paths if is_table(path) and not path.name.startswith("~$")]
-    texts = [path for path in named if suffix_of(path) in ANY_TEXT]
+    # Beside CSV files, a workbook may be their code book, or what one was saved from.
+    plain = {(p.parent, folders.stem(p)) for p in named if suffix_of(p) not in ANY_TEXT + WORKBOOKS}
+    doubtful = ANY_TEXT + WORKBOOKS if plain else ANY_TEXT
+    texts = [path for path in named if suffix_of(path) in doubtful]
     if texts and how.label_column:
         from federated.data import table_rows  # pandas is slow to import
 
-        kept = table_rows.among_texts(texts, how, alone=texts == named)
+        own = [path for path in texts if (path.parent, folders.stem(path)) not in plain]
+        kept = table_rows.among_texts(own, how, alone=texts == named)
         return [path for path in named if path in kept or path not in texts]
     return [path for path in named if path not in texts or suffix_of(path) != ".txt"]
+
+
+def _refuse_copies(found: list[folders.Entry]) -> None:
+    """A table that was also saved in another format would count twice."""
+    first: dict[Any, Path] = {}
+    for path, _, _ in found:
+        if (other := first.setdefault((path.parent, folders.stem(path)), path)) != path:
+            raise InputError(f"{other} and {path.name} seem to hold the same rows. Move one away.")
 
 
 def _of_folder(root: Path, how: Reading) -> list[Any]:
@@ -119,6 +131,7 @@ def _of_folder(root: Path, how: Reading) -> list[Any]:
             "tables. Give the folder that holds the data."
         )
     found = folders.entries(root, files)
+    _refuse_copies(found)
     if files[0].suffix.lower() == ".json" and any(entry.split for entry in found):
         found = [entry for entry in found if entry.split]  # LEAF keeps its raw data beside them
     return _of_files(found, how)

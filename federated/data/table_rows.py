@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from federated.data.rows import SPLIT_NUMBERS, Reading, Rows, Table
-from tfgda.data.tables import cells, columns, reading
+from tfgda.data.tables import WORKBOOKS, cells, columns, reading, suffix_of
 from tfgda.errors import InputError, some
 
 _MOST_OBVIOUS_CLASSES = 20
@@ -99,17 +99,18 @@ def _warn_of_twins(ids: np.ndarray, name: str) -> None:
 def among_texts(paths: Sequence[Path], how: Reading, *, alone: bool) -> list[Path]:
     """Those of the `paths` that are tables of this data, and not notes on it.
 
-    If they are `alone` as candidates, all but plain notes count, and reading finds any fault.
+    If none is and they are `alone` as candidates, reading them finds the fault.
     """
-    others = [path for path in paths if not _NOTES.search(path.name)]
     expected = [how.label_column or ""]
-    found = [
-        p
-        for p in others
-        if alone or reading.has_header(p, expected, how.encoding, how.column_names)
-    ]
-    if skipped := [path.name for path in others if path not in found]:
-        warnings.warn(f"Left out as no table with these columns: {some(skipped)}.", stacklevel=2)
+    paths = [path for path in paths if not _NOTES.fullmatch(path.stem)]
+    reading.check_sizes([p for p in paths if suffix_of(p) in WORKBOOKS], "The data")
+    found = [p for p in paths if reading.has_header(p, expected, how.encoding, how.column_names)]
+    others = [p for p in paths if p not in found]
+    if alone and not found:
+        return others
+    if others:
+        names = some([path.name for path in others])
+        warnings.warn(f"Left out as no table with these columns: {names}.", stacklevel=2)
     return found
 
 
@@ -129,6 +130,11 @@ def read(tables: Sequence[Table], how: Reading) -> Rows:
     keep = ~np.isin(keys, ("",) if "+" in keys else ("", "-")) & (ids != "")
     if not keep.any():
         raise InputError(f"No row has both a client and a value in {label!r}. Name other columns.")
+    if client and 2 * ((ids == "") & (keys != "")).sum() > (keys != "").sum():
+        raise InputError(
+            f"Most rows have no client in {client!r}. If its cells are merged, or name a client "
+            "only on its first row, fill them down."
+        )
     if not keep.all():
         first = frame.index[np.argmin(keep)]
         warnings.warn(

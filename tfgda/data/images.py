@@ -46,7 +46,10 @@ def read(path: str, size: tuple[int, int], pixel_range: pixels.Range | None) -> 
             values, inverted = pixels.values_of(file)
             own = pixel_range or pixels.range_of(*pixels.extremes(values))
             image = Image.fromarray(pixels.to_bytes(values, inverted, own))
+            if file.mode == "RGBA":
+                image.putalpha(ImageOps.exif_transpose(file).getchannel("A"))
         else:
+            pixels.check_top_bytes(file)
             file.draft("RGB", (2 * max(size),) * 2)  # a large JPEG decodes faster at a fraction
             image = ImageOps.exif_transpose(file)
     if image.has_transparency_data:

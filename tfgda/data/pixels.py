@@ -8,16 +8,23 @@ from PIL import Image, ImageOps
 
 #: The values that become black and white.
 Range = tuple[int, int]
-_FULL = 2**16 - 1
+_FULL, _PADDING = 2**16 - 1, -(2**15)
 _WHITES = (*(2**bits - 1 for bits in range(8, 15)), _FULL)
 _BITS, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0  # TIFF's tags
 _SWAPPED = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
 def extremes(values: np.ndarray) -> Range:
-    """Without saturated pixels and burned-in text, which are white in any range."""
-    unsaturated = values[values != _FULL] if values.max() == _FULL else values
-    return (int(unsaturated.min()), int(unsaturated.max())) if unsaturated.size else (0, 0)
+    """Without padding, burned-in text and a few hot pixels, which would darken all the others."""
+    sample = values[:: min(len(values), 1 + values.size // 2**24)].ravel()
+    sample = sample[(sample != _FULL) & (sample != _PADDING)]
+    if not sample.size:
+        return 0, 0
+    few = min(2 + sample.size // 10_000, (sample.size - 1) // 2)
+    low, high = map(int, np.partition(sample, [few, -1 - few])[[few, -1 - few]])
+    if reach := (high - low) / 2:
+        sample = sample[(low - reach <= sample) & (sample <= high + reach)]
+    return int(sample.min()), int(sample.max())
 
 
 def range_of(low: float, high: float) -> Range:
@@ -33,7 +40,8 @@ def _layout(tile: Any) -> str:
 
 
 def _is_deep_colour(file: Any) -> bool:
-    return bool(file.tile) and _layout(file.tile[0]).startswith(("RGB;16", "RGBA;16"))
+    deep = "RGB;16", "RGBA;16", "RGBX;16"
+    return bool(file.tile) and _layout(file.tile[0]).startswith(deep)
 
 
 def is_deep(file: Any) -> bool:
@@ -41,6 +49,18 @@ def is_deep(file: Any) -> bool:
     if file.mode == "F" or (file.format == "TIFF" and max(file.tag_v2.get(_BITS, [1])) > 16):
         raise ValueError("its 32-bit pixels have no known range; save it with 16")
     return file.mode.startswith("I") or _is_deep_colour(file)
+
+
+def check_top_bytes(file: Any) -> None:
+    """Of some 16-bit layouts Pillow keeps only the high byte, which is dark in a 12-bit scan."""
+    arguments = file.tile[0].args if file.tile else ""
+    is_cut = {
+        "PNG": arguments == "LA;16B",
+        "TIFF": file.format == "TIFF" and max(file.tag_v2.get(_BITS, [1])) == 16,
+        "PPM": isinstance(arguments, tuple) and arguments[-1] == _FULL,
+    }.get(file.format)
+    if is_cut and (file.format == "TIFF" or np.asarray(file.convert("RGB")).max() < 64):
+        raise ValueError("its 16-bit channels cannot be read in full; save it as grey or RGB PNG")
 
 
 def _low_bytes(file: Any) -> np.ndarray:
@@ -62,12 +82,12 @@ def values_of(file: Any) -> tuple[np.ndarray, bool]:
     if colour:
         values = (values << 8 | _low_bytes(file))[..., :3]
     # Such a file counts down either from its scanner's white or from that of 16 bits.
-    if inverted and values.max() > _WHITES[-2]:
+    if inverted and extremes(values)[1] > _WHITES[-2]:
         return _FULL - values, False
     return values, inverted
 
 
 def to_bytes(values: np.ndarray, inverted: bool, within: Range) -> np.ndarray:
     black, white = within
-    greys = np.clip((values - black) * (256 / (white - black + 1)), 0, 255).astype("uint8")
+    greys = np.clip((values - float(black)) * (256 / (white - black + 1)), 0, 255).astype("uint8")
     return 255 - greys if inverted else greys

@@ -10,14 +10,15 @@ from keras import ops
 from tfgda import keras_internals
 from tfgda.errors import InputError
 
-_SIDE, _LENGTH = 96, 4  # where an image, or a sequence, may have any size
+# For an axis of any size: room for strides and pooling, or else within a table of positions.
+_FREE_SIZES = 96, 4
 
 
-def _example(tensor: Any) -> Any:
-    free = _SIDE if len(tensor.shape) == 4 else _LENGTH
+def _example(tensor: Any, free: int) -> Any:
     shape = [tensor.shape[0] or 1, *(size or free for size in tensor.shape[1:])]
     # Ones serve as ids and as masks.
-    values = np.random.default_rng(0).random(shape) if "float" in tensor.dtype else np.ones(shape)
+    is_float = "float" in tensor.dtype
+    values = np.random.default_rng(0).normal(size=shape) if is_float else np.ones(shape)
     return ops.convert_to_tensor(values.astype(tensor.dtype))
 
 
@@ -46,11 +47,13 @@ def check(inputs: Any, outputs: Any, sources: Mapping[int, Any]) -> None:
         return result
 
     graph = keras.Model(inputs, outputs)
-    try:
-        # The scope keeps the source's random state as it is.
-        with keras.StatelessScope(), keras_internals.with_global_generator(None):
-            keras_internals.run_graph(graph, list(map(_example, graph.inputs)), call)
-    except InputError:
-        raise
-    except Exception:  # a made-up example need not suit the model; backends differ in kinds
-        return
+    for free in _FREE_SIZES:
+        try:
+            # The scope keeps the source's random state as it is.
+            with keras.StatelessScope(), keras_internals.with_global_generator(None):
+                keras_internals.run_graph(graph, [_example(x, free) for x in graph.inputs], call)
+            return
+        except InputError:
+            raise
+        except Exception:  # a made-up example need not suit the model; backends differ in kinds
+            continue

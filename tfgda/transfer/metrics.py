@@ -49,23 +49,25 @@ def _takes_probabilities(metric: Any) -> bool:
         if type(metric) is metrics.MeanMetricWrapper
         else None
     )
-    name = getattr(inner, "__name__", type(metric).__name__).replace("_", "").lower()
+    name = getattr(inner, "__name__", type(inner or metric).__name__).replace("_", "").lower()
     if not (inner or metric).__module__.startswith("keras.") or name.endswith(_OF_SCORES):
         return False
     config = {} if inner else metric.get_config()
     given = keras.tree.flatten([config.get("threshold"), config.get("thresholds")])
     at_logit_0 = [value for value in given if value is not None] == [0]
-    return not (at_logit_0 or keras_internals.takes_logits(metric))
+    for_logits = getattr(inner, "from_logits", False) or keras_internals.takes_logits(metric)
+    return not (at_logit_0 or for_logits)
 
 
 def _on_logits(activation: str, given: Any) -> Any:
     if given is None:
         return None
-    if isinstance(given, str) and given in _BINARY_ACCURACY:
+    if isinstance(given, str) and given.lower() in _BINARY_ACCURACY:
         return metrics.BinaryAccuracy(given, threshold=0.0) if activation == "sigmoid" else given
     metric = metrics.get(given)
     if not isinstance(metric, metrics.Metric):
-        metric = metrics.MeanMetricWrapper(metric, name=getattr(metric, "__name__", None))
+        name = getattr(metric, "name", None) or getattr(metric, "__name__", None)
+        metric = metrics.MeanMetricWrapper(metric, name=name)
     if not _takes_probabilities(metric):
         return given
     if isinstance(given, str):

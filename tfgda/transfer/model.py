@@ -1,5 +1,6 @@
 """The model that `adapt` returns."""
 
+import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -61,7 +62,8 @@ class AdaptedModel(keras.Model):
         for layer in keras_internals.all_layers(backbone):
             # DINOv2 would derive its position embeddings anew on loading, losing trained ones.
             if type(layer).load_own_variables.__module__.startswith("keras_hub."):
-                keras_internals.use_plain_saving(layer)
+                plain = functools.partial(keras.Layer.load_own_variables, layer)
+                vars(layer)["load_own_variables"] = plain
         if l2_sp:
             pull(backbone, l2_sp, self)
 

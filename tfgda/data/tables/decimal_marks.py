@@ -20,7 +20,9 @@ def _pattern(decimal: str, thousands: str) -> str:
 _WITH_POINT, _WITH_COMMA = _pattern(".", ","), _pattern(",", ".")
 
 
-def unify(table: pd.DataFrame, verbatim: Collection[str], separator: str) -> None:
+def unify(
+    table: pd.DataFrame, verbatim: Collection[str], separator: str, *, by_column: bool
+) -> None:
     """A cell that can be read in only one way decides for its column, or else for the file."""
     columns, evidence = {}, {}
     names = table.columns.difference(list(verbatim))
@@ -39,7 +41,8 @@ def unify(table: pd.DataFrame, verbatim: Collection[str], separator: str) -> Non
                 evidence[name] = (comma & ~point).sum() > (point & ~comma).sum()
     for name, (point, comma) in columns.items():
         text = table[name]
-        votes = {evidence[name]} if name in evidence else set(evidence.values())
+        others = set() if by_column else set(evidence.values())
+        votes = {evidence[name]} if name in evidence else others
         # Semicolons suggest a decimal comma, so there even 3.250 is in doubt.
         doubtful = text.str.contains(
             "[0-9][.,][0-9]" if separator == ";" else "[0-9],[0-9]"

@@ -30,8 +30,10 @@ def find_column(columns: Collection[str], name: str) -> str | None:
 
 def require_column(columns: Collection[str], name: str, source: object) -> str:
     if (found := find_column(columns, name)) is None:
+        has_numbers = any(column[:1].isdigit() for column in columns)
         raise InputError(
             f"{source} has no column {name!r}. Its columns are: {some(list(columns), 40)}."
+            + " If it has no header, give column_names." * has_numbers
         )
     return found
 
@@ -58,8 +60,7 @@ def read(
     with _reading(source, encoding):
         if suffix_of(source) in PARQUET:
             return _from_frame(pd.read_parquet(source), source)
-        is_workbook = suffix_of(source) in WORKBOOKS
-        with _sheet(source, expected) if is_workbook else _open(source, encoding) as file:
+        with _as_text(source, expected, encoding) as file:
             return _text(file, source, expected, ids, column_names)
 
 
@@ -75,14 +76,20 @@ def check_sizes(paths: Sequence[Path], source: object) -> None:
 def has_header(
     path: Path, expected: Sequence[str], encoding: str | None, names: Sequence[str]
 ) -> bool:
-    """Whether a text file is a table with these columns, by its own header or by the `names`."""
-    with contextlib.suppress(InputError), _reading(path, encoding), _open(path, encoding) as file:
+    """Whether a file is a table with these columns, by its own header or by the `names`."""
+    with (
+        contextlib.suppress(InputError),
+        _reading(path, encoding),
+        _as_text(path, expected, encoding) as file,
+    ):
         header = text.find_header(file, path, expected, names)
-        return len(header.names) > 1 and all(find_column(header.names, n) for n in expected)
+        return text.has_rows(file, header) and all(find_column(header.names, n) for n in expected)
     return False
 
 
-def _open(path: Path, encoding: str | None) -> IO[str]:
+def _as_text(path: Path, expected: Sequence[str], encoding: str | None) -> IO[str]:
+    if suffix_of(path) in WORKBOOKS:
+        return _sheet(path, expected)
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     return opener(path, "rt", encoding=encoding or "utf-8-sig", newline="")
 
@@ -109,7 +116,7 @@ def _reading(source: Path, encoding: str | None) -> Iterator[None]:
 def _sheet(path: Path, expected: Sequence[str]) -> IO[str]:
     """As CSV, the one sheet that has the most of the `expected` names."""
     book = pd.read_excel(path, None, header=None, dtype=str, na_filter=False, engine="calamine")
-    filled = {name: sheet for name, sheet in book.items() if not sheet.empty} or book
+    filled = {name: s.loc[:, (s != "").any()] for name, s in book.items() if not s.empty} or book
     files = {n: io.StringIO(s.to_csv(header=False, index=False), "") for n, s in filled.items()}
     known = {name: text.find_header(file, path, expected, ()).known for name, file in files.items()}
     best = [name for name in known if known[name] == max(known.values())]
@@ -163,19 +170,20 @@ def _text(
     if not any(header.names):
         return _not_empty(pd.DataFrame(), path)
     numbers = ~np.isnan(cells.numbers(pd.Series(header.names, dtype="str")))
-    if header.row and not header.known and 2 * numbers.sum() >= len(numbers):
+    if not (header.is_given or header.known) and 2 * numbers.sum() >= len(numbers):
         raise InputError(
             f"{path} seems to have no header: its first row is {some(header.names, 6)}. Give "
             f"column_names, with a name for each of its {len(numbers)} columns."
         )
-    table = text.rows_below(file, header, path)
+    is_workbook = suffix_of(path) in WORKBOOKS
+    table = text.rows_below(file, header, path, well_quoted=is_workbook)
     table = table.apply(lambda column: column.str.strip()) if len(table) else table
     names = _checked_names(header.names, path) + [""] * (header.width + 1 - len(header.names))
     # A first column without a name holds row numbers, as pandas and R write them.
     numbered = table[0].tolist() == [str(row + 1) for row in range(len(table))]
     if (
         numbered
-        and header.row
+        and not header.is_given
         and header.names[0]
         and (table[len(header.names)] != "").mean() > 0.5
     ):
@@ -193,5 +201,6 @@ def _text(
     table = table[(table != "").any(axis=1) & (table != table.columns).any(axis=1)]
     table = _not_empty(text.without_totals(_not_empty(table, path), path), path)
     verbatim = [found for name in ids if (found := find_column(table.columns, name))]
-    decimal_marks.unify(table, verbatim, header.separator)
+    # A workbook's numbers have a point, whatever its cells of text have.
+    decimal_marks.unify(table, verbatim, header.separator, by_column=is_workbook)
     return table

@@ -4,14 +4,16 @@ import functools
 import gzip
 import re
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from tfgda.data.checks import most_bytes
 from tfgda.data.tables import PARQUET, WORKBOOKS, suffix_of
 
-# While it is read, text takes many times its size.
-_TEXT, _CELL_BYTES = 4, 32
+# While it is read, text takes many times its size, and short cells take most.
+_TEXT, _TEXT_CELL_BYTES, _CELL_BYTES = 4, 24, 32
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^<>]*(?<!/)>')
 _LAST_CELL = re.compile(rb'<(?:\w+:)?dimension ref="(?:\w+:)?([A-Z]+)(\d+)"')
 
 
@@ -26,25 +28,44 @@ def _unpacked(path: Path, size: int, _: int, limit: int) -> int:
     if suffix_of(path) in PARQUET:
         return _of_parquet(path, limit)
     if suffix_of(path) in WORKBOOKS and zipfile.is_zipfile(path):
-        return _of_workbook(path)
-    if path.suffix.lower() == ".gz":
-        # Its last bytes give a size too, but only the remainder after 4 GB.
-        with gzip.open(path) as file:
-            while _TEXT * file.tell() <= limit and file.read(2**24):
-                pass
-            size = file.tell()
-    return _TEXT * size
+        return _of_workbook(path, limit)
+    return _of_text(path, size, limit)
 
 
-def _of_workbook(path: Path) -> int:
-    """A sheet is read as a full grid, up to its last cell."""
+def _of_text(path: Path, size: int, limit: int) -> int:
+    is_packed = path.suffix.lower() == ".gz"
+    with gzip.open(path) if is_packed else path.open("rb") as file:
+        start = file.read(2**20)
+        cells = sum(map(start.count, b",;\t|\n"))
+        growth = max(_TEXT, _TEXT_CELL_BYTES * cells / max(1, len(start)))
+        # The last bytes of a gzip file give a size too, but only the remainder after 4 GB.
+        while is_packed and growth * file.tell() <= limit and file.read(2**24):
+            pass
+        return int(growth * (file.tell() if is_packed else size))
+
+
+def _grid_bytes(cells: Iterable[tuple[bytes, ...]]) -> int:
+    columns = rows = 0
+    for letters, row in cells:
+        column = functools.reduce(lambda sum_, letter: 26 * sum_ + letter - 64, letters, 0)
+        columns, rows = max(columns, column), max(rows, int(row))
+    return _CELL_BYTES * columns * rows
+
+
+def _of_workbook(path: Path, limit: int) -> int:
+    """A sheet is read as a full grid, up to its last filled cell."""
     total = 0
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
             with archive.open(member) as file:
-                letters, rows = next(iter(_LAST_CELL.findall(file.read(4096))), (b"", 0))
-            columns = functools.reduce(lambda sum_, letter: 26 * sum_ + letter - 64, letters, 0)
-            total += max(_TEXT * member.file_size, _CELL_BYTES * columns * int(rows))
+                text = _TEXT * member.file_size
+                grid = _grid_bytes(_LAST_CELL.findall(file.read(4096)))
+                # A sheet need not state its extent, and one that does counts formatted cells too.
+                if total + text <= limit and not 0 < grid <= limit / 4:
+                    file.seek(0)
+                    blocks = iter(functools.partial(file.read, 2**24), b"")
+                    grid = _grid_bytes(m.groups() for b in blocks for m in _FILLED_CELL.finditer(b))
+            total += max(text, grid)
     return total
 
 

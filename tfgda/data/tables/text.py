@@ -2,11 +2,14 @@
 
 import csv
 import itertools
+import re
+import statistics
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from tfgda.data.tables import cells
@@ -23,10 +26,12 @@ class Header(NamedTuple):
     lines: int  # before the data
     width: int  # of the widest row near it
     known: int = 0  # how many of the expected names it has
+    is_given: bool = False
 
 
 def _rows(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
     """Each with the number of its last line."""
+    lines = [line.replace("\t", " ").rstrip() for line in lines] if separator == " " else lines
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     return [([cell.strip() for cell in row], reader.line_num) for row in reader]
 
@@ -44,25 +49,42 @@ def _best_header(lines: list[str], expected: Sequence[str], separators: str) -> 
     return best[1] if best else Header(",", [], 0, 0, 0)
 
 
+def _cells_by_line(lines: list[str], separator: str) -> list[list[str]]:
+    """So that a stray quote mark spoils only its own line, and between tabs not even that."""
+    if separator == "\t":
+        return [line.rstrip("\r\n").split("\t") for line in lines]
+    return [_rows([line], separator)[0][0] for line in lines]
+
+
+def _is_heading(first: list[str], rest: list[list[str]]) -> bool:
+    """Whether a row has words wherever most others have numbers, or numbers the columns."""
+    if len(first) > 3 and first == [str(column) for column in range(len(first))]:
+        return True
+    table = pd.DataFrame([first, *rest], dtype="str")
+    numeric = [own for _, own in table.items() if np.isnan(cells.numbers(own[1:])).mean() < 0.5]
+    is_word = (np.isnan(cells.numbers(c[:1])) & ~cells.has_no_value(c[:1]) for c in numeric)
+    return bool(numeric) and all(is_word)
+
+
 def _given_header(lines: list[str], names: Sequence[str], path: Path) -> Header:
-    """By the separator that gives most lines a cell for each name."""
-    candidates = []
-    for separator in "\t,;| ":
-        # Line by line, so that a stray quote mark spoils only its own.
-        rows = [_rows([line.rstrip()], separator)[0][0] for line in lines if line.strip()]
-        widths = [len(row) for row in rows]
-        if separator != " ":
-            plain = [line.count(separator) + 1 for line in lines if line.strip()]
-            widths = max(widths, plain, key=lambda own: own.count(len(names)))
-        candidates.append((widths.count(len(names)), max(widths, default=0), separator, widths))
-    fitting, widest, separator, widths = max(candidates, key=lambda one: (one[0], one[2] != " "))
-    if 2 * fitting < len(widths):
-        found = max((one[1] for one in candidates[:-1] if one[1] > 1), default=candidates[-1][1])
-        raise InputError(
-            f"The rows of {path} have {found} cells, and column_names has {len(names)} names. "
-            "Give one for each column."
-        )
-    return Header(separator, list(names), 0, 0, max(widest, len(names)))
+    """By the first separator that gives most lines a cell for each name. They replace a header."""
+    widths = []
+    # Commas and spaces come last, since they also occur within cells.
+    for separator in "\t;|, ":
+        rows = {at: row for at, row in enumerate(_cells_by_line(lines, separator)) if any(row)}
+        fitting = [
+            at for at, row in rows.items() if len(row) - (not row[-1]) <= len(names) <= len(row)
+        ]
+        widths.append(statistics.mode(map(len, rows.values())) if rows else 0)
+        if 2 * len(fitting) >= len(rows):
+            first, *rest = [rows[at][: len(names)] for at in fitting] or [[]]
+            above = fitting[0] + 1 if rest and _is_heading(first, rest) else 0
+            widest = max(map(len, [names, *rows.values()]))
+            return Header(separator, list(names), above, above, widest, is_given=True)
+    raise InputError(
+        f"The rows of {path} have {next((n for n in widths if n > 1), 1)} cells, and column_names "
+        f"has {len(names)} names. Give one for each column."
+    )
 
 
 def find_header(file: IO[str], path: Path, expected: Sequence[str], names: Sequence[str]) -> Header:
@@ -71,18 +93,31 @@ def find_header(file: IO[str], path: Path, expected: Sequence[str], names: Seque
     if any("\0" in line for line in lines[:1]):
         raise UnicodeError
     header = _best_header(lines, expected, ",;\t|")
-    if len(header.names) < 2 and not header.known:
-        header = _best_header(lines, expected, " ")
-    if names and header.known < max(len(set(expected)), 1):
-        return _given_header(lines, names, path)
-    return header
+    if not header.known:
+        spaced = _best_header(lines, expected, " ")
+        header = spaced if spaced.known or len(header.names) < 2 else header
+    # One cell may well spell a column's name, as a label "spam" does.
+    shared = set(map(cells.name_key, names)) & set(map(cells.name_key, header.names))
+    has_own = header.known == len(set(expected)) and len(shared) >= min(2, len(header.names))
+    return _given_header(lines, names, path) if names and not has_own else header
+
+
+def has_rows(file: IO[str], header: Header) -> bool:
+    """Whether most lines below the header are as wide as it, which those of prose are not."""
+    _skip_header(file, header)
+    rows = [
+        row for row, _ in _rows(list(itertools.islice(file, _LINES_SEARCHED)), header.separator)
+    ]
+    widths = [len(row) for row in rows if any(row)]
+    alike = widths.count(len(header.names))
+    return len(header.names) > 1 and 2 * alike > len(widths) and alike >= min(header.row, 2)
 
 
 def _parse(file: IO[str], header: Header, quoting: int) -> pd.DataFrame:
     _skip_header(file, header)
     table = pd.read_csv(
         file,
-        sep=header.separator,
+        sep=r"\s+" if header.separator == " " else header.separator,
         # One to spare, so that a row with a cell too many is found by its true number.
         names=range(header.width + 1),
         dtype="str",
@@ -109,32 +144,36 @@ def _has_a_row_on_each_line(file: IO[str], header: Header) -> bool:
     )
 
 
-def _refuse_swallowed_rows(broken: pd.Series, header: Header, path: Path) -> None:
-    """`broken` has the cells with line breaks. Prose seldom has a row's separators on each line."""
-    separators = broken.map(lambda cell: cell.count(header.separator))
-    breaks = broken.str.count("\n")
-    swallowed = (breaks > 1) & (separators >= breaks * (len(header.names) - 1))
-    if len(header.names) > 2 and swallowed.mean() > 0.5:
-        raise InputError(
-            f"A quote mark in row {swallowed.idxmax()} of {path} opens a cell that takes in the "
-            'next rows. Put such a cell in quotes with its own marks doubled, as in """big".'
-        )
+def _swallowed(table: pd.DataFrame, header: Header) -> int | None:
+    """The first row whose cell has taken in later rows, if most cells of several lines look so.
+
+    Such a cell has a row's separators for each line break. Those of prose have a space after them.
+    """
+    broken = pd.concat([own[own.str.contains("\n", regex=False)] for _, own in table.items()])
+    if broken.empty:
+        return None
+    mark = re.escape(header.separator)
+    separators = broken.str.count(mark if header.separator == "\t" else f"{mark}(?![ \r\n])")
+    least = 1 if header.separator == "\t" else broken.str.count("\n") * (len(header.names) - 1)
+    swallowed = (separators >= least) & (separators > 0)
+    return swallowed.idxmax() if swallowed.mean() > 0.5 else None
 
 
-def rows_below(file: IO[str], header: Header, path: Path) -> pd.DataFrame:
-    """Quote marks enclose cells, unless that would join lines which are each a whole row."""
+def rows_below(file: IO[str], header: Header, path: Path, *, well_quoted: bool) -> pd.DataFrame:
+    """Quote marks enclose cells, unless they are stray ones that would join whole rows."""
     try:
         table = _parse(file, header, csv.QUOTE_MINIMAL)
-        broken = pd.concat([own[own.str.contains("[\r\n]")] for _, own in table.items()])
-        if broken.empty:
-            return table
     except pd.errors.ParserError:
         if not _has_a_row_on_each_line(file, header):
             raise
     else:
-        if not _has_a_row_on_each_line(file, header):
-            _refuse_swallowed_rows(broken, header, path)
+        if well_quoted or header.separator == " " or (row := _swallowed(table, header)) is None:
             return table
+        if header.separator != "\t":  # where quoting is the rule, the file may mean it
+            raise InputError(
+                f"A quote mark in row {row} of {path} opens a cell that takes in the next rows. "
+                'Put such a cell in quotes with its own marks doubled, as in """big".'
+            )
 
     def unquoted(column: pd.Series) -> pd.Series:
         whole = column.str.fullmatch('"([^"]|"")*"')
