@@ -1,56 +1,103 @@
 """Federated training of Keras models, simulated as compiled federated computations."""
 
 import tfgda  # noqa: F401 (first, for its message on a missing backend)
-from federated import aggregators, attacks, compression, conformance, data, partition
+from federated import aggregators, attacks, compression, conformance, data, partition, uploads
 from federated.algorithms.adabest import AdaBest
-from federated.algorithms.base import Algorithm, Client, Cohort, Server, Setup, Training
+from federated.algorithms.base import (
+    Algorithm,
+    Client,
+    ClientModel,
+    Cohort,
+    LocalTrainer,
+    Report,
+    Server,
+    Setup,
+    Step,
+    Training,
+)
+from federated.algorithms.ditto import Ditto
 from federated.algorithms.dmsgd import DmSGD
 from federated.algorithms.easgd import EASGD
+from federated.algorithms.fedacg import FedACG
 from federated.algorithms.fedavg import FedAvg
+from federated.algorithms.fedcm import FedCM
 from federated.algorithms.feddyn import FedDyn
+from federated.algorithms.fedgmt import FedGMT
+from federated.algorithms.fedlc import FedLC
 from federated.algorithms.fednova import FedNova
+from federated.algorithms.fedntd import FedNTD
 from federated.algorithms.fedopt import FedAdagrad, FedAdam, FedAvgM, FedYogi
 from federated.algorithms.fedprox import FedProx
+from federated.algorithms.fedrep import FedRep
+from federated.algorithms.fedsam import FedSAM
+from federated.algorithms.fedsmoo import FedSMOO
+from federated.algorithms.fedspeed import FedSpeed
+from federated.algorithms.mofedsam import MoFedSAM
+from federated.algorithms.moon import MOON
 from federated.algorithms.overlap import OverlapLocalSGD
+from federated.algorithms.qfedavg import QFedAvg
 from federated.algorithms.scaffold import Scaffold
 from federated.algorithms.scaffold_m import ScaffoldM
 from federated.calibration import calibrate
-from federated.clients.conditions import Conditions
-from federated.clients.lazy import LazyClients
 from federated.comparison import compare
-from federated.loop.agreement import join_cluster
+from federated.population.lazy import LazyClients
 from federated.privacy.mechanism import Privacy
 from federated.runtime import install_runtime, local_computation
+from federated.runtime.agreement import join_cluster
+from federated.scheduling.conditions import Conditions
+from federated.scheduling.samplers import Draw
 from federated.simulation import Simulation
-from federated.state_budget import StateBudget
+from federated.state.budget import StateBudget
 from federated.together import fit_together
+from federated.training.batches import Batch
+from federated.training.forward import Forward
 from federated.weights import Weights
 
 __all__ = [
     "EASGD",
+    "MOON",
     "AdaBest",
     "Algorithm",
+    "Batch",
     "Client",
+    "ClientModel",
     "Cohort",
     "Conditions",
+    "Ditto",
     "DmSGD",
+    "Draw",
+    "FedACG",
     "FedAdagrad",
     "FedAdam",
     "FedAvg",
     "FedAvgM",
+    "FedCM",
     "FedDyn",
+    "FedGMT",
+    "FedLC",
+    "FedNTD",
     "FedNova",
     "FedProx",
+    "FedRep",
+    "FedSAM",
+    "FedSMOO",
+    "FedSpeed",
     "FedYogi",
+    "Forward",
     "LazyClients",
+    "LocalTrainer",
+    "MoFedSAM",
     "OverlapLocalSGD",
     "Privacy",
+    "QFedAvg",
+    "Report",
     "Scaffold",
     "ScaffoldM",
     "Server",
     "Setup",
     "Simulation",
     "StateBudget",
+    "Step",
     "Training",
     "Weights",
     "aggregators",
@@ -65,4 +112,5 @@ __all__ = [
     "join_cluster",
     "local_computation",
     "partition",
+    "uploads",
 ]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
-from federated.configured import Configured
+from federated.uploads import Output, Sender, Stage, Upload
 from tfgda.errors import InputError, check_number
 
 __all__ = ["Attack", "LabelFlip", "SignFlip"]
@@ -12,13 +12,17 @@ __all__ = ["Attack", "LabelFlip", "SignFlip"]
 _STREAM = 1
 
 
-class Attack(Configured):
+class Attack(Stage):
     """The base of attacks. On its own, attackers train honestly and scale their updates.
+
+    Its `apply` acts on the attackers' uploads alone.
 
     Args:
         attackers: a share of the clients, chosen by the run's seed, or a list of their ids.
         scale: the factor on an attacker's update.
     """
+
+    keeps_mean = True  # or no attack on the algorithms that need it could be tried
 
     def __init__(self, attackers: float | Collection[Hashable] = 0.2, scale: float = 10.0) -> None:
         self.attackers: float | list[Hashable]
@@ -34,6 +38,9 @@ class Attack(Configured):
     def factor(self) -> float:
         """What an attacker's update is multiplied by."""
         return self.scale
+
+    def apply(self, upload: Upload, sender: Sender) -> Output:
+        return Output(upload._replace(pseudo_gradient=self.factor * upload.pseudo_gradient))
 
     def labels(self, classes: int) -> np.ndarray:
         """For each class, the one that attackers learn in its place."""

@@ -10,9 +10,9 @@ import numpy as np
 from keras import ops
 
 from federated import runtime, trees
-from federated.clients import examples
-from federated.clients.checks import check_clients, sizes_of
-from federated.runtime import values
+from federated.population import examples
+from federated.population.checks import check_clients, sizes_of
+from federated.runtime import type_trees
 from federated.weights import Tensor
 from tfgda.errors import InputError
 from tfgda.layers import FeatureNormalization
@@ -49,7 +49,7 @@ def _merge(first: Report, second: Report) -> Report:
 
 def _pool(reports: Iterator[Report]) -> Report:
     total = next(reports)
-    form, executor = values.type_of(total), runtime.Runtime()
+    form, executor = type_trees.type_of(total), runtime.Runtime()
     zeros = trees.map_leaves(np.zeros_like, total)
     zero = runtime.local_computation()(lambda: zeros)
     merge = runtime.local_computation(form, form)(_merge)

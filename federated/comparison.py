@@ -10,13 +10,11 @@ from typing import Any
 import keras
 
 from federated.algorithms.base import Algorithm
-from federated.algorithms.checks import check_algorithm
-from federated.clients.checks import check_clients, sizes_of
-from federated.parts import BASES, Parts
+from federated.population.checks import check_clients, sizes_of
+from federated.run import Run
 from federated.simulation import Simulation
 from federated.training import compatibility
-from federated.training.trainer import setup_of
-from tfgda.errors import InputError, check_count
+from tfgda.errors import InputError
 from tfgda.swapping import rewinder
 
 _FILE_WRITERS = (
@@ -57,30 +55,20 @@ def compare(
             Each has a numbered folder within a `checkpoint_dir`.
 
     Returns:
-        Each algorithm's History by name. Its `weights` are the final aggregate.
+        Each algorithm's History by name. Its `weights` are the final model's.
     """
     named = _named(algorithms)
     of_fit = {
         k: options.pop(k) for k in inspect.signature(Simulation.fit).parameters if k in options
     }
-    settings = inspect.signature(Simulation).bind(model, None, clients, **options)
-    settings.apply_defaults()
     compatibility.check_model(model)
     clients = check_clients(clients, model)  # reads any datasets once
-    given = settings.arguments
-    parts = Parts(**{name: given[name] for name in BASES})
-    setup = setup_of(
-        model.optimizer,
-        set(sizes_of(clients).values()),
-        check_count("batch_size", given["batch_size"]),
-        given["local_steps"],
-        parts.conditions,
-    )
-    for algorithm in named.values():
-        check_algorithm(algorithm)
-        parts.check_fit(algorithm, setup, clients_per_round, len(clients))
-    if parts.privacy:
-        parts.privacy._check_one_run(len(named))
+    for algorithm in named.values():  # now, so that no refusal comes after hours
+        run = Run(algorithm, **options)
+        run.setup(model.optimizer, set(sizes_of(clients).values()))
+        run.check_cohort(clients_per_round or len(clients), len(clients))
+        if run.privacy:
+            run.privacy._check_one_run(len(named))
 
     folder = of_fit.pop("checkpoint_dir", None)
     callbacks, histories = of_fit.pop("callbacks", None) or (), {}

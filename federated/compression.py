@@ -5,26 +5,51 @@ import math
 import numpy as np
 from keras import ops
 
-from federated.configured import Configured
+from federated import hooks
+from federated.configured import overrides
 from federated.training import batches
 from federated.trees import Tree
+from federated.uploads import Output, Sender, Stage, Upload
 from federated.weights import Tensor, Weights
 from tfgda.errors import check_count, check_flag, check_number
 
-__all__ = ["Compressor", "PowerSGD", "Quantize", "TopK"]
+__all__ = ["Compressor", "PowerSGD", "Quantize", "RandomK", "TopK"]
 
 _WORDS_PER_BUCKET = 32
 
 
-class Compressor(Configured):
+class Compressor(Stage):
     """The base of compressors. The methods are traced, as an algorithm's are.
 
     Args:
         error_feedback: whether a client keeps what was lost, and adds it to its next update.
     """
 
+    #: The server decodes each payload. If not, payloads must add up, and all clients get one `key`.
+    needs_each_upload = True
+
     def __init__(self, error_feedback: bool = True) -> None:
         self.error_feedback = check_flag("error_feedback", error_feedback)
+
+    @property
+    def keeps_mean(self) -> bool:
+        return self.error_feedback
+
+    @property
+    def keeps_client_state(self) -> bool:
+        return self.error_feedback or overrides(self, "initial_state")
+
+    def initial_client_state(self, zeros: Weights) -> Tree:
+        return zeros if self.error_feedback else (), self.initial_state(zeros)
+
+    def apply(self, upload: Upload, sender: Sender) -> Output:
+        (error, old), update = sender.state, upload.pseudo_gradient
+        update = update + error if error else update
+        key = sender.key if self.needs_each_upload else ops.cast(sender.round, "int32")
+        payload, new = hooks.pair("encode", self.encode(update, old, key), (), "payload and state")
+        read = hooks.like("decode", self.decode(payload, update.map(ops.zeros_like)), update)
+        state = update - read if error else (), hooks.same_state("encode", new, old)
+        return Output(upload._replace(pseudo_gradient=read), state, payload=payload)
 
     def initial_state(self, zeros: Weights) -> Tree:
         """What a client keeps for the compressor, besides the error."""
@@ -102,6 +127,36 @@ class TopK(Compressor):
     def decode(self, payload: Tree, zeros: Weights) -> Weights:
         largest, positions = payload
         return zeros.unflatten(ops.scatter(positions[:, None], largest, (zeros.size,)))
+
+
+class RandomK(Compressor):
+    """Sends the changes at random positions, the same for a round's clients (Stich et al., 2018).
+
+    So payloads add up, and can go through a secure sum.
+
+    Args:
+        share: of all values.
+        error_feedback: see `Compressor`. Without it, values are scaled up to be unbiased.
+    """
+
+    needs_each_upload = False
+
+    def __init__(self, share: float = 0.25, error_feedback: bool = True) -> None:
+        self.share = check_number("share", share, 1, positive=True)
+        super().__init__(error_feedback)
+
+    def _positions(self, size: int, key: Tensor) -> Tensor:
+        first = ops.arange(max(1, round(self.share * size)), dtype="int32")
+        return batches.shuffle(first, ops.array(size, "int32"), batches.mix(key, size))
+
+    def encode(self, update: Weights, state: Tree, key: Tensor) -> tuple[Tree, Tree]:
+        values = ops.take(update.flatten(), self._positions(update.size, key))
+        factor = 1 if self.error_feedback else update.size / values.shape[0]
+        return (factor * values, key), state
+
+    def decode(self, payload: Tree, zeros: Weights) -> Weights:
+        positions = self._positions(zeros.size, payload[1])
+        return zeros.unflatten(ops.scatter(positions[:, None], payload[0], (zeros.size,)))
 
 
 class PowerSGD(Compressor):

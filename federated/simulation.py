@@ -1,5 +1,6 @@
 """The Keras-like loop over rounds."""
 
+import inspect
 import os
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -9,43 +10,28 @@ from typing import Any
 import keras
 import numpy as np
 
-from federated import runtime, trees
-from federated.aggregators import Aggregator
 from federated.algorithms.base import Algorithm
-from federated.algorithms.checks import check_algorithm
-from federated.attacks import Attack
+from federated.bridges import tff_export
+from federated.checkpoints import description
 from federated.checkpoints.checkpointing import Author
-from federated.clients import class_weights, examples, lazy
-from federated.clients.checks import check_clients, common_form, sizes_of
-from federated.clients.conditions import Conditions
-from federated.clients.population import Population
-from federated.compression import Compressor
 from federated.evaluation.scoring import Scorer
-from federated.export import package
-from federated.loop import agreement, fitting, joining
-from federated.loop.divergence import Watch
-from federated.loop.federation import Federation
-from federated.loop.fit_request import Request
-from federated.loop.rounds import advance
-from federated.parts import Parts
-from federated.privacy import coverage
-from federated.privacy.mechanism import Privacy
-from federated.privacy.poisson import PoissonRoster
-from federated.process import Process
-from federated.state_budget import StateBudget
-from federated.training import padding_trial
-from federated.training.admission import Admission
-from federated.training.local_layers import LocalLayers
-from federated.training.model import StatelessModel
-from federated.training.optimizer import PureOptimizer
-from federated.training.trainer import Trainer, setup_of
-from federated.training.value_checks import ValueChecks
+from federated.execution import joining, personal
+from federated.execution.assembly import assemble
+from federated.execution.rounds import advance
+from federated.fitting import loop
+from federated.fitting.divergence import Watch
+from federated.fitting.request import Request
+from federated.privacy.poisson import PoissonScheduler
+from federated.round.process import Process
+from federated.run import Run
+from federated.runtime import agreement
+from federated.scheduling.samplers import Sampler
 from federated.trees import Tree
-from tfgda.data.checks import most_bytes
-from tfgda.errors import InputError, check_choice, check_count, check_number
+from tfgda.errors import check_choice, check_count
 
-_MODELS = ("aggregate", "cloud", "all_clients")
-_MOST_STEPS = 2**24  # of a client in a round, which programs count in float32
+
+def _checked(which: str | None) -> str | None:
+    return which and check_choice("which", which, ("aggregate", "cloud", "all_clients"))
 
 
 class Simulation:
@@ -75,142 +61,46 @@ class Simulation:
         augmentation: a Keras layer without weights that training batches pass through.
         class_weight: as in Keras's `fit`, or "balanced" to give all classes the same total.
         local_layers: those that each client keeps to itself: layers, their names or classes.
-            `keras.layers.BatchNormalization` gives FedBN, and the last layer a personal head.
+            `keras.layers.BatchNormalization` gives FedBN, and "head" a personal last layer.
         keep_client_models: keeps each client's latest model, for `get_weights("all_clients")`.
         lowering: "auto", "xla", "graph" (TensorFlow), "vmap" (JAX), or "eager" for debugging.
         chunk_size: how many clients train at once. By default, what suits the device.
         precision: "bfloat16" trains the hidden layers in that. Weights and scores stay float32.
         state_budget: a `federated.StateBudget` for the clients' state.
         server_optimizer: a Keras optimizer that takes the round's mean update as its gradient.
-        aggregator: one of `federated.aggregators`. By default the weighted mean.
+        aggregator: one of `federated.aggregators` or a `federated.uploads.Stage`, or a list of
+            them in their order. Unless the last combines the uploads, the weighted mean does.
         privacy: a `federated.Privacy`.
         compression: one of `federated.compression`, for the uploads.
         attack: one of `federated.attacks`.
         conditions: a `federated.Conditions`, for a simulated clock and unreliable clients.
+        diagnostics: a function that takes a round's updates, as `Weights` by client, and returns
+            a dict of figures for the logs. It is no part of the round, and no traffic.
 
     Attributes:
         attackers: the ids of the clients that attack.
     """
 
     def __init__(
-        self,
-        model: keras.Model,
-        algorithm: Algorithm,
-        clients: Mapping[Any, Any],
-        *,
-        local_epochs: int = 1,
-        local_steps: int | None = None,
-        batch_size: int = 32,
-        learning_rate_decay: float = 1.0,
-        seed: int = 0,
-        fill_last_batch: bool = False,
-        augmentation: keras.Layer | None = None,
-        class_weight: Mapping[int, float] | str | None = None,
-        local_layers: Any = (),
-        keep_client_models: bool = False,
-        lowering: str = "auto",
-        chunk_size: int | None = None,
-        precision: str | None = None,
-        state_budget: StateBudget | None = None,
-        server_optimizer: keras.optimizers.Optimizer | None = None,
-        aggregator: Aggregator | None = None,
-        privacy: Privacy | None = None,
-        compression: Compressor | None = None,
-        attack: Attack | None = None,
-        conditions: Conditions | None = None,
+        self, model: keras.Model, algorithm: Algorithm, clients: Mapping[Any, Any], **settings: Any
     ) -> None:
-        check_algorithm(algorithm)
-        parts = Parts(server_optimizer, aggregator, privacy, compression, attack, conditions)
-        parts.check(algorithm)
-        local_epochs = check_count("local_epochs", local_epochs, 1, _MOST_STEPS)
-        if local_steps is not None:
-            local_steps = check_count("local_steps", local_steps, 1, _MOST_STEPS)
-            if local_epochs != 1:
-                raise InputError("local_steps takes the place of local_epochs. Give one of them.")
-        batch_size = check_count("batch_size", batch_size)
-        decay = check_number("learning_rate_decay", learning_rate_decay, 1, positive=True)
-        seed = check_count("seed", seed, 0)
-        check_choice("lowering", lowering, ("auto", *runtime.backend.lowerings))
-        if not isinstance(state_budget, StateBudget | None):
-            raise InputError(f"state_budget must be a federated.StateBudget, got {state_budget!r}.")
-        in_cluster = runtime.backend.cluster.size > 1
-        if in_cluster and lowering not in ("auto", "vmap"):
-            raise InputError(f"Several processes share a run only under 'vmap', not {lowering!r}.")
-        self.model = model
+        federation, self._admit = assemble(Run(algorithm, **settings), model, clients)
+        description.check_shared(federation)
+        self.model, self.attackers, self._federation = model, federation.attackers, federation
+        self._model, self._runtime = federation.trainer.model, federation.runtime
+        self._scorer, self._author = Scorer(federation, self._admit.check_values), Author()
+        self._watch = Watch(federation, self._scorer)
 
-        checked = check_clients(clients, model)
-        self._class_weights = class_weights.resolve(class_weight, checked)
-        checked = class_weights.apply(self._class_weights, checked)
-        sample, largest = lazy.at_hand(checked), max(sizes_of(checked).values())
-        if local_epochs * -(-largest // batch_size) > _MOST_STEPS and not local_steps:
-            raise InputError(
-                f"A client may take {_MOST_STEPS:,} steps a round. Lower local_epochs."
-            )
-        # Under privacy, no client's size may shape another's batches.
-        rows = batch_size if fill_last_batch or privacy else min(batch_size, largest)
-        form = common_form(sample, None)
-        # A batch passes through several copies on its way into the model.
-        if 4 * rows * examples.row_bytes(form) > most_bytes():
-            raise InputError(f"A batch of {rows:,} rows does not fit in memory. Lower batch_size.")
-        self._model = StatelessModel(model, form, rows, augmentation)
-        check_values = ValueChecks(self._model, form)
-        self._admit = Admission(self._model, check_values, attack, checked, seed)
-        self.attackers = self._admit.attackers
-        population = Population(self._admit(checked), runtime.backend.memory() // 4)
-        self._model.check_metrics(examples.take(max(sample.values(), key=examples.count), slice(8)))
-        if self._model.pads:
-            self._model.pads = padding_trial.passes(self._model, sample.values(), form)
-        self._model.lower_to(precision)
-        sizes = set(population.sizes.values())
-        setup = setup_of(model.optimizer, sizes, batch_size, local_steps, conditions)
-        algorithm.check(setup)
-        algorithm = algorithm._suited_to(setup)
-        trainer = Trainer(
-            self._model,
-            PureOptimizer(model.optimizer, model.trainable_weights, "Clients"),
-            local_epochs,
-            batch_size,
-            rows,
-            fill_last_batch,
-            algorithm.needs_mean_gradient(setup),
-            local_steps,
-        )
-        layers = LocalLayers(model, self._model.variables, local_layers)
-        if parts.given() and not layers.shared(self._model.variables).trainable.tensors:
-            raise InputError(
-                f"All layers are local, so {min(parts.given())} has no effect. Drop it."
-            )
-        if privacy:
-            coverage.check(trainer, layers, class_weight, keep_client_models)
-        self._runtime = runtime.Runtime(
-            runtime.choose_lowering(model) if lowering == "auto" else lowering,
-            chunk_size,
-            bytes_per_client=self._model.bytes_per_client,
-            fallback=lowering == "auto",
-        )
-        if in_cluster:
-            agreement.take_weights_of_lead(model)
-        self._federation = Federation(
-            algorithm,
-            trainer,
-            population,
-            self._runtime,
-            parts=parts,
-            attackers=self.attackers,
-            local_layers=layers,
-            learning_rate_decay=decay,
-            seed=seed,
-            keep_models=keep_client_models,
-            state_budget=state_budget or StateBudget(),
-        )
-        agreement.check_run(self._federation)
-        self._scorer, self._author = Scorer(self._federation, check_values), Author()
-        self._watch = Watch(self._federation, self._scorer)
+    # So that `help` and notebooks list the settings, which `Run` declares.
+    __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [*inspect.signature(__init__).parameters.values()][:-1]
+        + [*inspect.signature(Run).parameters.values()][1:]
+    )
 
     @property
     def algorithm(self) -> Algorithm:
         """The one given; in a resumed run, with the defaults that the run began with."""
-        return self._federation.algorithm
+        return self._federation.run.algorithm
 
     @property
     def diverged(self) -> bool:
@@ -245,8 +135,8 @@ class Simulation:
     @property
     def privacy_spent(self) -> dict[str, Any] | None:
         """Under privacy: `epsilon` so far, `delta`, and any `noise_multiplier` and `key_file`."""
-        roster = self._federation.roster
-        return roster.report() if isinstance(roster, PoissonRoster) else None
+        scheduler = self._federation.scheduler
+        return scheduler.report() if isinstance(scheduler, PoissonScheduler) else None
 
     @property
     def server_state(self) -> Tree:
@@ -260,25 +150,25 @@ class Simulation:
 
     def next_arguments(self, cohort: Iterable[Hashable]) -> tuple[Any, ...]:
         """What `run_round(cohort)` would pass to `process.next`, the largest client first."""
-        self._federation.check_cohort(cohort := list(cohort))
-        return self._federation.arguments(self._federation.roster.choose(cohort))[1]
+        return self._federation.arguments(self._federation.plan(list(cohort)))[1]
 
-    def get_weights(self, which: str = "aggregate") -> list[np.ndarray]:
+    def get_weights(self, which: str | None = None) -> list[np.ndarray]:
         """As `model.get_weights()`.
 
         Args:
             which: "aggregate" is the mean of the last cohort's models, "cloud" is what the next
-                starts from, and "all_clients" is the mean of every client's latest model.
+                starts from, and "all_clients" is the mean of every client's latest model. By
+                default the algorithm's `scored` one, which for most is the aggregate.
         """
-        return self._model.to_list(self._federation.weights(check_choice("which", which, _MODELS)))
+        return self._model.to_list(self._federation.weights(_checked(which)))
 
     def get_client_weights(self, client: Hashable, tuning_epochs: int = 0) -> list[np.ndarray]:
-        """The aggregate with the client's own local layers, as `model.get_weights()`.
+        """The model that scores the client, with all that is its own, as `model.get_weights()`.
 
         With `tuning_epochs`, the client first trains all of that on its data. The run is unchanged.
         """
         self._federation.check_cohort([client])
-        weights = self._federation.weights("aggregate", client)
+        weights = self._federation.weights(None, client)
         epochs = check_count("tuning_epochs", tuning_epochs, 0)
         return self._model.to_list(self._scorer.tuner.tune(weights, client, epochs))
 
@@ -289,42 +179,35 @@ class Simulation:
         self._watch.start_anew()
 
     def get_local_weights(self) -> dict[Hashable, list[np.ndarray]]:
-        """Each client's local layers: their trainable weights, and then the others.
+        """Each client's local layers, trainable weights first, and then any personal model.
 
         Under None are those with which a client that has not trained is scored.
         """
-        federation = self._federation
-        layers = {id_: federation.store[id_].local for id_ in federation.store}
-        layers[None] = federation.local_mean
-        return {id_: list(map(np.array, trees.leaves(own))) for id_, own in layers.items()}
+        return personal.read(self._federation)
 
     def set_local_weights(self, weights: Mapping[Hashable, Sequence[np.ndarray]]) -> None:
         """Takes what `get_local_weights` returned. Any under None go to the clients not named."""
-        others = dict.fromkeys(self._federation.store if None in weights else ())
-        for id_ in (id_ for id_ in others | dict(weights) if id_ is not None):
-            self._federation.set_local(id_, weights[id_ if id_ in weights else None])
+        personal.write(self._federation, weights)
 
     def add_clients(self, clients: Mapping[Any, Any]) -> None:
         """Lets new clients join, between rounds or from a callback."""
         joining.check_open(self._federation)
-        checked = class_weights.apply(self._class_weights, check_clients(clients, self.model))
-        joining.add(self._federation, self._admit(checked))
+        joining.add(self._federation, self._admit.newcomers(clients))
+        description.check_shared(self._federation)
 
     def run_round(self, cohort: Iterable[Hashable]) -> dict[str, Any]:
         """Runs one round with these clients, and returns its logs."""
         self._get_ready(stacklevel=3)
         federation, cohort = self._federation, list(cohort)
-        federation.check_cohort(cohort)
+        plan = federation.plan(cohort)
         agreement.check_same({"the cohort": sorted(map(str, cohort))})
-        turnout = federation.roster.choose(cohort)
-        federation.check_reports(len(cohort))
-        (logs,) = advance({federation: [turnout]})[federation]
+        (logs,) = advance({federation: [plan]})[federation]
         federation.publish()
         return logs
 
-    def evaluate(self, data: Any, which: str = "aggregate") -> dict[str, Any]:
+    def evaluate(self, data: Any, which: str | None = None) -> dict[str, Any]:
         """The loss and metrics on `(x, y)`, or on a dict of clients taken together."""
-        check_choice("which", which, _MODELS)
+        which = _checked(which)
         return self._scorer.score(self._scorer.hold_out(data, "data"), which)
 
     def evaluate_clients(
@@ -339,13 +222,14 @@ class Simulation:
 
     def export(self, folder: str | os.PathLike[str]) -> None:
         """Writes the process, from its start, as a Python package for stock TFF 0.87."""
-        package.write(self._federation, Path(folder).expanduser())
+        tff_export.write(self._federation, Path(folder).expanduser())
 
     def fit(
         self,
         rounds: int,
         clients_per_round: int | None = None,
         *,
+        sampler: Sampler | None = None,
         validation_data: Any = None,
         test_data: Any = None,
         validation_freq: int = 1,
@@ -354,11 +238,13 @@ class Simulation:
         checkpoint_dir: str | os.PathLike[str] | None = None,
         checkpoint_freq: int | None = None,
     ) -> keras.callbacks.History:
-        """Runs `rounds` more rounds. Afterwards the model holds the aggregate.
+        """Runs `rounds` more rounds. Afterwards the model holds what `get_weights()` gives.
 
         Args:
             rounds: how many. Callbacks see each as an epoch, counted from the first ever run.
             clients_per_round: how many clients are drawn for each; by default all train.
+            sampler: a function that takes a `federated.Draw` and returns a round's cohort. By
+                default clients are drawn uniformly.
             validation_data: `(x, y)` or a dict of held-out clients, logged as `val_...`.
             test_data: the same, logged as `test_...`.
             validation_freq: scores them after every so many rounds, and after the last.
@@ -373,6 +259,7 @@ class Simulation:
             1,
             rounds,
             clients_per_round,
+            sampler=sampler,
             validation_data=validation_data,
             test_data=test_data,
             validation_freq=validation_freq,
@@ -381,7 +268,7 @@ class Simulation:
             checkpoint_dir=checkpoint_dir,
             checkpoint_freq=checkpoint_freq,
         )
-        return fitting.run([request])[0]
+        return loop.run([request])[0]
 
     def _request(self, *arguments: Any, **options: Any) -> Request:
         request = Request(
@@ -392,7 +279,7 @@ class Simulation:
 
     def _get_ready(self, stacklevel: int) -> None:
         """Before rounds: takes the settings as they are now, but not the model's weights."""
-        self._runtime.dials.read()
+        self._runtime.hyperparameters.read()
         # Not adopted, because several simulations may share a model.
         if self._federation.model_was_changed():
             warnings.warn(

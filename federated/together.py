@@ -5,8 +5,8 @@ from typing import Any
 
 import keras
 
-from federated.loop import fitting
-from federated.loop.fit_request import Request
+from federated.fitting import loop
+from federated.fitting.request import Request
 from federated.simulation import Simulation
 from tfgda.errors import InputError
 
@@ -40,11 +40,11 @@ def fit_together(
         raise InputError(
             "Simulations cannot share callbacks or a checkpoint_dir. Put them in each."
         )
-    given_keys = [(p, p._key) for p in (one._federation.parts.privacy for one in simulations) if p]
+    given_keys = [(p, p._key) for p in (one._federation.run.privacy for one in simulations) if p]
     for privacy, key in given_keys:
         privacy._check_one_run([other for _, other in given_keys].count(key))
     requests: list[Request] = []
     for simulation, own in zip(simulations, each, strict=True):
         given = {**options, **({"verbose": 0} if requests else {}), **own}  # one progress bar
         requests.append(simulation._request(len(each), rounds, clients_per_round, **given))
-    return fitting.run(requests)
+    return loop.run(requests)

@@ -1,5 +1,6 @@
 """Nested tuples, named tuples, dicts and `Weights` of tensors. None is an empty tree."""
 
+import hashlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -31,3 +32,11 @@ def leaves(tree: Tree, is_leaf: Callable[[Any], bool] | None = None) -> list[Any
 
 def map_leaves(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     return optree.tree_map(function, tree, *others, namespace=_NAMESPACE)
+
+
+def digest(parts: Iterable[Any]) -> str:
+    """Of strings and arrays."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(part.encode() if isinstance(part, str) else part.tobytes())
+    return hashed.hexdigest()[:12]

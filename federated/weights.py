@@ -41,10 +41,16 @@ class Weights:
         """The Euclidean norm, over all tensors."""
         return ops.sqrt(self.dot(self))
 
+    def unit(self) -> "Weights":
+        """Scaled to a norm of 1. Zeros stay zeros."""
+        return self._scaled(1 / (self.norm() + 1e-7))
+
     def clipped(self, limit: Tensor) -> "Weights":
         """Scaled down, if need be, to a norm of `limit`."""
-        scaled = self._widened() * (limit / ops.maximum(self.norm(), limit))
-        return scaled.map(lambda new, old: ops.cast(new, old.dtype), self)
+        return self._scaled(limit / ops.maximum(self.norm(), limit))
+
+    def _scaled(self, factor: Tensor) -> "Weights":
+        return (self._widened() * factor).map(lambda new, old: ops.cast(new, old.dtype), self)
 
     def _widened(self) -> "Weights":
         """In 16 bits, small squares vanish and large ones overflow."""

@@ -17,6 +17,13 @@ ALGORITHMS = {
     "feddyn": federated.FedDyn,
     "adabest": federated.AdaBest,
 }
+RECENT = {
+    name.lower(): getattr(federated, name)
+    for name in (
+        *("FedSAM", "FedCM", "MoFedSAM", "FedACG", "FedSpeed", "FedSMOO", "FedGMT"),
+        *("FedNTD", "FedLC", "MOON", "Ditto", "FedRep", "QFedAvg"),
+    )
+}
 
 
 def classifier(*middle, optimizer=None, metrics=("accuracy",)):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from keras import ops
 from scipy import stats
 
-from federated.clients.population import ClientData
+from federated.population.population import ClientData
 from federated.runtime import backend
 from federated.training import batches
 

@@ -9,7 +9,7 @@ from keras import layers
 
 import federated
 import tfgda
-from federated.loop import blocks
+from federated.execution import fused
 from federated.runtime import backend, layer_forms, layout
 from helpers import assert_close, assert_same, classifier, linear, overflowing, population
 
@@ -42,15 +42,15 @@ def outcome(simulation, **options):
 @pytest.fixture
 def lengths(monkeypatch):
     """Of the blocks that are run."""
-    seen, run = [], blocks.run
+    seen, run = [], fused.run
 
     def counted(planned):
         logs = run(planned)
         seen.append(len(logs[0]))
         return logs
 
-    monkeypatch.setattr(blocks, "run", counted)
-    monkeypatch.setattr("federated.loop.fitting._BLOCK_SECONDS", 1e6)
+    monkeypatch.setattr(fused, "run", counted)
+    monkeypatch.setattr("federated.fitting.loop._BLOCK_SECONDS", 1e6)
     return seen
 
 
@@ -79,7 +79,7 @@ def test_blocks_end_where_scores_and_checkpoints_are_due(lengths, tmp_path):
 
 
 def test_ctrl_c_within_a_block_leaves_a_state_to_go_on_from(monkeypatch):
-    broken, finish = simulate(), blocks.Block.finish
+    broken, finish = simulate(), fused.Block.finish
 
     def interrupted(*args):
         signal.raise_signal(signal.SIGINT)
@@ -87,7 +87,7 @@ def test_ctrl_c_within_a_block_leaves_a_state_to_go_on_from(monkeypatch):
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(blocks.Block, "finish", interrupted)
+        patch.setattr(fused.Block, "finish", interrupted)
         broken.fit(25, 3, verbose=0)
     signal.signal(signal.SIGINT, before)
     assert_same(outcome(broken)[:2], outcome(simulate())[:2])

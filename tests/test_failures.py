@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import federated
-from federated.clients.store import StateStore
+from federated.state.store import StateStore
 from helpers import (
     ALGORITHMS,
     COMPILED_LOWERINGS,

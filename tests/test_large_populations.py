@@ -14,10 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import federated
-from federated.clients import sampling
-from federated.clients.store import StateStore
-from federated.loop import capacity
+from federated.fitting import capacity
 from federated.runtime import backend, host
+from federated.scheduling import sampling
+from federated.state.store import StateStore
 from helpers import COMPILED_LOWERINGS, assert_close, assert_same, classifier, linear, population
 from tfgda import InputError
 

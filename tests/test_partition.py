@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from federated import partition
-from federated.clients import sampling
+from federated.scheduling import sampling
 from tfgda import InputError
 
 pytestmark = pytest.mark.once

@@ -6,7 +6,7 @@ import pytest
 from keras import layers
 
 import federated
-from federated.loop import blocks
+from federated.execution import fused
 from federated.runtime import backend
 from federated.runtime.programs import shared_program
 from helpers import assert_close, assert_same, classifier, flat, linear, population
@@ -83,8 +83,8 @@ def test_a_program_that_calls_python_is_not_shared():
 
 @pytest.mark.slow
 def test_runs_that_train_together_end_as_they_do_alone(monkeypatch):
-    sizes, run = [], blocks.run
-    monkeypatch.setattr(blocks, "run", lambda group: sizes.append(len(group)) or run(group))
+    sizes, run = [], fused.run
+    monkeypatch.setattr(fused, "run", lambda group: sizes.append(len(group)) or run(group))
     lowering = "vmap" if backend.name == "jax" else "auto"
     together = [variant(number, lowering=lowering) for number in (1, 2, 3)]
     stop = keras.callbacks.LambdaCallback(

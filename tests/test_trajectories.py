@@ -8,9 +8,18 @@ import pytest
 import federated
 import reference
 from federated.runtime import backend
-from helpers import ALGORITHMS, COMPILED_LOWERINGS, assert_close, classifier, flat, population
+from helpers import (
+    ALGORITHMS,
+    COMPILED_LOWERINGS,
+    RECENT,
+    assert_close,
+    classifier,
+    flat,
+    population,
+)
 
 FILES = sorted((Path(__file__).parent / "trajectories").glob("*.json"))
+BY_NAME = ALGORITHMS | RECENT
 
 
 def to_keras(theta):
@@ -27,7 +36,7 @@ def cases():
 
 
 def test_all_files_are_present():
-    assert len(FILES) == 9
+    assert len(FILES) == 22
 
 
 @pytest.mark.parametrize(("path", "lowering"), list(cases()))
@@ -36,10 +45,10 @@ def test_matches_other_programs(path, lowering):
     local = spec["local"]
     model = classifier(optimizer=keras.optimizers.SGD(local["learning_rate"]))
     model.set_weights(to_keras(spec["theta0"]))
-    unequal = "rescale" if "unbalanced" in path.stem else "weight"
+    unequal = {"unequal": "rescale"} if "unbalanced" in path.stem else {}
     simulation = federated.Simulation(
         model,
-        ALGORITHMS[spec["algorithm"]](**spec["algorithm_args"], unequal=unequal),
+        BY_NAME[spec["algorithm"]](**spec["algorithm_args"], **unequal),
         {index: (client["x"], client["y"]) for index, client in enumerate(spec["clients"])},
         local_epochs=local["epochs"],
         batch_size=local["batch_size"],
@@ -49,7 +58,13 @@ def test_matches_other_programs(path, lowering):
     for cohort, expected in zip(spec["schedule"], spec["rounds"], strict=True):
         simulation.run_round(cohort)
         for which, theta in expected.items():
-            assert_close(simulation.get_weights(which), to_keras(theta))
+            if which == "personal":
+                own = [simulation.get_client_weights(id_) for id_ in range(len(theta))]
+                assert_close(own, list(map(to_keras, theta)))
+            elif which == "ema":
+                assert_close(simulation.server_state.ema, to_keras(theta))
+            else:
+                assert_close(simulation.get_weights(which), to_keras(theta))
     assert simulation.lowering == lowering
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from federated.clients import splits
+from federated.population import splits
 
 from .learner import Learner, Method, Setting
 from .options import Options

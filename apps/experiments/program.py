@@ -69,14 +69,13 @@ class Program:
             import keras
 
             import federated
-            from federated.parts import Parts
+            from federated.run import Run
 
         options = self.read(given)
         for part in getattr(options, "algorithm", ()):
-            parts = Parts(**self._package.realism.build(options))
-            parts.check(part.build(federated.Algorithm))
+            run = Run(part.build(federated.Algorithm), **self._package.realism.build(options))
             if options.clients_per_round:
-                parts.mean.check_cohort(parts.reports(options.clients_per_round))
+                run.check_cohort(options.clients_per_round, None)
         if options.optimizer:
             length = budgeted.length_of(options.optimizer, 1)
             options.optimizer.build(keras.optimizers.Optimizer, **length)

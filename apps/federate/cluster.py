@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import federated
-from federated.loop import agreement
-from federated.runtime import backend
+from federated.runtime import agreement, backend
 from federated.runtime.cluster import ClusterError
 
 from .. import cli, resuming

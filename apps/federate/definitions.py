@@ -21,6 +21,13 @@ ALGORITHMS = {
     "easgd": "federated:EASGD",
     "overlap_local_sgd": "federated:OverlapLocalSGD",
     "dmsgd": "federated:DmSGD",
+    **{
+        name.lower(): f"federated:{name}"
+        for name in (
+            *("FedSAM", "FedCM", "MoFedSAM", "FedACG", "FedSpeed", "FedSMOO", "FedGMT"),
+            *("FedNTD", "FedLC", "MOON", "Ditto", "FedRep", "QFedAvg"),
+        )
+    },
 }
 STOCK_MODELS = ("mlp", "cnn", "nam")
 #: Up to so many, a data set's own clients all take part, and each is reported by name.

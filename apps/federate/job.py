@@ -11,9 +11,9 @@ from typing import Any
 
 import federated
 from federated.algorithms.base import gossips
-from federated.parts import Parts
+from federated.configured import overrides
+from federated.run import Run
 from federated.runtime import backend, host
-from federated.training.trainer import setup_of
 from tfgda import plots
 
 from .. import reporting, resuming
@@ -30,16 +30,17 @@ def _check_later_trials(task: Task, first: federated.Simulation) -> None:
     """So that the last trial cannot be refused after the others have taken their time."""
     options = task.options
     algorithms = [part.build(federated.Algorithm) for part in options.algorithm]
-    parts = Parts(**realism.build(options))
-    work = options.batch_size, options.local_steps, parts.conditions
+    work: dict[str, Any] = {"batch_size": options.batch_size, "local_steps": options.local_steps}
+    runs = [Run(algorithm, **work, **realism.build(options)) for algorithm in algorithms]
     first.fit(0, options.clients_per_round, verbose=0)  # checks the cohort against the parts
     for seed in range(options.seed, options.seed + options.seeds):
         sizes = [len(rows) for rows in task.deal(seed).train.values()]
-        setup = setup_of(first.model.optimizer, sizes, *work)
-        for algorithm in algorithms:
-            parts.check_fit(algorithm, setup, options.clients_per_round, len(sizes))
+        for one in runs:
+            one.setup(first.model.optimizer, sizes)
+            one.check_cohort(options.clients_per_round or len(sizes), len(sizes))
     for part, algorithm in list(zip(options.algorithm, algorithms, strict=True))[1:]:
-        if gossips(algorithm):  # which also makes demands on the model
+        steps = overrides(algorithm, "gradient") or overrides(algorithm, "train")
+        if steps or gossips(algorithm):  # these also make demands on the model
             Trial(dataclasses.replace(options, algorithm=(part,)), task, task.deal(options.seed))
 
 

@@ -10,9 +10,9 @@ import keras
 import numpy as np
 
 import tfgda
-from federated.clients import class_weights
+from federated.population import class_weights
 from federated.training import compatibility
-from tfgda import InputError, keras_internals, loading
+from tfgda import InputError, loading
 from tfgda.data import keras_datasets
 from tfgda.errors import first_line
 from tfgda.outputs import are_probabilities
@@ -54,17 +54,6 @@ class Learner:
             return class_weights.balanced(self.indices(labels))
         named = weights if isinstance(weights, Mapping) else {}
         return {self.class_names.index(name): weight for name, weight in named.items()}
-
-    def layers_named(self, names: Sequence[str]) -> list[Any]:
-        """Unless a layer has that name, "head" is the last one that trains."""
-        known = {layer.name for layer in keras_internals.all_layers(self.model)}
-        model = self.model
-        if isinstance(model.layers[-1], tfgda.layers.CyclicPrecision):
-            model = model.layers[-1].model
-        last = [layer for layer in model.layers if layer.trainable_weights][-1:]
-        return [
-            last[0] if name == "head" and name not in known and last else name for name in names
-        ]
 
 
 def build(options: Options, x: np.ndarray, y: np.ndarray, task: Task, steps: int) -> Learner:

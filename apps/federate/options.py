@@ -73,7 +73,7 @@ class Options:
     weight_decay: float | None
     global_clipnorm: float | None
     server_optimizer: parts.Part | None
-    aggregator: parts.Part | None
+    aggregator: tuple[parts.Part, ...]
     privacy: parts.Part | None
     compression: parts.Part | None
     attack: parts.Part | None
@@ -101,7 +101,8 @@ class Options:
     @property
     def personal(self) -> bool:
         """Whether clients end with models of their own."""
-        return bool(self.local_layers or self.tuning_epochs or self.baselines)
+        given = self.local_layers or self.tuning_epochs or self.baselines
+        return bool(given or self.default.used.get("personal_models"))
 
     @property
     def per_client(self) -> bool:

@@ -26,6 +26,7 @@ KNOWN = {
     "compression": {
         "quantize": "federated.compression:Quantize",
         "top_k": "federated.compression:TopK",
+        "random_k": "federated.compression:RandomK",
         "power_sgd": "federated.compression:PowerSGD",
     },
     "attack": {
@@ -51,7 +52,8 @@ _SGD_KINDS = ("sgd", "unified_momentum", "demon_sgd")
 def define() -> None:
     for name, known in KNOWN.items():
         usage = f"{', '.join(known)} or none, with any settings as in '{_EXAMPLES[name]}'."
-        flags.DEFINE_string(name, None, usage)
+        more = " Join stages as in 'norm_bound+secure_sum'." if name == "aggregator" else ""
+        flags.DEFINE_string(name, None, usage + more)
     flags.DEFINE_float("attackers", None, "The share of the clients that --attack. Unset: 0.2.")
     flags.DEFINE_integer(
         "local_steps", None, "A client's steps in a round, in place of epochs.", lower_bound=1
@@ -68,6 +70,11 @@ def synthetic(data: str, default: Defaults) -> parts.Part | None:
 def read(values: dict[str, Any]) -> None:
     named_attack = values["attack"] is not None  # also as none, which a sweep may try
     for name, known in KNOWN.items():
+        if name == "aggregator":
+            texts = re.split(r"\+(?![^(]*\))", values[name] or "none")
+            stages = (parts.optional(name, values | {name: text}, known) for text in texts)
+            values[name] = tuple(filter(None, stages))
+            continue
         values[name] = part = parts.optional(name, values, known)
         for other, (plain, setting, _) in _IMPLIED.items():
             if part and part.name == plain and setting in part.settings:
@@ -99,24 +106,29 @@ def _check_privacy(values: dict[str, Any]) -> None:
 
 
 def without_parts(options: Any) -> Any:
-    return dataclasses.replace(options, **dict.fromkeys(KNOWN))
+    return dataclasses.replace(options, **dict.fromkeys(KNOWN) | {"aggregator": ()})
 
 
 def build(options: Any) -> dict[str, Any]:
     """The keywords of `Simulation` for the parts that are given."""
-    from federated.parts import BASES
-
-    built = {}
+    chain = [_build("aggregator", part, options) for part in options.aggregator]
+    built = {"aggregator": chain if chain[1:] else chain[0]} if chain else {}
     for name in KNOWN:
-        if part := getattr(options, name):
-            usual, given = dict([_IMPLIED[part.name][1:]] if part.name in _IMPLIED else ()), {}
-            if name == "attack" and options.attackers is not None:
-                given["attackers"] = options.attackers
-            if name == "privacy" and "epsilon" in part.settings:
-                given["rounds"] = options.rounds
-            if name == "server_optimizer":
-                # Keras's own rates are meant for gradients, not for a round's update.
-                usual["learning_rate"] = 1.0 if part.name in _SGD_KINDS else 0.01
-                given |= budgeted.length_of(part, options.rounds)
-            built[name] = part.build(BASES[name], usual, **given)
+        if name != "aggregator" and (part := getattr(options, name)):
+            built[name] = _build(name, part, options)
     return built
+
+
+def _build(name: str, part: parts.Part, options: Any) -> Any:
+    from federated.run import PARTS
+
+    usual, given = dict([_IMPLIED[part.name][1:]] if part.name in _IMPLIED else ()), {}
+    if name == "attack" and options.attackers is not None:
+        given["attackers"] = options.attackers
+    if name == "privacy" and "epsilon" in part.settings:
+        given["rounds"] = options.rounds
+    if name == "server_optimizer":
+        # Keras's own rates are meant for gradients, not for a round's update.
+        usual["learning_rate"] = 1.0 if part.name in _SGD_KINDS else 0.01
+        given |= budgeted.length_of(part, options.rounds)
+    return part.build(PARTS[name][0], usual, **given)

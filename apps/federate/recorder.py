@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from federated.loop.progress import LogReader
+from federated.fitting.progress import LogReader
 from tfgda.runs import RunFolder
 
 #: Keras hands these to callbacks as floats.

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 import federated
-from federated.clients import splits
 from federated.data import holding_out, sources
 from federated.data.holding_out import TEST_SHARE, VALIDATION_SHARE
 from federated.data.rows import TEST, TRAIN, VALIDATION, Piece, Reading, Rows, join
+from federated.population import splits
 from tfgda import InputError, files
 from tfgda.data import readers
 from tfgda.data.checks import check_numbers
@@ -80,6 +80,9 @@ class Task:
         if not rows.columns:
             check_numbers(rows.x, options.data)
         self.labels = Labels(rows, options)
+        # For all of the command's algorithms, so that they have the same test rows.
+        personal = any(part.build(federated.Algorithm).personalizes for part in options.algorithm)
+        options.default.derived("personal_models", personal)
         monitor_is_given = options.monitor is not None
         self.options = options = settling.settle(options, rows)
         self._natural: Deal | None = None

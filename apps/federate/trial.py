@@ -12,9 +12,9 @@ import numpy as np
 
 import federated
 from federated import runtime
-from federated.clients import class_weights
-from federated.clients.checks import check_clients
-from federated.clients.ledger import Ledger, Rules
+from federated.population import class_weights
+from federated.population.checks import check_clients
+from federated.scheduling.ledger import Ledger, Rules
 from tfgda import InputError, bit_operations, plots, saving
 from tfgda.runs import RunFolder
 
@@ -79,7 +79,7 @@ class Trial:
             fill_last_batch=options.fill_last_batch,
             augmentation=augmentation,
             class_weight=weights or None,
-            local_layers=[own.model] if alone else own.layers_named(options.local_layers),
+            local_layers=[own.model] if alone else options.local_layers,
             keep_client_models=options.keep_client_models,
             lowering=options.lowering,
             chunk_size=options.chunk_size,
@@ -113,9 +113,9 @@ class Trial:
             id_: (self._x[rows], targets(self._task.rows.y[rows])) for id_, rows in owned.items()
         }
 
-    def _scores(self, which: str = "aggregate") -> dict[str, Any]:
+    def _scores(self, which: str | None = None) -> dict[str, Any]:
         return {
-            (f"{prefix}_{name}" if which == "aggregate" else f"{prefix}_{which}_{name}"): value
+            (f"{prefix}_{name}" if which is None else f"{prefix}_{which}_{name}"): value
             for prefix, data in self._held_out.items()
             for name, value in self.simulation.evaluate(data, which).items()
         }
@@ -218,7 +218,9 @@ class Trial:
     def _report_clients(self, folder: RunFolder) -> dict[str, Any]:
         options, own, y = self.options, self._learner, self._task.rows.y
         test = {id_: (self._x[at], own.indices(y[at])) for id_, at in self._deal.test.items()}
-        personal = self._alone or bool(options.local_layers)
+        personal = (
+            self._alone or bool(options.local_layers) or self.simulation.algorithm.personalizes
+        )
         report = ClientReport(self.simulation, own, self._deal.train, test, personal)
         report.save_models(folder.path / "clients", self._save_model)
         positive, epochs = self._task.labels.positive, options.tuning_epochs or 0

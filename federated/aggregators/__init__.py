@@ -1,8 +1,9 @@
 """How the server combines its clients' reports."""
 
-from federated.aggregators.base import Aggregator, Mean, Upload
+from federated.aggregators.base import Aggregator, Mean
 from federated.aggregators.robust import Krum, Median, NormBound, RobustRule, TrimmedMean
 from federated.aggregators.secure import SecureSum
+from federated.uploads import Upload
 
 __all__ = [
     "Aggregator",

@@ -1,14 +1,12 @@
 """Rules that a few false reports cannot move far. All clients count alike, since sizes can lie."""
 
-from typing import Any
-
-import federated_language as fl
 import numpy as np
 from keras import ops
 
-from federated import trees
-from federated.aggregators.base import Aggregator, Shares, Upload
-from federated.steps.builder import Builder
+from federated import hooks, trees
+from federated.aggregators.base import Aggregator, Combined, Shares
+from federated.runtime.builder import Builder, Placed
+from federated.uploads import Output, Sender, Stage, Upload
 from federated.weights import Tensor
 from tfgda.errors import InputError, check_count, check_number
 
@@ -48,13 +46,16 @@ def _trimmed_mean(reports: Upload, present: Tensor, cut: Tensor) -> Upload:
 class RobustRule(Aggregator):
     """The base of rules that see all reports at once, and so hold them all in memory."""
 
+    needs_each_upload = counts_alike = True
+
     def combine(self, reports: Upload, present: Tensor) -> Upload:
         """Each tensor of `reports` has a first axis of clients. Ignore rows not `present`."""
         raise NotImplementedError
 
-    def _aggregate(self, build: Builder, upload: Any, shares: Shares) -> tuple[Any, dict[str, Any]]:
+    def _combine(self, build: Builder, upload: Placed, shares: Shares) -> Combined:
         def combine(stack: tuple[Upload, Tensor]) -> Upload:
-            return self.combine(stack[0], stack[1] > 0)
+            row = trees.map_leaves(lambda rows: rows[0], stack[0])
+            return hooks.like("combine", self.combine(stack[0], stack[1] > 0), row, "one report")
 
         stack = build.stack(upload, shares.one)
         return build.map(combine, stack, result=upload.type_signature.member), {}
@@ -122,19 +123,18 @@ class Krum(RobustRule):
         return trees.map_leaves(lambda rows: _mean_of(rows, chosen), reports)
 
 
-class NormBound(Aggregator):
-    """The mean of updates that are each cut down to a norm (Sun et al., 2019).
+class NormBound(Stage):
+    """Cuts each update down to a norm, before the mean or any other rule (Sun et al., 2019).
 
     Args:
         norm: the most that an update may have. `client_drift` in a clean run's logs suits, unless
             the algorithm scales its uploads, as FedNova does.
     """
 
+    counts_alike = True
+
     def __init__(self, norm: float = 1.0) -> None:
         self.norm = check_number("norm", norm, positive=True)
 
-    def _aggregate(self, build: Builder, upload: Any, shares: Shares) -> tuple[Any, dict[str, Any]]:
-        def bound(own: Upload) -> Upload:
-            return own._replace(pseudo_gradient=own.pseudo_gradient.clipped(self.norm))
-
-        return fl.federated_mean(build.map(bound, upload), shares.one), {}
+    def apply(self, upload: Upload, sender: Sender) -> Output:
+        return Output(upload._replace(pseudo_gradient=upload.pseudo_gradient.clipped(self.norm)))

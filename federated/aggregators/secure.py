@@ -1,14 +1,13 @@
 """The arithmetic of secure aggregation (Bonawitz et al., 2017), with none of its cryptography."""
 
-from typing import Any
-
 import federated_language as fl
 from keras import ops
 
 from federated import trees
-from federated.aggregators.base import Mean, Shares, Upload
-from federated.steps.builder import Builder
+from federated.aggregators.base import Combined, Mean, Shares
+from federated.runtime.builder import Builder, Placed
 from federated.trees import Tree
+from federated.uploads import Upload
 from federated.weights import Tensor
 from tfgda.errors import InputError, check_count, check_number
 
@@ -26,6 +25,8 @@ class SecureSum(Mean):
         bits: of a value, up to 24. A cohort may have 2 ** (31 − bits) clients.
         bound: the largest magnitude that passes. The logs count `clamped_values`.
     """
+
+    hides_uploads = True
 
     def __init__(self, bits: int = 20, bound: float = 4.0) -> None:
         self.bits = check_count("bits", bits, 2, _MOST_BITS)
@@ -48,7 +49,7 @@ class SecureSum(Mean):
                 f"bits={_WORD_BITS - (size - 1).bit_length()}, or draw fewer clients."
             )
 
-    def _total(self, build: Builder, value: Any) -> Any:
+    def _total(self, build: Builder, value: Placed) -> Placed:
         member = value.type_signature.member
 
         def to_whole(tensor: Tensor) -> Tensor:
@@ -65,7 +66,7 @@ class SecureSum(Mean):
         total = fl.federated_secure_sum(build.map(encode, value), 2 * self._zero)
         return build.map(decode, total, result=member)
 
-    def _aggregate(self, build: Builder, upload: Any, shares: Shares) -> tuple[Any, dict[str, Any]]:
+    def _combine(self, build: Builder, upload: Placed, shares: Shares) -> Combined:
         def weigh(own: Upload, weight: Tensor, mean_weight: Tensor) -> tuple[Tree, Tensor, Tensor]:
             factor = weight / mean_weight
             scaled = trees.map_leaves(

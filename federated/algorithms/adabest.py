@@ -31,9 +31,10 @@ class AdaBest(Algorithm):
             when 10% of the clients train in a round, 0.98 for all, and 0.2 to 0.6 for 1%.
             "auto" sets it anew in each round. The default does too, and holds it lower for small
             cohorts and for clients with momentum. docs/algorithms.md has the rules.
-        unequal: "weight" or "rescale"; see `Algorithm`.
+        unequal: see `Algorithm`.
     """
 
+    needs_same_model = extrapolates = True
     numeric_settings = ("mu", "beta")
     _plain_sgd = True
 

@@ -1,14 +1,24 @@
-"""What an algorithm sees and what it decides. All weights here are the trainable ones."""
+"""What an algorithm sees and what it decides. All weights here are the shared trainable ones."""
 
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from keras import ops
 
+from federated import hooks
 from federated.configured import Configured, overrides
+from federated.training.local_layers import ClientModel
+from federated.training.local_trainer import LocalTrainer, Training
+from federated.training.step import Step
+from federated.training.trainer import Setup
 from federated.trees import Tree
 from federated.weights import Tensor, Weights
 from tfgda.errors import check_choice
+
+__all__ = [
+    *("Algorithm", "Client", "ClientModel", "Cohort", "LocalTrainer", "Report"),
+    *("Server", "Setup", "Step", "Training"),
+]
 
 
 class Client(NamedTuple):
@@ -23,12 +33,14 @@ class Client(NamedTuple):
     running_mean_size: Tensor  # m̂, over the reports so far
 
 
-class Training(NamedTuple):
-    """The outcome of a client's local steps."""
+class Report(NamedTuple):
+    """What the server has received from one client."""
 
-    pseudo_gradient: Weights  # g_i: where the steps started, minus w
-    total_rate: Tensor  # the sum of the steps' learning rates: K_i·η_t
-    mean_gradient: Weights | None  # of the loss alone; see `Algorithm.needs_mean_gradient`
+    pseudo_gradient: Weights  # after any compression
+    message: Tree  # from `Algorithm.update_client`
+    size: Tensor  # n_i
+    mean_size: Tensor  # m
+    learning_rate: Tensor  # η_t; under a schedule, in the middle of the round
 
 
 class Server(NamedTuple):
@@ -45,17 +57,10 @@ class Cohort(NamedTuple):
 
     aggregate: Weights  # θ̄^t
     pseudo_gradient: Weights  # ḡ = θ^(t−1) − θ̄^t
-    message: Tree  # of those that `Algorithm.update_client` returned
+    message: Tree  # of those that `Algorithm.update_client`, or `read_report`, returned
     total_rate: Tensor  # of `Training.total_rate`
     share: Tensor  # of the population, by the same weights: Σ p_i, or f
     clients: Tensor  # how many reported
-
-
-class Setup(NamedTuple):
-    """What is known before the first round."""
-
-    plain_sgd: bool  # the clients' optimizer is SGD without momentum
-    equal_steps: bool  # all clients take as many local steps
 
 
 class Algorithm(Configured):
@@ -68,10 +73,23 @@ class Algorithm(Configured):
     Args:
         unequal: how clients of different sizes count. "weight" weights their reports by size.
             "rescale" is the authors' form: a plain mean, with corrections scaled by m/n_i.
+            "plain" is a plain mean with nothing scaled.
     """
 
     #: Whether the rules use N, m or `Cohort.share`. If so, no client may join during a run.
     needs_fixed_population: ClassVar[bool] = False
+
+    #: Whether the rules hold only if all clients of a round start from the same cloud model.
+    needs_same_model: ClassVar[bool] = False
+
+    #: Whether the server steps beyond the mean. If None, that is read off `update_server`.
+    extrapolates: ClassVar[bool | None] = None
+
+    #: The model that is scored and saved: "aggregate" or "cloud".
+    scored: ClassVar[str] = "aggregate"
+
+    #: Layers that each client keeps to itself, besides the `local_layers` of the simulation.
+    local_layers: ClassVar[tuple[Any, ...]] = ()
 
     #: Attributes that the rules only compute with. Runs that differ in these share their programs.
     numeric_settings: ClassVar[tuple[str, ...]] = ()
@@ -86,16 +104,28 @@ class Algorithm(Configured):
     unequal = "weight"
 
     def __init__(self, unequal: str = "weight") -> None:
-        self.unequal = check_choice("unequal", unequal, ("weight", "rescale"))
+        self.unequal = check_choice("unequal", unequal, ("weight", "rescale", "plain"))
 
     @property
     def by_size(self) -> bool:
         """Whether the server's means are weighted by n_i."""
         return self.unequal == "weight"
 
+    @property
+    def keeps_client_state(self) -> bool:
+        """Whether clients keep anything from round to round."""
+        starts = (overrides(self, name) for name in ("initial_client_state", "client_state_from"))
+        return any(starts) or bool(self.local_layers)
+
+    @property
+    def personalizes(self) -> bool:
+        """Whether each client is scored with a model of its own."""
+        return overrides(self, "personal_model") or bool(self.local_layers)
+
     def ratio(self, mean_size: Tensor, size: Tensor) -> Tensor:
         """r_i: m/n_i in the authors' form, otherwise 1."""
-        return 1.0 if self.by_size else ops.divide_no_nan(mean_size, size)
+        scales = not self.by_size and self.unequal != "plain"
+        return ops.divide_no_nan(mean_size, size) if scales else 1.0
 
     def check(self, setup: Setup) -> None:
         """Raises `InputError` for a set-up under which the rules do not hold."""
@@ -130,6 +160,14 @@ class Algorithm(Configured):
         """A client's state before its first round."""
         return ()
 
+    def server_state_from(self, model: ClientModel) -> Tree:
+        """In place of `initial_server_state`, for a state that starts from the first model."""
+        return self.initial_server_state(model.weights.map(ops.zeros_like))
+
+    def client_state_from(self, model: ClientModel) -> Tree:
+        """In place of `initial_client_state`, for a state that starts from the first model."""
+        return self.initial_client_state(model.weights.map(ops.zeros_like))
+
     def broadcast(self, server: Server) -> Tree:
         """What the clients receive besides the cloud model."""
         return ()
@@ -137,6 +175,17 @@ class Algorithm(Configured):
     def starting_weights(self, client: Client) -> Weights:
         """Where the local steps start."""
         return client.cloud
+
+    def train(self, client: Client, local: LocalTrainer) -> Training:
+        """All that a client does with its rows in a round. Its result goes to `update_client`."""
+        return local.train(local.model)
+
+    def gradient(self, client: Client, step: Step) -> Weights:
+        """What the optimizer applies in a local step: the loss's gradient plus any `correction`."""
+        gradient, correction = step.gradient(step.weights), self.correction(client, step.weights)
+        if correction is None:
+            return gradient
+        return gradient + hooks.like("correction", correction, gradient)
 
     def correction(self, client: Client, weights: Weights) -> Weights | None:
         """What a local step at `weights` adds to the gradient, before clipping."""
@@ -150,6 +199,10 @@ class Algorithm(Configured):
         """What the client sends. `Cohort.pseudo_gradient` is the mean of these."""
         return training.pseudo_gradient
 
+    def read_report(self, report: Report) -> Tree:
+        """What the server makes of each report before the mean. It is no traffic."""
+        return report.message
+
     def aggregate_step(self, cohort: Cohort) -> Weights:
         """What the server subtracts from the cloud model to get the aggregate."""
         return cohort.pseudo_gradient
@@ -157,6 +210,10 @@ class Algorithm(Configured):
     def update_server(self, server: Server, cohort: Cohort) -> tuple[Weights, Tree]:
         """The next cloud model and the server's next state."""
         return cohort.aggregate, server.state
+
+    def personal_model(self, server: Server, state: Tree, model: ClientModel) -> ClientModel:
+        """What scores the client with this `state`. `model` is the shared one, with its layers."""
+        return model
 
 
 def gossips(algorithm: Algorithm) -> bool:

@@ -8,9 +8,9 @@ class FedAvg(Algorithm):
     """Clients train, and the server takes the mean of their models, weighted by size.
 
     Args:
-        unequal: the two forms coincide, since FedAvg's authors weight by size too.
+        unequal: "plain" counts all clients alike. "rescale" is "weight" here, as for the authors.
     """
 
     @property
     def by_size(self) -> bool:
-        return True
+        return self.unequal != "plain"

@@ -1,9 +1,17 @@
 """FedDyn: Acar et al., "Federated Learning Based on Dynamic Regularization", 2021."""
 
+from typing import ClassVar
+
 from federated.algorithms.base import Algorithm, Client, Cohort, Server, Training
 from federated.trees import Tree
 from federated.weights import Weights
 from tfgda.errors import check_number
+
+
+def dynamic_step(h: Weights, mean: Weights, cohort: Cohort) -> tuple[Weights, Weights]:
+    """FedDyn's server: the next θ and h, given the `mean` of the cohort's pseudo-gradients."""
+    h = h + cohort.share * mean
+    return cohort.aggregate - h, h
 
 
 class FedDyn(Algorithm):
@@ -13,11 +21,11 @@ class FedDyn(Algorithm):
 
     Args:
         mu: the strength of the clients' regularizer, at least 0.
-        unequal: "weight" or "rescale"; see `Algorithm`.
+        unequal: see `Algorithm`.
     """
 
-    needs_fixed_population = True
-    numeric_settings = ("mu",)
+    needs_fixed_population = extrapolates = True
+    numeric_settings: ClassVar[tuple[str, ...]] = ("mu",)
 
     def __init__(self, mu: float = 0.02, unequal: str = "weight") -> None:
         self.mu = check_number("mu", mu)
@@ -37,5 +45,4 @@ class FedDyn(Algorithm):
         return client.state + self.mu * training.pseudo_gradient, ()
 
     def update_server(self, server: Server, cohort: Cohort) -> tuple[Weights, Weights]:
-        h = server.state + cohort.share * cohort.pseudo_gradient
-        return cohort.aggregate - h, h
+        return dynamic_step(server.state, cohort.pseudo_gradient, cohort)

@@ -18,7 +18,7 @@ class OverlapLocalSGD(OwnModel):
     """
 
     numeric_settings = ("alpha",)
-    overlaps_communication = True
+    overlaps_communication = needs_same_model = True
 
     def __init__(self, alpha: float = 0.6) -> None:
         self.alpha = check_number("alpha", alpha, 0.99, positive=True)

@@ -15,7 +15,7 @@ class Scaffold(Algorithm):
     the traffic.
 
     Args:
-        unequal: "weight" or "rescale"; see `Algorithm`.
+        unequal: see `Algorithm`.
     """
 
     needs_fixed_population = True

@@ -13,7 +13,7 @@ class ScaffoldM(Scaffold):
     """SCAFFOLD whose server infers h from the models, so that clients send nothing else.
 
     Args:
-        unequal: "weight" or "rescale"; see `Algorithm`.
+        unequal: see `Algorithm`.
     """
 
     def check(self, setup: Setup) -> None:

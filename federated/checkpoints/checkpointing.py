@@ -11,9 +11,8 @@ from typing import Any
 import keras
 
 from federated.checkpoints import defaults, description, migration, snapshot
-from federated.loop import agreement
-from federated.loop.federation import Federation
-from federated.runtime import backend
+from federated.execution.federation import Federation
+from federated.runtime import agreement, backend
 from tfgda import files
 from tfgda.checkpoints import differences
 from tfgda.checkpoints.cadence import Cadence
@@ -43,14 +42,13 @@ class Checkpointer:
         path: Path,
         every: int | None,
         total: int,
-        clients_per_round: int | None,
+        draws: Mapping[str, str],
     ) -> None:
         self._federation, self._author, self._total = federation, author, total
         self.every = every
         self._folder, self._cadence = CheckpointFolder(path, "round"), Cadence(every)
-        of_fit = {"clients_per_round": str(clients_per_round or "all")}
         # It reads all the data, so it is taken again only when clients have joined.
-        self._describe = functools.lru_cache(1)(lambda _: description.of(federation) | of_fit)
+        self._describe = functools.lru_cache(1)(lambda _: description.of(federation) | dict(draws))
         self._logs: dict[int, dict[str, Any]] = {}
 
     def _description(self) -> dict[str, str]:
@@ -94,12 +92,12 @@ class Checkpointer:
 
     def _check(self, content: Mapping[str, Any], step: int, done: int) -> None:
         path, federation = self._folder.path, self._federation
-        changed = defaults.as_saved(federation, content["defaults"])
-        now = self._description() | {name: repr(part) for name, part in changed.items()}
+        run = defaults.as_saved(federation.run, content["defaults"])
+        now = self._description() | description.of_parts(run)
         remedy = "choose a new folder (clients that joined must be added before fit)"
         differences.check_same(content["run"], now, path, remedy)
-        if changed:
-            federation.replace_parts(changed.pop(defaults.ALGORITHM, federation.algorithm), changed)
+        if run is not federation.run:
+            federation.follow(run)
             self._describe.cache_clear()
         snapshot.check_fits(self._federation, content["server"])
         if step < done:
@@ -137,7 +135,7 @@ class Checkpointer:
             content = {
                 "author": self._author.name,
                 "run": self._description(),
-                "defaults": defaults.of(federation),
+                "defaults": defaults.of(federation.run),
                 "diverged": federation.diverged,
                 "total": self._total,
                 "stopped_with": self._kinds if stopped else None,

@@ -6,16 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from federated.configured import Configured
-from federated.loop.federation import Federation
+from federated.run import Run
 
-ALGORITHM = "the algorithm"
-#: For each part, by its name in a run's description, the values of some settings.
+#: For each part, by its name in `Run.parts`, the values of some settings.
 Values = Mapping[str, Mapping[str, Any]]
 
 
-def parts_of(federation: Federation) -> dict[str, Configured]:
-    named = {ALGORITHM: federation.algorithm, **federation.parts.given()}
-    return {name: part for name, part in named.items() if isinstance(part, Configured)}
+def _parts(run: Run) -> dict[str, Configured]:
+    return {name: part for name, part in run.parts().items() if isinstance(part, Configured)}
 
 
 def _unset(part: Configured) -> dict[str, Any]:
@@ -31,16 +29,16 @@ def _unset(part: Configured) -> dict[str, Any]:
     }
 
 
-def of(federation: Federation) -> Values:
-    return {name: _unset(part) for name, part in parts_of(federation).items()}
+def of(run: Run) -> Values:
+    return {name: _unset(part) for name, part in _parts(run).items()}
 
 
-def as_saved(federation: Federation, saved: Values) -> dict[str, Configured]:
-    """Copies of those parts whose defaults have changed since, with the `saved` ones."""
+def as_saved(run: Run, saved: Values) -> Run:
+    """With the `saved` defaults, or itself if none has changed since."""
     changed = {}
-    for name, part in parts_of(federation).items():
+    for name, part in _parts(run).items():
         now, then = _unset(part), saved.get(name, {})
         if kept := {n: then[n] for n in now if then.get(n, now[n]) != now[n]}:
             changed[name] = copy.copy(part)
             vars(changed[name]).update(kept, _kept=frozenset(kept))
-    return changed
+    return run.with_parts(changed) if changed else run

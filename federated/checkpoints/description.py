@@ -2,8 +2,6 @@
 
 import collections
 import contextlib
-import hashlib
-import itertools
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -12,24 +10,42 @@ import keras
 from keras import ops
 
 from federated import trees
-from federated.clients import lazy
-from federated.clients.population import Population
-from federated.loop.federation import Federation
+from federated.execution.federation import Federation
+from federated.run import PARTS, Run
+from federated.runtime import agreement, backend
 from federated.training import compatibility
 from tfgda import keras_internals
 
 _PROBED_STEPS = (0, 1, 10, 100, 1000, 10_000)
 
 
-def _digest(parts: Any) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part.encode() if isinstance(part, str) else part.tobytes())
-    return digest.hexdigest()[:12]
-
-
 def of(federation: Federation) -> dict[str, str]:
-    return _of_setup(federation) | of_population(federation.population)
+    return _of_setup(federation) | of_parts(federation.run) | federation.population.description()
+
+
+def check_shared(federation: Federation) -> None:
+    """That all processes of a cluster have the same run."""
+    if backend.cluster.size > 1:
+        room = {
+            "chunk_size": federation.runtime.chunk_size,
+            "device_gb": federation.budget.device_gb,
+        }
+        agreement.check_same(of(federation) | room, "Give all the same data and settings.")
+
+
+def _as_text(facts: dict[str, Any]) -> dict[str, str]:
+    return {name: re.sub(r" at 0x\w+", "", str(value)) for name, value in facts.items()}
+
+
+def of_draws(clients_per_round: int | None, sampler: Any) -> dict[str, str]:
+    name = sampler and getattr(sampler, "__name__", type(sampler).__name__)
+    return _as_text({"clients_per_round": clients_per_round or "all", "sampler": name})
+
+
+def of_parts(run: Run) -> dict[str, str]:
+    facts = {"the algorithm": run.algorithm} | {name: getattr(run, name) for name in PARTS}
+    optimizer = run.server_optimizer and type(run.server_optimizer).__name__
+    return _as_text(facts | {"server_optimizer": optimizer})
 
 
 def _of_setup(federation: Federation) -> dict[str, str]:
@@ -38,14 +54,13 @@ def _of_setup(federation: Federation) -> dict[str, str]:
     shapes = str(trees.map_leaves(lambda variable: list(variable.shape), trainer.model.variables))
     augmentation = trainer.model.augmentation
     facts = {
-        "the algorithm": repr(federation.algorithm),
-        "the model": f"{model.count_params():,} weights (digest {_digest([*layers, shapes])})",
+        "the model": f"{model.count_params():,} weights (digest {trees.digest([*layers, shapes])})",
         "the loss": [compatibility.loss_name(loss) for loss in compatibility.losses_of(model)],
         **{n: v for n, v in federation.ledger.rules._asdict().items() if n != "by_size"},
         "fill_last_batch": trainer.fill_last_batch,
         "augmentation": augmentation and type(augmentation).__name__,
-        "keep_client_models": federation.keep_models,
-        "the positions of local weights": federation.local_layers.positions,
+        "keep_client_models": federation.run.keep_client_models,
+        "the positions of local weights": trainer.layers.positions,
         "the optimizer": [type(one).__name__ for one in trainer.optimizer.optimizers],
     }
     facts["precision"] = trainer.model.precision or "the model's"
@@ -56,12 +71,9 @@ def _of_setup(federation: Federation) -> dict[str, str]:
     )
     facts["loss_weights"] = keras_internals.loss_weights(model)
     facts |= _of_optimizers("optimizer", trainer.optimizer.optimizers, federation.start_rates)
-    facts |= vars(federation.parts)
-    if given := federation.parts.server_optimizer:
-        facts["server_optimizer"] = type(given).__name__
-    if server := federation.server.optimizer:
-        facts |= _of_optimizers("server optimizer", server.pure.optimizers, server.start_rates)
-    return {name: re.sub(r" at 0x\w+", "", str(value)) for name, value in facts.items()}
+    if optimizer := (server := federation.process.server).optimizer:
+        facts |= _of_optimizers("server optimizer", optimizer.optimizers, server.start_rates)
+    return _as_text(facts)
 
 
 def _of_optimizers(kind: str, optimizers: Iterable[Any], start_rates: Any) -> dict[str, Any]:
@@ -98,25 +110,10 @@ def _settings(owner: str, parts: Iterable[Any]) -> dict[str, str]:
                 found[name].append(value)
     texts = {name: str(values) for name, values in found.items()}
     return {
-        f"{owner} {name}": text if len(text) < 80 else f"digest {_digest([text])}"
+        f"{owner} {name}": text if len(text) < 80 else f"digest {trees.digest([text])}"
         for name, text in texts.items()
     }
 
 
 def _rounded(rate: Any) -> str:
     return f"{float(rate):.4g}"
-
-
-def of_population(population: Population) -> dict[str, str]:
-    """Of lazy clients it sees the sizes, and the data of the first few."""
-    sources = [prefetcher.clients for prefetcher in population.prefetchers]
-    seen = (pair for own in (population.in_memory, *sources) for pair in lazy.at_hand(own).items())
-    contents = itertools.chain(
-        (part for id_, own in seen for part in (f"{id_}/", *trees.leaves(own))),
-        (f"{id_}/{size}/" for own in sources for id_, size in own.sizes.items()),
-    )
-    return {
-        "the number of clients": f"{len(population.ids):,}",
-        "the number of examples": f"{population.total_size:,}",
-        "the digest of their ids, order, values and weights": _digest(contents),
-    }

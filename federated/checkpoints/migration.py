@@ -3,17 +3,15 @@
 import re
 from typing import Any
 
-from federated.checkpoints.defaults import ALGORITHM
-
 #: The defaults of 0.1.0 that have changed since. A part's description shows its settings.
 _DEFAULTS: dict[str, dict[str, Any]] = {
-    ALGORITHM: {"mu": 0.02, "beta": 0.96},
+    "the algorithm": {"mu": 0.02, "beta": 0.96},
     "privacy": {"clip": 1.0, "weight_noise": None},
 }
 
 
 def from_version_1(content: dict[str, Any]) -> dict[str, Any]:
-    run, server = dict(content["run"]), dict(content["server"])
+    run, server = {"sampler": "None", **content["run"]}, dict(content["server"])
     for setting in (
         "antialias",
         "crop_to_aspect_ratio",
@@ -24,7 +22,9 @@ def from_version_1(content: dict[str, Any]) -> dict[str, Any]:
         # It kept no journal, and its clip did not depend on the planned rounds.
         server["roster"] |= {"planned": None, "journal": {"name": "0"}}
     defaults = {
-        part: {n: v for n, v in old.items() if re.search(rf"\b{n}={v}[,)]", run[part])}
+        part.removeprefix("the "): {
+            n: v for n, v in old.items() if re.search(rf"\b{n}={v}[,)]", run[part])
+        }
         for part, old in _DEFAULTS.items()
     }
     diverged = len(server["counts"]["failures"]) > 0 and content["stopped_with"] is not None

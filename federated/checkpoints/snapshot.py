@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from federated import trees
-from federated.clients.ledger import Counts
-from federated.loop.federation import Federation
+from federated.execution.federation import Federation
+from federated.scheduling.ledger import Counts
 from federated.trees import Tree
 from tfgda.checkpoints.folder import Records
 from tfgda.errors import InputError
@@ -23,7 +23,7 @@ def of_server(federation: Federation) -> dict[str, Any]:
         "tensors": trees.leaves(_server_side(federation)),
         "counts": dataclasses.asdict(federation.ledger.counts),
         "rates": federation.trainer.optimizer.base_rates(),
-        "roster": federation.roster.save_state(),
+        "roster": federation.scheduler.save_state(),
     }
 
 
@@ -53,7 +53,7 @@ def check_fits(federation: Federation, server: Mapping[str, Any]) -> None:
 def restore(
     federation: Federation, server: Mapping[str, Any], records: Iterable[tuple[int, bytes]]
 ) -> None:
-    federation.roster.restore_state(server["roster"])
+    federation.scheduler.restore_state(server["roster"])
     tensors = map(federation.runtime.to_device, server["tensors"])
     structure, store = trees.flatten(_server_side(federation))[1], federation.store
     federation.state, federation.frozen, federation.local_mean, store.initial = structure.unflatten(

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from federated.clients import tf_data
 from federated.data import tff_sqlite
 from federated.data.rows import Piece, Reading
+from federated.population import tf_data
 from tfgda.data.dataset import labels_of, split_named
 from tfgda.errors import InputError, some
 

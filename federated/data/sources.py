@@ -7,9 +7,9 @@ from typing import Any
 from urllib.parse import unquote
 
 import tfgda
-from federated.clients import tf_data
 from federated.data import folders, leaf, named_features, rows, tff_sqlite
 from federated.data.rows import Piece, Reading, Rows
+from federated.population import tf_data
 from tfgda.data import images, keras_datasets, readers
 from tfgda.data.checks import check_size
 from tfgda.data.dataset import split_named

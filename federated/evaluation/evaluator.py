@@ -7,10 +7,11 @@ import federated_language as fl
 import numpy as np
 
 from federated import runtime
-from federated.clients import examples, tf_data
-from federated.clients.checks import check_clients, common_form
-from federated.clients.population import ClientData, Population
-from federated.runtime import values
+from federated.population import examples, tf_data
+from federated.population.checks import check_clients, common_form
+from federated.population.population import ClientData, Population
+from federated.round.messages import to_logs
+from federated.runtime import type_trees
 from federated.training import batches
 from federated.training.model import ModelWeights, StatelessModel
 from federated.training.value_checks import ValueChecks
@@ -19,10 +20,6 @@ from tfgda.errors import InputError
 
 # The data is cut into pieces of this many batches, which run side by side as clients do.
 _BATCHES_PER_PIECE = 16
-
-
-def to_logs(metrics: Mapping[str, Tensor]) -> dict[str, Any]:
-    return {name: np.asarray(value).tolist() for name, value in metrics.items()}
 
 
 class HeldOut(NamedTuple):
@@ -91,7 +88,7 @@ class Evaluator:
 
     def _sums(self, weights: ModelWeights, data: HeldOut, owner: Hashable) -> list[np.ndarray]:
         pieces, own = data.pieces, data.owners[owner]
-        data_type = values.type_of(pieces.data_type)
+        data_type = type_trees.type_of(pieces.data_type)
         if data_type not in self._computations:
             self._computations[data_type] = self._build(data_type)
         shorts = [
@@ -110,21 +107,10 @@ class Evaluator:
 
         @runtime.local_computation(*types, result=model.metrics_type)
         def score_piece(weights: ModelWeights, data: ClientData, short: Tensor) -> Any:
-            def step(metrics: Any, batch: batches.Batch, index: Tensor) -> Any:
-                key = batches.mix(data.start, index)  # for a model that samples at inference too
-                return model.run(weights, metrics, batch, key, training=False)[1][1]
-
-            return batches.fold(
-                step,
-                model.empty_metrics(),
-                lambda index: batches.in_order(data, batch_size, index),
-                per_epoch=batches.count(data, batch_size),
-                steps=batches.count(data, batch_size),
-                short=None if model.pads else short,
-            )
+            return model.score(weights, data, batch_size, short, key=data.start)
 
         @fl.federated_computation(
-            fl.FederatedType(values.type_of(model.weights_type), fl.SERVER),
+            fl.FederatedType(type_trees.type_of(model.weights_type), fl.SERVER),
             fl.FederatedType(data_type, fl.CLIENTS),
             fl.FederatedType(batches.SHORT_BATCH_TYPE, fl.CLIENTS),
         )

@@ -7,12 +7,13 @@ from typing import Any
 import federated_language as fl
 
 from federated import runtime
-from federated.clients.ledger import Pace, Visit
-from federated.clients.population import ClientData
-from federated.clients.roster import Turnout
-from federated.loop.federation import Federation
-from federated.process import VISIT_TYPE, pace_type
-from federated.runtime import values
+from federated.execution.federation import Federation
+from federated.population.population import ClientData
+from federated.round.process import CONFIG_TYPE, rates_type
+from federated.runtime import type_trees
+from federated.scheduling.ledger import ClientConfig, Rates
+from federated.scheduling.scheduler import RoundPlan
+from federated.training.local_trainer import LocalTrainer
 from federated.training.model import ModelWeights
 
 
@@ -27,11 +28,20 @@ class Tuner:
         federation = self._federation
         if not epochs:
             return weights
-        _, (_, settings, _, _, data, visits) = federation.arguments(Turnout([client], 1, 0))
-        key = epochs, federation.trainer.batch_size, values.type_of(federation.population.data_type)
+        _, (_, settings, _, _, data, configs) = federation.arguments(RoundPlan([client], 1, 0))
+        key = (
+            epochs,
+            federation.trainer.batch_size,
+            type_trees.type_of(federation.population.data_type),
+        )
         if key not in self._computations:
             self._computations[key] = self._build(epochs, key[2])
-        arguments = weights, data[0], visits[0]._replace(orders=()), settings.pace._replace(steps=0)
+        arguments = (
+            weights,
+            data[0],
+            configs[0]._replace(assignment=()),
+            settings.rates._replace(steps=0),
+        )
         return federation.runtime.invoke(self._computations[key], arguments)
 
     def _build(self, epochs: int, data_type: fl.Type) -> Any:
@@ -40,10 +50,12 @@ class Tuner:
         )
         types = trainer.model.weights_type
 
-        @runtime.local_computation(types, data_type, VISIT_TYPE, pace_type(trainer), result=types)
-        def tune(start: ModelWeights, data: ClientData, visit: Visit, pace: Pace) -> ModelWeights:
-            training, statistics, _ = trainer.train(start, lambda _: None, data, visit, pace)
-            trainable = start.trainable - training.pseudo_gradient
-            return ModelWeights(trainable, statistics, start.frozen)
+        @runtime.local_computation(types, data_type, CONFIG_TYPE, rates_type(trainer), result=types)
+        def tune(
+            start: ModelWeights, data: ClientData, config: ClientConfig, rates: Rates
+        ) -> ModelWeights:
+            model, known = trainer.layers.split(start), (start.frozen, data, config, rates)
+            local = LocalTrainer(trainer, model, lambda step: step.gradient(step.weights), *known)
+            return trainer.layers.join(local.train(model).model, start.frozen)
 
         return tune

@@ -2,19 +2,22 @@
 
 from typing import Any
 
-from federated.training.local_layers import LocalLayers
 from federated.training.trainer import Trainer
 from tfgda.errors import InputError
 
 
-def check(trainer: Trainer, layers: LocalLayers, class_weight: Any, keep_models: bool) -> None:
+def check(trainer: Trainer, class_weight: Any, keep_models: bool) -> None:
     for holds, what, remedy in (
         (
             trainer.model.variables.statistics.tensors,
             "batch statistics or cyclic precision's counters, which would carry no noise",
             "Use group normalization, or freeze or drop those layers",
         ),
-        (layers.positions, "local layers, which are state that clients keep", "Share all layers"),
+        (
+            trainer.layers.positions,
+            "local layers, which are state that clients keep",
+            "Share all layers",
+        ),
         (keep_models, "the clients' own models, which carry no noise", "Do not keep them"),
         (
             isinstance(class_weight, str),

@@ -3,14 +3,11 @@
 import math
 from typing import Any, NamedTuple
 
-import federated_language as fl
 import keras
 from keras import ops
 
-from federated.aggregators.base import Mean, Upload
-from federated.configured import Configured
 from federated.privacy import accounting, keys
-from federated.steps.builder import Builder
+from federated.uploads import Output, Receiver, Sender, Stage, Upload
 from federated.weights import Tensor, Weights
 from tfgda.errors import InputError, check_count, check_number
 
@@ -36,7 +33,7 @@ def _normal(size: int, key: Tensor, generator: Any) -> Tensor:
         return keras.random.normal((size,), dtype="float32", seed=generator)
 
 
-class Privacy(Configured):
+class Privacy(Stage):
     """Protects each client's data as a whole: Poisson cohorts, clipped updates, Gaussian noise.
 
     Args:
@@ -90,10 +87,6 @@ class Privacy(Configured):
         self._generator = keras.random.SeedGenerator(0)
         accounting.library()
 
-    @property
-    def _first_clip(self) -> float:
-        return self.clip or _USUAL_CLIP
-
     def _highest_clip(self, multiplier: float, cohort: int, planned: int | None, t: int) -> float:
         """Noise lengthens the updates, so a clip that followed them freely would feed on itself.
 
@@ -110,31 +103,25 @@ class Privacy(Configured):
                 "Leave out the key, and each draws its own."
             )
 
-    def _aggregate(self, build: Builder, mean: Mean, placed: tuple[Any, ...]) -> tuple[Any, ...]:
-        """The noised mean as an `Upload`, the clip, the next clip and a figure of the true sum.
+    def initial_server_state(self, zeros: Weights) -> Tensor:
+        return ops.array(self.clip or _USUAL_CLIP, "float32")
 
-        `placed` holds the clients' updates and ones, and the server's clip and `Noise`.
-        """
-        update, one, clip, noise = placed
-        clip = build.map(lambda own, told: ops.minimum(own, told.highest_clip), clip, noise)
+    def broadcast(self, receiver: Receiver) -> Tensor:
+        return ops.minimum(receiver.state, receiver.noise.highest_clip)
 
-        def bound(own: Weights, counts: Tensor, limit: Tensor) -> tuple[Weights, Tensor]:
-            # Rounding to fewer bits after the clip could lengthen the update again.
-            own = own.map(lambda tensor: ops.cast(tensor, "float32"))
-            # ±1 and not 0 or 1, so that the count needs no number of clients.
-            return own.clipped(limit) / limit, ops.where(own.norm() <= limit, counts, -counts)
-
+    def apply(self, upload: Upload, sender: Sender) -> Output:
+        # Rounding to fewer bits after the clip could lengthen the update again.
+        own, clip = upload.pseudo_gradient.map(lambda t: ops.cast(t, "float32")), sender.broadcast
+        # ±1 and not 0 or 1, so that the count needs no number of clients.
+        votes = {} if self.quantile is None else {"votes": ops.where(own.norm() <= clip, 1.0, -1.0)}
         # In units of the clip, so that a secure sum's bound holds whatever that becomes.
-        clipped, vote = build.map(bound, update, one, fl.federated_broadcast(clip))
-        votes = () if self.quantile is None else (fl.federated_sum(vote),)
-        released = build.map(self._release, mean._total(build, clipped), clip, noise, *votes)
-        return released[0], clip, released[1], released[2]
+        return Output(upload._replace(pseudo_gradient=own.clipped(clip) / clip), figures=votes)
 
-    def _release(
-        self, total: Weights, clip: Tensor, noise: Noise, votes: Tensor = None
-    ) -> tuple[Upload, Tensor, Tensor]:
+    def finish(self, upload: Upload, receiver: Receiver) -> Output:
+        """Takes the plain sum, and gives the noised mean."""
+        total, noise, clip = upload.pseudo_gradient, receiver.noise, self.broadcast(receiver)
         draws = noise.multiplier * _normal(total.size + 1, noise.key, self._generator)
-        next_clip = clip
+        next_clip, votes = clip, ops.cast(receiver.figures.get("votes", 0), "float32")
         if self.quantile is not None:
             # Each sum over its own deviation has a sensitivity, and their squares add up to 1/z².
             within = (votes + draws[-1] / math.sqrt(COUNT_SHARE)) / noise.expected_clients / 2 + 0.5
@@ -143,5 +130,5 @@ class Privacy(Configured):
         # A fixed divisor, since the number of reports is a secret.
         mean = (total + total.unflatten(draws)) * (clip / noise.expected_clients)
         # For the journal, which must tell whether this noise has been added to another sum.
-        figure = ops.sum(total.flatten() * draws[:-1]) + (0 if votes is None else votes)
-        return Upload(mean, Weights([]), ()), next_clip, figure
+        figures = {"clip": clip, SECRET: ops.sum(total.flatten() * draws[:-1]) + votes}
+        return Output(upload._replace(pseudo_gradient=mean), next_clip, figures)

@@ -1,4 +1,4 @@
-"""The roster of a private run: secret cohorts, secret noise, and the account of what is spent."""
+"""The scheduler of a private run: secret cohorts, secret noise, and the account of ε."""
 
 import dataclasses
 import math
@@ -9,20 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from federated.clients.ledger import Ledger
-from federated.clients.roster import Roster, Traffic, Turnout
 from federated.privacy import accounting, keys
 from federated.privacy.accounting import Cost
 from federated.privacy.journal import Journal, Place
 from federated.privacy.mechanism import SECRET, Noise, Privacy
 from federated.runtime import backend
+from federated.scheduling.ledger import Ledger
+from federated.scheduling.scheduler import Pick, RoundPlan, Scheduler, Traffic
 from tfgda.errors import InputError
 
 _ROUNDING = 1e-9
 
 
-class PoissonRoster(Roster):
+class PoissonScheduler(Scheduler):
     """Each client joins each round on its own, with the same chance. The logs never say who did."""
+
+    refusal = (
+        "Under privacy no cohort can be chosen: ε holds for secret Poisson draws. Use fit, with "
+        "no sampler."
+    )
 
     def __init__(
         self, ledger: Ledger, ids: Sequence[Hashable], traffic: Traffic, privacy: Privacy
@@ -76,34 +81,29 @@ class PoissonRoster(Roster):
             )
         self.multiplier = multiplier
 
-    def draw(self, count: int, size: int) -> list[Turnout]:
+    def draw(self, count: int, size: int, pick: Pick | None = None) -> list[RoundPlan]:
         first = self._ledger.counts.rounds + 1
         # Rounds that were run before are checked one by one.
         count = 1 if self._journal and self._journal.has(first) else count
         return [self._draw(round_, size) for round_ in range(first, first + count)]
 
-    def _draw(self, round_: int, size: int) -> Turnout:
+    def _draw(self, round_: int, size: int) -> RoundPlan:
         clients, name = len(self._ids), f"{round_}{self._journal.salt if self._journal else ''}"
         rng = np.random.default_rng(int.from_bytes(keys.derive(self._key, f"cohort {name}")))
         # The same in distribution as a coin for each client, at the cost of the cohort alone.
         positions = rng.choice(clients, rng.binomial(clients, size / clients), replace=False)
         key = np.frombuffer(keys.derive(self._key, f"noise {name}"), "<i4", 2)
         usual = min(clients, size + math.ceil(2 * math.sqrt(size)))
-        seats = usual if len(positions) <= usual else len(positions)
+        room = usual if len(positions) <= usual else len(positions)
         cohort = [self._ids[position] for position in positions]
         highest = self._privacy._highest_clip(self.multiplier or 0, size, self._planned, round_)
-        return Turnout(cohort, seats, size, noise=Noise(key, self.multiplier, size, highest))
-
-    def choose(self, cohort: Sequence[Hashable]) -> Turnout:
-        raise InputError(
-            "Under privacy no cohort can be chosen: ε holds for secret Poisson draws. Use fit."
-        )
+        return RoundPlan(cohort, room, size, noise=Noise(key, self.multiplier, size, highest))
 
     def book(
-        self, turnout: Turnout, reported: Collection[Hashable], applied: bool
+        self, plan: RoundPlan, reported: Collection[Hashable], applied: bool
     ) -> dict[str, Any]:
         self._ledger.record_unseen(applied)
-        size = turnout.downloads
+        size = plan.downloads
         self._spent[size / len(self._ids)] = self._spent.get(size / len(self._ids), 0) + 1
         return {
             "epsilon": self._epsilon(self._dropped),
@@ -129,7 +129,7 @@ class PoissonRoster(Roster):
                 return False
         return True
 
-    def left_out(self, turnout: Turnout, reported: Collection[Hashable]) -> list[Hashable]:
+    def left_out(self, plan: RoundPlan, reported: Collection[Hashable]) -> list[Hashable]:
         return []
 
     def save_state(self) -> Any:

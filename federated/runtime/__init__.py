@@ -3,7 +3,7 @@
 from federated.runtime.autodiff import loop, value_and_grad, vectorize
 from federated.runtime.backends import backend
 from federated.runtime.context import Runtime, install_runtime
-from federated.runtime.dials import Dial
+from federated.runtime.hyperparameters import Hyperparameter
 from federated.runtime.layer_forms import fast_layers
 from federated.runtime.local import local_computation
 from federated.runtime.lowering import choose_lowering
@@ -11,7 +11,7 @@ from federated.runtime.programs import Program, run_briefly
 from federated.runtime.stacking import federated_stack
 
 __all__ = [
-    "Dial",
+    "Hyperparameter",
     "Program",
     "Runtime",
     "backend",

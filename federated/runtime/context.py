@@ -9,8 +9,8 @@ import numpy as np
 from federated.runtime import host, layout
 from federated.runtime.backend_interface import FlatFunction, UnsupportedOperationError
 from federated.runtime.backends import backend
-from federated.runtime.dials import Dial, Dials
 from federated.runtime.executable import Executable, Sink
+from federated.runtime.hyperparameters import Hyperparameter, Hyperparameters
 from federated.runtime.programs import Program
 from federated.trees import Tree
 from federated.weights import Tensor
@@ -57,11 +57,13 @@ class Runtime(fl.framework.SyncContext):
         self._programs: list[Program] = []
         # Keyed by identity: a computation's hash serializes its whole tree.
         self._executables: dict[int, tuple[fl.Computation, Executable]] = {}
-        self.set_dials(())
+        self.set_hyperparameters(())
 
-    def set_dials(self, dials: Sequence[Dial]) -> None:
+    def set_hyperparameters(self, hyperparameters: Sequence[Hyperparameter]) -> None:
         """Settings that the local functions read, which are to be arguments of the programs."""
-        self.dials = Dials(() if self.lowering == "eager" else dials, self.to_device)
+        self.hyperparameters = Hyperparameters(
+            () if self.lowering == "eager" else hyperparameters, self.to_device
+        )
         self._executables.clear()
 
     @property
@@ -86,9 +88,9 @@ class Runtime(fl.framework.SyncContext):
         self._programs.append(Program(function, self.lowering, dynamic, donated))
         return self._programs[-1]
 
-    def _dialed_program(self, function: FlatFunction, dynamic: Sequence[int]) -> FlatFunction:
-        program = self.program(self.dials.reading(function), dynamic)
-        return lambda *arguments: program(*arguments, self.dials.vector)
+    def _program_of_settings(self, function: FlatFunction, dynamic: Sequence[int]) -> FlatFunction:
+        program = self.program(self.hyperparameters.reading(function), dynamic)
+        return lambda *arguments: program(*arguments, self.hyperparameters.vector)
 
     def invoke(self, comp: Any, arg: Tree, sink: Sink | None = None) -> Tree:
         """Runs `comp`. A value at the clients is a list with an entry for each client.
@@ -99,7 +101,7 @@ class Runtime(fl.framework.SyncContext):
             sink: takes each client's position and results as they come, in place of the lists.
         """
         if id(comp) not in self._executables:
-            built = Executable(comp, self._dialed_program, self.vectorized, self.chunk_size)
+            built = Executable(comp, self._program_of_settings, self.vectorized, self.chunk_size)
             self._executables[id(comp)] = comp, built
         try:
             return self._executables[id(comp)][1](arg, sink)

@@ -7,7 +7,7 @@ import federated_language as fl
 import numpy as np
 from keras import ops
 
-from federated.runtime import layout, values
+from federated.runtime import layout, type_trees
 from federated.runtime.backends import backend
 from federated.runtime.cohort import MakeProgram, ThreadedClients, VectorizedClients
 from federated.runtime.plan import Slot
@@ -22,7 +22,7 @@ Sink = Callable[..., None]
 
 def _bind(value: Tree, type_: fl.Type, slots: Sequence[Slot]) -> dict[Slot, Any]:
     bound = {}
-    for slot, leaf in zip(slots, values.flatten(value, member(type_)), strict=True):
+    for slot, leaf in zip(slots, type_trees.flatten(value, member(type_)), strict=True):
         # The common cases first: these tests are a good part of a small client's time.
         if isinstance(leaf, np.ndarray | int | float) or not ops.is_tensor(leaf):
             leaf, shape = np.asarray(leaf, slot.type.dtype), slot.type.shape
@@ -145,7 +145,7 @@ class Executable:
         """With a `sink`, the result's values at the clients go there and their lists stay empty."""
         parameter = self._signature.parameter
         cohort = _Cohort(
-            self._parameters, [] if parameter is None else values.flatten(argument, parameter)
+            self._parameters, [] if parameter is None else type_trees.flatten(argument, parameter)
         )
         own = [(type_, slots) for type_, slots in self._results if varies(type_)]
         lists: list[list[Tree]] = [[] for _ in own]
@@ -155,7 +155,7 @@ class Executable:
             known = cohort.kept[client]
             if any(slot not in known for _, slots in own for slot in slots):
                 known = cohort.of_client(client)
-            parts = [values.unflatten((known[s] for s in slots), t.member) for t, slots in own]
+            parts = [type_trees.unflatten((known[s] for s in slots), t.member) for t, slots in own]
             cohort.kept[client].clear()
             del waiting[client]
             if sink:
@@ -175,7 +175,7 @@ class Executable:
         results = (
             next(collected)
             if varies(type_)
-            else values.unflatten((cohort.shared[slot] for slot in slots), member(type_))
+            else type_trees.unflatten((cohort.shared[slot] for slot in slots), member(type_))
             for type_, slots in self._results
         )
-        return values.unflatten(results, self._signature.result)
+        return type_trees.unflatten(results, self._signature.result)

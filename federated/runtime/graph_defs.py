@@ -7,7 +7,7 @@ import federated_language as fl
 import tensorflow as tf
 from federated_language.proto import computation_pb2
 
-from federated.runtime import local, values
+from federated.runtime import local, type_trees
 from tfgda.errors import InputError
 
 # They mark a matrix product as part of a gradient. TensorFlow 2.14 logs an error for each.
@@ -49,7 +49,7 @@ def _with_graph(node: Any) -> tuple[Any, bool]:
     if not isinstance(node, fl.framework.CompiledComputation):
         return node, False
     function, signature = local.function_of(node.to_proto()), node.type_signature
-    types = [] if signature.parameter is None else values.leaf_types(signature.parameter)
+    types = [] if signature.parameter is None else type_trees.leaf_types(signature.parameter)
     traced = tf.function(lambda *tensors: list(function(*tensors)), autograph=False)
     graph = traced.get_concrete_function(*(tf.TensorSpec(t.shape, t.dtype) for t in types)).graph
     proto = computation_pb2.Computation(type=signature.to_proto())

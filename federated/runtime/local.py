@@ -11,7 +11,7 @@ from federated_language.proto import computation_pb2
 from keras import ops
 
 from federated import trees
-from federated.runtime import values
+from federated.runtime import type_trees
 from federated.runtime.backend_interface import FlatFunction
 from federated.runtime.backends import backend
 from federated.trees import Tree
@@ -31,8 +31,10 @@ def _infer_result(function: FlatFunction, parameter: fl.Type | None) -> fl.Type:
         examples.append(trees.map_leaves(ops.convert_to_tensor, function(*leaves)))
         return trees.leaves(examples[-1])
 
-    types = backend.result_types(flat, [] if parameter is None else values.leaf_types(parameter))
-    return values.type_of(trees.flatten(examples[-1])[1].unflatten(types))
+    types = backend.result_types(
+        flat, [] if parameter is None else type_trees.leaf_types(parameter)
+    )
+    return type_trees.type_of(trees.flatten(examples[-1])[1].unflatten(types))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +46,7 @@ class _Caller:
     def __call__(self, *leaves: Tensor) -> Tree:
         if self.parameter is None:
             return self.function()
-        argument = values.unflatten(iter(leaves), self.parameter)
+        argument = type_trees.unflatten(iter(leaves), self.parameter)
         return self.function(argument) if self.arity == 1 else self.function(*argument)
 
 
@@ -63,13 +65,17 @@ def local_computation(
 
     def wrap(function: Callable[..., Tree]) -> Any:
         arity = len(parameters)
-        parameter = values.type_of(parameters[0] if arity == 1 else parameters) if arity else None
+        parameter = (
+            type_trees.type_of(parameters[0] if arity == 1 else parameters) if arity else None
+        )
         call = _Caller(function, parameter, arity)
-        result_type = _infer_result(call, parameter) if result is None else values.type_of(result)
-        leaf_types = values.leaf_types(result_type)
+        result_type = (
+            _infer_result(call, parameter) if result is None else type_trees.type_of(result)
+        )
+        leaf_types = type_trees.leaf_types(result_type)
 
         def flat(*leaves: Tensor) -> list[Tensor]:
-            results = zip(values.flatten(call(*leaves), result_type), leaf_types, strict=True)
+            results = zip(type_trees.flatten(call(*leaves), result_type), leaf_types, strict=True)
             return [ops.convert_to_tensor(leaf, t.dtype.name) for leaf, t in results]
 
         key = uuid.uuid4().bytes

@@ -14,7 +14,7 @@ import numpy as np
 from keras import ops
 
 from federated import trees
-from federated.runtime import local, stacking, values
+from federated.runtime import local, stacking, type_trees
 from federated.runtime.backend_interface import FlatFunction
 from federated.trees import Tree
 from federated.weights import Tensor
@@ -180,7 +180,7 @@ class Plan:
             def function(factor: Tensor, *tensors: Tensor) -> list[Tensor]:
                 return [operation(tensor, ops.cast(factor, tensor.dtype)) for tensor in tensors]
 
-            result = values.type_of(trees.map_leaves(lambda slot: slot.type, tree))
+            result = type_trees.type_of(trees.map_leaves(lambda slot: slot.type, tree))
             return self._call(function, result, (by, tree))
 
         total, total_weight = self._sum((scale(ops.multiply, value, weight), weight))

@@ -8,7 +8,7 @@ import federated_language as fl
 from keras import ops
 
 from federated import trees
-from federated.runtime import values
+from federated.runtime import type_trees
 from federated.runtime.backend_interface import FlatFunction
 from federated.trees import Tree
 
@@ -30,7 +30,7 @@ def federated_stack(value: Any, local: Callable[..., Any]) -> Any:
         local: makes and keeps a local computation, given a function, its types and its `result`.
     """
     row = value.type_signature.member
-    types = values.unflatten(iter(values.leaf_types(row)), row)
+    types = type_trees.unflatten(iter(type_trees.leaf_types(row)), row)
     rows = trees.map_leaves(lambda t: fl.TensorType(t.dtype, (None, *t.shape)), types)
 
     def none() -> Tree:

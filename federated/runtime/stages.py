@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import federated_language as fl
 
-from federated.runtime import values
+from federated.runtime import type_trees
 from federated.runtime.plan import Phase, Plan, Slot, Step, run_steps
 
 
@@ -44,8 +44,8 @@ def _parts(type_: fl.Type, slots: Sequence[Slot]) -> list[tuple[fl.Type, list[Sl
     """Each placed value or unplaced tensor within `type_`, with its slots."""
     rest = iter(slots)
     return [
-        (part, list(itertools.islice(rest, len(values.leaf_types(member(part))))))
-        for part in values.leaf_types(type_)
+        (part, list(itertools.islice(rest, len(type_trees.leaf_types(member(part))))))
+        for part in type_trees.leaf_types(type_)
     ]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from federated import runtime, trees
-from federated.clients.population import ClientData
+from federated.population.population import ClientData
 from federated.trees import Tree
 from federated.weights import Tensor
 
@@ -20,12 +20,18 @@ SHORT_BATCH_TYPE = fl.TensorType(np.int8, (None,))
 
 
 class Batch(NamedTuple):
-    """With a `mask`, a short batch is padded with rows of its client, at which the mask is 0."""
+    """Rows of one client. A short batch may be padded with more of its rows."""
 
-    x: Tree
-    y: Tree
-    sample_weight: Tree
-    mask: Tensor | None
+    x: Tree  # the inputs, before any augmentation
+    y: Tree  # the targets
+    sample_weight: Tree  # or None
+    mask: Tensor | None  # 1 for each real row, and 0 for padding
+
+
+def with_mask(batch: Batch) -> Batch:
+    rows = trees.leaves(batch.x)[0]
+    ones = ops.ones(ops.shape(rows)[:1], "float32")
+    return batch if batch.mask is not None else batch._replace(mask=ones)
 
 
 def mix(key: Tensor, value: Tensor) -> Tensor:
@@ -133,3 +139,15 @@ def fold(
     first = ops.zeros((), "int32"), start
     body = epoch if short_rows else advance
     return runtime.loop(lambda state: state[0] < steps, body, first)[1]
+
+
+def fold_in_order(
+    step: Callable[[Carry, Batch, Tensor], Carry],
+    start: Carry,
+    data: ClientData,
+    batch_size: int,
+    short: Tensor | None,
+) -> Carry:
+    """`fold` over one pass through a client, unshuffled."""
+    steps = count(data, batch_size)
+    return fold(step, start, functools.partial(in_order, data, batch_size), steps, steps, short)

@@ -11,10 +11,11 @@ import numpy as np
 from keras import ops
 
 from federated import runtime, trees
-from federated.clients import examples
-from federated.clients.examples import Examples
-from federated.runtime import values
-from federated.training import compatibility, false_labels, padding, precision
+from federated.population import examples
+from federated.population.examples import Examples
+from federated.population.population import ClientData
+from federated.runtime import type_trees
+from federated.training import batches, compatibility, false_labels, heads, padding, precision
 from federated.training.batches import Batch
 from federated.training.randomness import Seeds
 from federated.trees import Tree
@@ -52,10 +53,11 @@ class StatelessModel:
         self.precision: str | None = None
         self._lowered: list[Any] = []
         zeros = examples.concatenate([], form, batch_size)
+        self._batch_type = trees.map_leaves(type_trees.type_of, Batch(*zeros, None))
         try:
             x = zeros.x if augmentation is None else augmentation(zeros.x, training=False)
             keras_internals.build(model, (x, *zeros[1:]))
-            self._survey(zeros)
+            self._survey()
         except InputError:
             raise
         except (ValueError, TypeError, RuntimeError) as error:
@@ -73,7 +75,21 @@ class StatelessModel:
         """Trains in "bfloat16" from now on, with float32 weights."""
         self.precision, self._lowered = lower, precision.lowered_layers(self.keras_model, lower)
 
-    def _survey(self, zeros: Examples) -> None:
+    def _trace(self, function: Callable[[ModelWeights, Batch], Tree]) -> int:
+        """Runs `function` on placeholders, and returns the bytes of its tensors."""
+        leaves, structure = trees.flatten((self.variables, self._batch_type))
+        return runtime.backend.traced_bytes(
+            lambda *tensors: trees.leaves(function(*structure.unflatten(tensors))),
+            list(map(type_trees.type_of, leaves)),
+        )
+
+    def find_head(self) -> Any:
+        """None if the model's trainable weights are in no layer."""
+        with heads.watching(self.keras_model) as calls:
+            self._trace(lambda weights, batch: self.predict(weights, batch.x))
+        return calls[-1][0] if calls else None
+
+    def _survey(self) -> None:
         """Traces a training step, to see which weights it updates and what memory it needs."""
         model = self.keras_model
         weights = {id(weight) for weight in model.weights}
@@ -84,12 +100,10 @@ class StatelessModel:
         self.variables = ModelWeights(
             Weights(model.trainable_weights), Weights(others), Weights([])
         )
-        leaves, structure = trees.flatten((self.variables, Batch(*zeros, None)))
         updated: list[bool] = []
         strangers: list[Any] = []
 
-        def trace(*tensors: Tensor) -> list[Tensor]:
-            before, batch = structure.unflatten(tensors)
+        def trace(before: ModelWeights, batch: Batch) -> Tensor:
             key = ops.array(0, "int32")
             loss, y_pred, scope = self.step(before, self.empty_metrics(), batch, key)
             strangers[:] = scope.strangers
@@ -99,9 +113,9 @@ class StatelessModel:
             masks = map(keras_internals.mask_of, keras.tree.flatten(y_pred))
             self.has_masks = any(mask is not None for mask in masks)
             self.outputs = keras.tree.map_structure(lambda t: keras.KerasTensor(t.shape), y_pred)
-            return [loss]
+            return loss
 
-        forward_bytes = runtime.backend.traced_bytes(trace, list(map(values.type_of, leaves)))
+        forward_bytes = self._trace(trace)
         for variable in (one for one in strangers if not keras_internals.is_seed(one)):
             raise InputError(
                 f"A training step changes the variable {variable.path}, which is none of the "
@@ -109,8 +123,8 @@ class StatelessModel:
             )
         self._seeds.add(strangers)
         # The backward pass and the patches of convolutions; optimizer, algorithm and reports.
-        self.bytes_per_client = 4 * forward_bytes + 12 * values.size_in_bytes(
-            values.type_of(self.variables.trainable)
+        self.bytes_per_client = 4 * forward_bytes + 12 * type_trees.size_in_bytes(
+            type_trees.type_of(self.variables.trainable)
         )
         self.variables = self.variables._replace(
             statistics=Weights(v for v, moves in zip(others, updated, strict=True) if moves),
@@ -119,11 +133,11 @@ class StatelessModel:
 
     @property
     def weights_type(self) -> ModelWeights:
-        return trees.map_leaves(values.type_of, self.variables)
+        return trees.map_leaves(type_trees.type_of, self.variables)
 
     @property
     def metrics_type(self) -> tuple[fl.Type, ...]:
-        return tuple(map(values.type_of, self._metrics))
+        return tuple(map(type_trees.type_of, self._metrics))
 
     def relabelled(self, y: Any, mapping: Callable[[int], np.ndarray]) -> np.ndarray:
         """`mapping` takes the number of classes, and gives what each of them becomes."""
@@ -199,6 +213,17 @@ class StatelessModel:
         """The batch's loss, and the statistics and metrics after it."""
         loss, _, scope = self.step(weights, metrics, batch, key, training)
         return loss, self.state_in(scope)
+
+    def score(
+        self, weights: ModelWeights, data: ClientData, batch_size: int, short: Tensor, key: Tensor
+    ) -> tuple[Tensor, ...]:
+        """The metrics' state after all of `data`. `key` is for a model that samples even then."""
+
+        def step(metrics: tuple[Tensor, ...], batch: Batch, index: Tensor) -> tuple[Tensor, ...]:
+            return self.run(weights, metrics, batch, batches.mix(key, index), training=False)[1][1]
+
+        unpadded = None if self.pads else short
+        return batches.fold_in_order(step, self.empty_metrics(), data, batch_size, unpadded)
 
     def state_in(self, scope: keras.StatelessScope) -> tuple[Weights, tuple[Tensor, ...]]:
         statistics = self.variables.statistics.map(scope.get_current_value)

@@ -10,8 +10,8 @@ import numpy as np
 from keras import ops
 
 from federated import runtime, trees
-from federated.clients import examples
-from federated.clients.examples import Examples
+from federated.population import examples
+from federated.population.examples import Examples
 from federated.training import compatibility, padding
 from federated.training.batches import Batch
 from federated.training.model import ModelWeights, StatelessModel

@@ -11,8 +11,8 @@ import numpy as np
 from keras import ops
 
 from federated import runtime, trees
-from federated.clients import examples
-from federated.clients.examples import Examples
+from federated.population import examples
+from federated.population.examples import Examples
 from federated.training import compatibility
 from federated.training.model import StatelessModel
 from federated.weights import Tensor

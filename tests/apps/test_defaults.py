@@ -14,7 +14,7 @@ from PIL import Image
 
 import federated
 import programs
-from federated.loop.federation import Federation
+from federated.execution.federation import Federation
 from programs import assert_one_line, assert_same_run, call, ctrl_c, predictions, stopping, summary
 from tfgda_apps import preprocessing
 from tfgda_apps.defaults import Defaults

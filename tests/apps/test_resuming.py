@@ -10,7 +10,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 import programs
-from federated.loop.federation import Federation
+from federated.execution.federation import Federation
 from programs import assert_one_line, assert_same_run, ctrl_c, metrics, stopping, summary
 from tfgda import files
 from tfgda.checkpoints.folder import CheckpointFolder

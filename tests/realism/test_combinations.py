@@ -9,7 +9,7 @@ import pytest
 
 import federated
 from federated import Conditions, aggregators, attacks, compression
-from federated.parts import Parts
+from federated.run import Parts
 from federated.runtime import backend
 from helpers import assert_close, assert_same, classifier, flat, population
 from tfgda import InputError

@@ -4,10 +4,10 @@ import pytest
 
 import federated
 from federated import Conditions
-from federated.clients.ledger import Ledger, Rules
-from federated.clients.roster import Traffic
-from federated.loop.rosters import choose
-from federated.parts import Parts
+from federated.execution.schedulers import choose
+from federated.run import Parts
+from federated.scheduling.ledger import Ledger, Rules
+from federated.scheduling.scheduler import Traffic
 from helpers import assert_close, assert_same, classifier, flat, linear, population, quadratics
 from tfgda import InputError
 
@@ -15,13 +15,13 @@ pytestmark = [pytest.mark.once, pytest.mark.usefixtures("quick_lowering")]
 INSTANT = {"latency": 0, "upload_mbps": 1e9, "download_mbps": 1e9, "step_seconds": 1}
 
 
-def turnouts(rounds, size, sizes, **conditions):
+def plans(rounds, size, sizes, **conditions):
     """Of clients that take a step for each example."""
     ledger = Ledger(Rules(0, 1, 1, 1, True), dict(enumerate(sizes)))
     parts = Parts(conditions=Conditions(**INSTANT | conditions))
-    roster = choose(parts, federated.FedAvg(), ledger, list(ledger.sizes), Traffic(0, 0))
-    roster.begin(size, rounds)
-    return roster.draw(rounds, size)
+    scheduler = choose(parts, federated.FedAvg(), ledger, list(ledger.sizes), Traffic(0, 0))
+    scheduler.begin(size, rounds)
+    return scheduler.draw(rounds, size)
 
 
 def walking(*sizes, **conditions):
@@ -68,19 +68,19 @@ def test_rounds_in_which_all_drop_out_change_nothing_and_are_no_divergence():
 
 
 def test_dropouts_work_and_speeds_follow_their_settings():
-    drawn = turnouts(300, 10, [100] * 50, dropout=0.3, least_work=0.5)
-    steps = [count for turnout in drawn for count in turnout.steps.values()]
+    drawn = plans(300, 10, [100] * 50, dropout=0.3, least_work=0.5)
+    steps = [count for plan in drawn for count in plan.steps.values()]
     assert len(steps) / 3000 == pytest.approx(0.7, abs=0.03)
     assert np.quantile(steps, [0, 0.5, 1]) == pytest.approx([51, 75, 100], abs=2)
-    clocks = [turnout.clock.now for turnout in turnouts(1000, 1, [1] * 5000, speed_sigma=0.7)]
+    clocks = [plan.clock.now for plan in plans(1000, 1, [1] * 5000, speed_sigma=0.7)]
     assert np.log(np.diff(clocks)).std() == pytest.approx(0.7, abs=0.05)
 
 
 @pytest.mark.parametrize("buffer", [None, 1])
 def test_a_client_starts_only_within_its_hours(buffer):
     hours = {}
-    for turnout in turnouts(600, 1, [1] * 3, availability=0.2, period=50, buffer=buffer):
-        hours.setdefault(*turnout.cohort, []).append((turnout.clock.now - 1) % 50)
+    for plan in plans(600, 1, [1] * 3, availability=0.2, period=50, buffer=buffer):
+        hours.setdefault(*plan.cohort, []).append((plan.clock.now - 1) % 50)
     for own in hours.values():
         longest_gap = np.diff([*sorted(own), min(own) + 50]).max()
         assert 40 - 1e-3 < longest_gap < 42
@@ -93,9 +93,9 @@ def test_fedbuff_discounts_updates_made_from_stale_models():
     simulation = federated.Simulation(model, federated.FedAvg(), clients, conditions=conditions)
     history = simulation.fit(12, verbose=0).history
     # The same devices, whose order of arrival no model changes.
-    planned, w = turnouts(12, 3, [1] * 3, buffer=2, speed_sigma=1), [1.0]
-    for turnout in planned:
-        pairs = turnout.staleness.items()
+    planned, w = plans(12, 3, [1] * 3, buffer=2, speed_sigma=1), [1.0]
+    for plan in planned:
+        pairs = plan.staleness.items()
         w.append(
             w[-1] - np.mean([0.05 * a[i] * (w[-1 - s] - c[i]) / (1 + s) ** 0.5 for i, s in pairs])
         )
@@ -104,19 +104,19 @@ def test_fedbuff_discounts_updates_made_from_stale_models():
 
 
 def test_a_buffer_takes_the_earliest_reports_and_none_that_is_too_stale():
-    drawn = turnouts(8, 2, [2, 7], buffer=1)
+    drawn = plans(8, 2, [2, 7], buffer=1)
     assert [t.clock.now for t in drawn] == pytest.approx([2, 4, 6, 7, 8, 10, 12, 14])
     assert [dict(t.staleness) for t in drawn[2:5]] == [{0: 0}, {1: 3}, {0: 1}]
-    strict = turnouts(8, 2, [2, 7], buffer=1, max_staleness=2)
-    assert {id_ for turnout in strict for id_ in turnout.cohort} == {0}
+    strict = plans(8, 2, [2, 7], buffer=1, max_staleness=2)
+    assert {id_ for plan in strict for id_ in plan.cohort} == {0}
     assert strict[3].clock.late == strict[3].clock.wasted_uploads == 1
 
 
 def test_conditions_that_cannot_work_are_refused():
     with pytest.raises(InputError, match="quickest needs 3 s"):
-        turnouts(1, 1, [3, 5], deadline=2)
+        plans(1, 1, [3, 5], deadline=2)
     with pytest.raises(InputError, match="smaller buffer"):
-        turnouts(1, 2, [3, 5, 1], buffer=3)
+        plans(1, 2, [3, 5, 1], buffer=3)
     with pytest.raises(InputError, match="partial_work has no effect without a deadline"):
         Conditions(partial_work=True)
     with pytest.raises(InputError, match="as many local steps"):

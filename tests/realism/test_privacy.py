@@ -10,10 +10,10 @@ from scipy import stats
 
 import federated
 from federated import Privacy
-from federated.clients.ledger import Ledger, Rules
-from federated.clients.roster import Traffic
 from federated.privacy.mechanism import COUNT_SHARE
-from federated.privacy.poisson import PoissonRoster
+from federated.privacy.poisson import PoissonScheduler
+from federated.scheduling.ledger import Ledger, Rules
+from federated.scheduling.scheduler import Traffic
 from helpers import (
     COMPILED_LOWERINGS,
     assert_close,
@@ -80,8 +80,8 @@ def test_cohorts_are_what_the_accountant_assumes():
 @pytest.mark.once
 def test_the_sizes_of_cohorts_are_binomial():
     ledger = Ledger(Rules(0, 1, 1, 1, False), dict.fromkeys(range(50), 1))
-    roster = PoissonRoster(ledger, range(50), Traffic(0, 0), Privacy(1, key=KEY))
-    sizes = np.minimum([len(turnout.cohort) for turnout in roster.draw(4000, 5)], 10)
+    scheduler = PoissonScheduler(ledger, range(50), Traffic(0, 0), Privacy(1, key=KEY))
+    sizes = np.minimum([len(plan.cohort) for plan in scheduler.draw(4000, 5)], 10)
     expected = np.append(stats.binom.pmf(range(10), 50, 0.1), stats.binom.sf(9, 50, 0.1))
     assert stats.chisquare(np.bincount(sizes), 4000 * expected).pvalue > 1e-3
 

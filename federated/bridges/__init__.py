@@ -1,0 +1,1 @@
+"""A simulation's computation, for other systems to run."""

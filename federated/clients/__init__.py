@@ -1,1 +1,0 @@
-"""Populations, partitions, cohorts and the clients' state."""

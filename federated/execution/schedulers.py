@@ -1,0 +1,20 @@
+"""Picks the scheduler that a run's parts call for."""
+
+from collections.abc import Hashable, Sequence
+
+from federated.privacy.poisson import PoissonScheduler
+from federated.run import Run
+from federated.scheduling.clock import BufferedScheduler, SynchronousScheduler
+from federated.scheduling.ledger import Ledger
+from federated.scheduling.scheduler import Scheduler, Traffic
+
+
+def choose(run: Run, ledger: Ledger, ids: Sequence[Hashable], traffic: Traffic) -> Scheduler:
+    if run.privacy:
+        return PoissonScheduler(ledger, ids, traffic, run.privacy)
+    if run.conditions is None:
+        return Scheduler(ledger, ids, traffic)
+    arguments = ledger, ids, traffic, run.conditions, run.algorithm.overlaps_communication
+    if run.buffer:
+        return BufferedScheduler(*arguments, reads_latest=run.algorithm.reads_latest_cloud)
+    return SynchronousScheduler(*arguments)

@@ -1,1 +1,0 @@
-"""A run's process for stock TensorFlow Federated."""

@@ -1,0 +1,45 @@
+"""Places Python functions within a federated computation that is being traced."""
+
+from collections.abc import Callable
+from typing import Any
+
+import federated_language as fl
+
+from federated import runtime, trees
+from federated.runtime import type_trees
+from federated.trees import Tree
+
+#: A value at the server or at the clients, while a computation is traced.
+Placed = Any
+
+
+class Builder:
+    """Keep it for as long as the computations that it helped to build."""
+
+    def __init__(self) -> None:
+        self._locals: list[Any] = []
+
+    def local(self, function: Callable[..., Tree], *types: Tree, result: Tree = None) -> Any:
+        self._locals.append(runtime.local_computation(*types, result=result)(function))
+        return self._locals[-1]
+
+    def map(self, function: Callable[..., Tree], *placed: Placed, result: Tree = None) -> Placed:
+        """Calls `function` where its arguments are."""
+        local = self.local(function, *(v.type_signature.member for v in placed), result=result)
+        return fl.federated_map(local, placed[0] if len(placed) == 1 else fl.federated_zip(placed))
+
+    def result_type(self, function: Callable[..., Tree], *placed: Placed) -> fl.Type:
+        """Found by tracing with a length of 1 for each that is unknown."""
+
+        def concrete(type_: fl.Type) -> Tree:
+            leaves = type_trees.unflatten(iter(type_trees.leaf_types(type_)), type_)
+            return trees.map_leaves(
+                lambda t: fl.TensorType(t.dtype, [1 if n is None else n for n in t.shape]), leaves
+            )
+
+        types = (concrete(value.type_signature.member) for value in placed)
+        return runtime.local_computation(*types)(function).type_signature.result
+
+    def stack(self, *placed: Placed) -> Placed:
+        """The clients' values at the server, a row for each, and perhaps some rows of zeros."""
+        return runtime.federated_stack(fl.federated_zip(placed), self.local)
