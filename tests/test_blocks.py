@@ -46,7 +46,7 @@ def lengths(monkeypatch):
 
     def counted(planned):
         logs = run(planned)
-        seen.append(len(logs[0]))
+        seen.extend(map(len, logs.values()))
         return logs
 
     monkeypatch.setattr(fused, "run", counted)
@@ -79,7 +79,7 @@ def test_blocks_end_where_scores_and_checkpoints_are_due(lengths, tmp_path):
 
 
 def test_ctrl_c_within_a_block_leaves_a_state_to_go_on_from(monkeypatch):
-    broken, finish = simulate(), fused.Block.finish
+    broken, finish = simulate(), fused.Block.outcome
 
     def interrupted(*args):
         signal.raise_signal(signal.SIGINT)
@@ -87,7 +87,7 @@ def test_ctrl_c_within_a_block_leaves_a_state_to_go_on_from(monkeypatch):
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(fused.Block, "finish", interrupted)
+        patch.setattr(fused.Block, "outcome", interrupted)
         broken.fit(25, 3, verbose=0)
     signal.signal(signal.SIGINT, before)
     assert_same(outcome(broken)[:2], outcome(simulate())[:2])

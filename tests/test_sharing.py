@@ -83,8 +83,8 @@ def test_a_program_that_calls_python_is_not_shared():
 
 @pytest.mark.slow
 def test_runs_that_train_together_end_as_they_do_alone(monkeypatch):
-    sizes, run = [], fused.run
-    monkeypatch.setattr(fused, "run", lambda group: sizes.append(len(group)) or run(group))
+    sizes, groups = [], fused._groups
+    monkeypatch.setattr(fused, "_groups", lambda b: sizes.extend(map(len, groups(b))) or groups(b))
     lowering = "vmap" if backend.name == "jax" else "auto"
     together = [variant(number, lowering=lowering) for number in (1, 2, 3)]
     stop = keras.callbacks.LambdaCallback(

@@ -149,7 +149,7 @@ def test_training_goes_on_when_the_reader_of_its_output_has_left(tmp_path):
 @pytest.mark.slow
 def test_a_sweep_that_is_cut_short_has_its_flags_and_the_report_whole_values(tmp_path):
     flags = "federate", *SMALL, "--rounds=2", "--vary=learning_rate=0.1,0.2", "--output_dir=out"
-    with stopping(Federation, "conclude", 1, ctrl_c):
+    with stopping(Federation, "commit", 1, ctrl_c):
         assert call("sweep", tmp_path, *flags).returncode == 130
     programs.succeed("sweep", tmp_path, "--flagfile=out/flags.txt")
     for path, label in zip(

@@ -50,7 +50,7 @@ def test_f12_processes_that_are_killed_and_terminated_end_as_an_unbroken_run(tmp
 @pytest.mark.usefixtures("quick_lowering")
 def test_without_a_folder_the_same_command_resumes_and_skips_what_is_done(tmp_path):
     flags = *SMALL, "--rounds=3", "--seeds=2"
-    with stopping(Federation, "conclude", 5, ctrl_c):
+    with stopping(Federation, "commit", 5, ctrl_c):
         assert federate(tmp_path, *flags).returncode == 130
     (run,) = (tmp_path / "runs").iterdir()
     assert (run / "adabest/seed_1/model.keras").exists()

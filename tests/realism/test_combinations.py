@@ -9,7 +9,7 @@ import pytest
 
 import federated
 from federated import Conditions, aggregators, attacks, compression
-from federated.run import Parts
+from federated.run import Run
 from federated.runtime import backend
 from helpers import assert_close, assert_same, classifier, flat, population
 from tfgda import InputError
@@ -87,17 +87,17 @@ def test_the_table_names_every_algorithm_and_each_cell_is_what_happens():
     }
     assert {algorithm for algorithm, _, _ in cells()} == kinds - {"Algorithm"}
     for algorithm, names, cell in cells():
-        parts, built = Parts(**options(names)), getattr(federated, algorithm)()
+        built = getattr(federated, algorithm)()
         if cell == "yes":
-            parts.check(built)
+            Run(built, **options(names))
             continue
         opening = " ".join(REASONS[cell[-1]].split()[1:5])
         with pytest.raises(InputError, match=f"cannot go with.*({opening}|carry no noise)"):
             federated.Simulation(classifier(), built, population(4), **options(names))
     unbiased = compression.Quantize(error_feedback=False)
-    Parts(compression=unbiased, **options(["privacy"])).check(federated.FedAvg())
+    Run(federated.FedAvg(), compression=unbiased, **options(["privacy"]))
     with pytest.raises(InputError, match="Turn error feedback on"):
-        Parts(compression=unbiased).check(federated.FedDyn())
+        Run(federated.FedDyn(), compression=unbiased)
 
 
 @pytest.mark.slow

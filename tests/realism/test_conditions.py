@@ -5,7 +5,7 @@ import pytest
 import federated
 from federated import Conditions
 from federated.execution.schedulers import choose
-from federated.run import Parts
+from federated.run import Run
 from federated.scheduling.ledger import Ledger, Rules
 from federated.scheduling.scheduler import Traffic
 from helpers import assert_close, assert_same, classifier, flat, linear, population, quadratics
@@ -18,8 +18,8 @@ INSTANT = {"latency": 0, "upload_mbps": 1e9, "download_mbps": 1e9, "step_seconds
 def plans(rounds, size, sizes, **conditions):
     """Of clients that take a step for each example."""
     ledger = Ledger(Rules(0, 1, 1, 1, True), dict(enumerate(sizes)))
-    parts = Parts(conditions=Conditions(**INSTANT | conditions))
-    scheduler = choose(parts, federated.FedAvg(), ledger, list(ledger.sizes), Traffic(0, 0))
+    run = Run(federated.FedAvg(), conditions=Conditions(**INSTANT | conditions))
+    scheduler = choose(run, ledger, list(ledger.sizes), Traffic(0, 0))
     scheduler.begin(size, rounds)
     return scheduler.draw(rounds, size)
 
