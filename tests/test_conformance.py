@@ -24,13 +24,26 @@ class Climbs(federated.Algorithm):
         return server.cloud + cohort.pseudo_gradient, ()
 
 
-def test_a_sound_algorithm_passes():
-    assert "resumes" in federated.conformance.check(federated.Scaffold())
+class CountsPadding(federated.Algorithm):
+    def gradient(self, client, step):
+        return step.gradient(step.weights) * (len(step.batch.mask) / 4)
+
+
+def test_a_sound_algorithm_passes_and_is_told_what_it_combines_with():
+    lines = federated.conformance.check(federated.Scaffold())
+    assert {"resumes", "combines with a secure sum"} <= set(lines)
+    refused = [line.split(":")[0].removeprefix("refuses ") for line in lines if "refuses" in line]
+    assert refused == ["privacy", "a robust rule", "a norm bound", "a buffer"]
 
 
 @pytest.mark.parametrize(
     ("kind", "message"),
-    [(CountsOnItself, "traced once"), (DividesByZero, "not finite"), (Climbs, "Check the signs")],
+    [
+        (CountsOnItself, "traced once"),
+        (DividesByZero, "not finite"),
+        (Climbs, "Check the signs"),
+        (CountsPadding, "pad a short batch"),
+    ],
 )
 def test_a_fault_is_found_and_named(kind, message):
     with pytest.raises(AssertionError, match=message):

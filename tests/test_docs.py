@@ -26,12 +26,11 @@ def test_example_trains(code):
     labels = np.arange(4)
     images = np.random.default_rng(0).integers(256, size=(4, 32, 32, 3))
     names = {"__name__": "example", "images": images, "labels": labels}
+    names |= {"federated": federated, "model": classifier(), "clients": population(5, 8, 6, 7)}
     exec(code, names)
-    if "ServerMomentum" in names:
-        clients = population(5, 8)
-        names["history"] = federated.Simulation(
-            classifier(), names["ServerMomentum"](), clients
-        ).fit(5)
+    if "algorithm" in names:
+        simulation = federated.Simulation(classifier(), names["algorithm"], population(5, 8))
+        names["history"] = simulation.fit(5)
     if "history" in names:
         logs = names["history"].history
         losses = logs.get("loss") or logs["val_loss"]

@@ -92,4 +92,6 @@ def assemble(
     )
     if runtime.backend.cluster.size > 1:
         agreement.take_weights_of_lead(model)
-    return Federation(run, trainer, population, device, admit.attackers), admit
+    federation = Federation(run, trainer, population, device, admit.attackers)
+    federation.weights(None, population.ids[0])  # so that a faulty `personal_model` shows now
+    return federation, admit

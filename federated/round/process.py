@@ -131,7 +131,8 @@ class Process:
         return state, sent, fl.federated_broadcast(settings), fl.federated_broadcast(broadcasts)
 
     def _train(self, *arguments: Placed) -> Placed:
-        if overrides(self._run.algorithm, "train"):
+        if any(overrides(self._run.algorithm, hook) for hook in ("train", "gradient")):
+            # This also shows now whether the model suits those hooks.
             result = self._build.result_type(self.client.train, *arguments)
         else:
             # Given, since inferring it would trace the local steps twice.

@@ -11,7 +11,7 @@ import pytest
 import federated
 import tff_environment
 from federated import trees
-from helpers import ALGORITHMS, assert_close, assert_same, classifier, flat, population
+from helpers import ALGORITHMS, RECENT, assert_close, assert_same, classifier, flat, population
 from tfgda import InputError
 
 CLIENTS = population(5, 8, 7, 6)
@@ -39,6 +39,8 @@ def simulations():
         sgd = keras.optimizers.SGD(0.1, weight_decay=1e-3, global_clipnorm=1)
         algorithm = kind(unequal="rescale" if name in ("adabest", "scaffold") else "weight")
         yield name, federated.Simulation(classifier(optimizer=sgd), algorithm, CLIENTS, **options)
+    for name, kind in RECENT.items():
+        yield name, federated.Simulation(classifier(), kind(), CLIENTS, **options)
     parts = {
         "aggregator": federated.aggregators.Median(),
         "compression": federated.compression.Quantize(8),
