@@ -13,17 +13,11 @@ ALGORITHMS = {
     "scaffold_m": "federated:ScaffoldM",
     "feddyn": "federated:FedDyn",
     "adabest": "federated:AdaBest",
-    **{
-        name.lower(): f"federated:{name}"
-        for name in ("FedAvgM", "FedAdam", "FedYogi", "FedAdagrad")
-    },
-    "fednova": "federated:FedNova",
-    "easgd": "federated:EASGD",
     "overlap_local_sgd": "federated:OverlapLocalSGD",
-    "dmsgd": "federated:DmSGD",
     **{
         name.lower(): f"federated:{name}"
         for name in (
+            *("FedAvgM", "FedAdam", "FedYogi", "FedAdagrad", "FedNova", "EASGD", "DmSGD"),
             *("FedSAM", "FedCM", "MoFedSAM", "FedACG", "FedSpeed", "FedSMOO", "FedGMT"),
             *("FedNTD", "FedLC", "MOON", "Ditto", "FedRep", "QFedAvg"),
         )
