@@ -1,17 +1,56 @@
-"""Checks what the methods of a user's algorithm or stage return."""
+"""Checks what the methods of a user's algorithm or stage do and return."""
 
-from collections.abc import Mapping
+import functools
+import traceback
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import keras
 from keras import ops
 
 from federated import trees
+from federated.configured import Configured
 from federated.trees import Tree
 from federated.weights import Weights
+from tfgda import keras_internals
 from tfgda.errors import InputError
 
 _T = TypeVar("_T")
+
+
+class _NoGenerator:
+    """In a compiled round, Keras's global one would follow neither the seed nor the round."""
+
+    def next(self, ordered: bool = True) -> None:
+        raise InputError(
+            "A hook draws from keras.random without a seed. Give it one such as "
+            "seed=ops.stack([step.key, 0]), with the key of the step, the client or the sender."
+        )
+
+
+def traced(function: Callable[..., _T]) -> Callable[..., _T]:
+    """`function`, which calls hooks. An error within a user's gets a note on how they are run."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> _T:
+        try:
+            with keras_internals.with_global_generator(_NoGenerator()):
+                return function(*arguments)
+        except Exception as error:
+            frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+            own = (f for f in frames if not f.f_globals["__name__"].startswith("federated."))
+            names = [
+                f.f_code.co_qualname for f in own if isinstance(f.f_locals.get("self"), Configured)
+            ]
+            if names and not isinstance(error, InputError):
+                error.add_note(
+                    f"{names[-1]} is traced, so its tensors have no values yet. In place of if, "
+                    "max or a list's index, use ops.where, ops.maximum or Weights.where. Apply "
+                    "other functions to Weights with map."
+                )
+            raise
+
+    return call
 
 
 def _form(leaf: Any) -> tuple[Any, ...]:

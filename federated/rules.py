@@ -15,6 +15,7 @@ Rule = tuple[Any, str, str, str]
 STEPS_TWICE = "it already steps beyond the mean, and the two steps would multiply. Use FedAvg."
 _CLIENT_STATE = "the accounting does not cover what clients keep from round to round."
 _UNNOISED = "figures from the clients that carry no noise."
+_TRUE_MEAN = "it needs the true mean of the reports"
 _USE = "Use FedAvg, FedProx or FedAdam."
 
 
@@ -38,6 +39,10 @@ def enforce(holds: Any, first: str, second: str, reason: str) -> None:
 
 def _name(part: object) -> str:
     return type(part).__name__
+
+
+def _combines_otherwise(stage: Stage) -> bool:
+    return isinstance(stage, Aggregator) and not isinstance(stage, Mean)
 
 
 def _of_gossip(parts: Parts) -> Iterator[Rule]:
@@ -70,7 +75,7 @@ def _of_privacy(parts: Parts) -> Iterator[Rule]:
     yield "diagnostics" in parts.given, "Privacy", "diagnostics", f"they are {_UNNOISED} Drop them."
     for stage in parts.stages:
         yield (
-            isinstance(stage, Aggregator) and not isinstance(stage, Mean),
+            _combines_otherwise(stage),
             "Privacy",
             _name(stage),
             "the noise is sized for a sum, and one client can move this rule further. Use the "
@@ -103,10 +108,12 @@ def _of_algorithms(parts: Parts) -> Iterator[Rule]:
             not stage.keeps_mean,
             name,
             repr(stage),
-            "its server state must stay the mean of its clients' states, so it can discard no "
-            "report, nor part of one. Turn error feedback on, if the stage has that, or use FedAvg "
-            "or AdaBest.",
+            f"{_TRUE_MEAN}, or its server state would not stay the mean of its clients' states. "
+            "Turn error feedback on, if the stage has that, or use FedAvg or AdaBest.",
         )
+    for stage in parts.stages if overrides(algorithm, "read_report") else ():
+        reason = f"{_TRUE_MEAN}, since it builds its step from sums of them. Use NormBound."
+        yield _combines_otherwise(stage), name, repr(stage), reason
     yield (
         getattr(parts.given.get("conditions"), "buffer", None)
         and (algorithm.needs_same_model or algorithm.needs_fixed_population),

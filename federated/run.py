@@ -10,7 +10,7 @@ import keras
 from federated import rules
 from federated.aggregators import Aggregator, Mean
 from federated.algorithms.base import Algorithm, Setup, gossips
-from federated.algorithms.checks import check_algorithm
+from federated.algorithms.checks import check_algorithm, check_names
 from federated.attacks import Attack
 from federated.privacy.mechanism import Privacy
 from federated.runtime import backend
@@ -71,6 +71,8 @@ class Run:
     def __post_init__(self) -> None:
         check_algorithm(self.algorithm)
         self._check_parts()
+        for stage in self.stages:
+            check_names(stage)
         rules.check(rules.Parts(self.algorithm, self.stages, self._given()))
         steps, decay = self.local_steps, self.learning_rate_decay
         vars(self).update(

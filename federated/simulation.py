@@ -179,9 +179,10 @@ class Simulation:
         self._watch.start_anew()
 
     def get_local_weights(self) -> dict[Hashable, list[np.ndarray]]:
-        """Each client's local layers, trainable weights first, and then any personal model.
+        """Each client's local layers: their trainable weights, and then the others.
 
-        Under None are those with which a client that has not trained is scored.
+        Under None are those with which a client that has not trained is scored. If the algorithm
+        has a `personal_model`, each client's state follows, and under None the server's too.
         """
         return personal.read(self._federation)
 

@@ -32,6 +32,10 @@ class Weights:
         groups = zip(self.tensors, *(other.tensors for other in others), strict=True)
         return Weights(function(*group) for group in groups)
 
+    def where(self, condition: Tensor, otherwise: "Weights") -> "Weights":
+        """These if the scalar `condition` holds, or else the others."""
+        return self.map(lambda own, other: ops.where(condition, own, other), otherwise)
+
     def dot(self, other: "Weights") -> Tensor:
         """The inner product, over all tensors."""
         products = (self._widened() * other._widened()).tensors
@@ -87,6 +91,9 @@ class Weights:
 
     def __truediv__(self, other: Any) -> "Weights":
         return self._combine(operator.truediv, other)
+
+    def __pow__(self, other: Any) -> "Weights":
+        return self._combine(operator.pow, other)
 
     def __neg__(self) -> "Weights":
         return self.map(operator.neg)

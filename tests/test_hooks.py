@@ -6,10 +6,10 @@ import pytest
 from keras import ops
 
 import federated
-from helpers import assert_close, classifier, population
+from helpers import assert_close, classifier, flat, population
 from tfgda import InputError
 
-pytestmark = [pytest.mark.once, pytest.mark.usefixtures("quick_lowering")]
+pytestmark = [pytest.mark.usefixtures("quick_lowering")]
 MODEL = r"Weights\(float32\[4,5\], float32\[5\], float32\[5,3\], float32\[3\]\)"
 
 
@@ -29,7 +29,7 @@ WRONG = {
     "aggregate_step": lambda self, cohort: cut(cohort.aggregate),
     "update_server": lambda self, server, cohort: (cut(server.cloud), ()),
     "train": lambda self, client, local: cut(client.cloud),
-    "personal_model": lambda self, server, state, model: cut(model.weights),
+    "personal_model": lambda self, client, local: cut(client.cloud),
 }
 
 
@@ -37,6 +37,49 @@ WRONG = {
 def test_a_wrong_structure_names_the_hook_and_both_shapes(hook):
     with pytest.raises(InputError, match=rf"^{hook} must .*{MODEL}.*got Weights\(float32\[4,5\]\)"):
         federated.Simulation(classifier(), mine(**{hook: WRONG[hook]}), population(4)).fit(1)
+
+
+def test_an_error_in_a_hook_says_that_it_is_traced_and_an_unseeded_draw_is_refused():
+    class Branches(federated.Algorithm):
+        def update_server(self, server, cohort):
+            return server.cloud - max(1, cohort.share) * cohort.pseudo_gradient, ()
+
+    with pytest.raises(TypeError, match=r"Branches\.update_server is traced"):
+        federated.Simulation(classifier(), Branches(), population(4))
+    noisy = mine(update_client=lambda *_: ((), keras.random.normal(())))
+    with pytest.raises(InputError, match="without a seed"):
+        federated.Simulation(classifier(), noisy, population(4))
+
+
+class Remembers(federated.Algorithm):
+    """Scores a client with the cloud model of the round before, after an epoch of its own."""
+
+    def server_state_from(self, model):
+        return model.weights
+
+    def broadcast(self, server):
+        return server.state
+
+    def update_server(self, server, cohort):
+        return cohort.aggregate, server.cloud
+
+    def figures(self, server):
+        return {"moved": (server.cloud - server.state).norm()}
+
+    def personal_model(self, client, local):
+        return local.train(local.model._replace(weights=client.broadcast), epochs=1).model
+
+
+def test_a_personal_model_may_train_and_is_put_back_with_the_servers_state():
+    clients, judge = population(5, 8), classifier()
+    simulation = federated.Simulation(classifier(), Remembers(), clients)
+    logs, kept = simulation.run_round("b"), simulation.get_local_weights()
+    moved = np.linalg.norm(flat(simulation.get_weights()) - flat(judge.get_weights()))
+    assert logs["moved"] == pytest.approx(moved, abs=1e-6)
+    simulation.run_round("b")
+    simulation.set_local_weights(kept)
+    judge.train_on_batch(*clients["a"])
+    assert_close(simulation.get_client_weights("a"), judge.get_weights())
 
 
 def test_a_state_that_changes_its_shape_is_named():
@@ -54,7 +97,8 @@ def test_steps_see_each_row_once_with_their_index_rate_and_a_key_of_their_own():
         rows = ops.cast(step.batch.mask, "float32")[:, None] * step.batch.x
         keys = keys + step.key * ops.cast(ops.equal(ops.arange(3), step.index), "int32")
         step.carry = total + ops.sum(rows, axis=0), rates + step.learning_rate, keys
-        return step.gradient(step.weights)
+        noise = keras.random.normal((), seed=ops.stack([step.key, client.key]))
+        return step.gradient(step.weights) + noise
 
     algorithm = mine(
         initial_client_state=lambda *_: (ops.zeros(4), ops.zeros(()), ops.zeros(3, "int32")),

@@ -1,5 +1,6 @@
 """What an algorithm sees and what it decides. All weights here are the shared trainable ones."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ class Client(NamedTuple):
     size: Tensor  # n_i
     mean_size: Tensor  # m, over the population
     running_mean_size: Tensor  # m̂, over the reports so far
+    key: Tensor = None  # a random int32 of this client and round
 
 
 class Report(NamedTuple):
@@ -44,7 +46,7 @@ class Report(NamedTuple):
 
 
 class Server(NamedTuple):
-    """The server before its step."""
+    """The server, as an algorithm sees it."""
 
     round: Tensor  # t
     cloud: Weights  # θ^(t−1)
@@ -56,7 +58,7 @@ class Cohort(NamedTuple):
     """The means of what the round's clients reported, weighted as `Algorithm.by_size` says."""
 
     aggregate: Weights  # θ̄^t
-    pseudo_gradient: Weights  # ḡ = θ^(t−1) − θ̄^t
+    pseudo_gradient: Weights  # ḡ, the mean upload. By default θ̄^t = θ^(t−1) − ḡ
     message: Tree  # of those that `Algorithm.update_client`, or `read_report`, returned
     total_rate: Tensor  # of `Training.total_rate`
     share: Tensor  # of the population, by the same weights: Σ p_i, or f
@@ -211,9 +213,13 @@ class Algorithm(Configured):
         """The next cloud model and the server's next state."""
         return cohort.aggregate, server.state
 
-    def personal_model(self, server: Server, state: Tree, model: ClientModel) -> ClientModel:
-        """What scores the client with this `state`. `model` is the shared one, with its layers."""
-        return model
+    def figures(self, server: Server) -> Mapping[str, Tensor]:
+        """Numbers for the logs, from the server after its step."""
+        return {}
+
+    def personal_model(self, client: Client, local: LocalTrainer) -> ClientModel:
+        """What scores the client. `local.model` is the scored one, with the client's layers."""
+        return local.model
 
 
 def gossips(algorithm: Algorithm) -> bool:

@@ -5,7 +5,6 @@ from federated.algorithms.base import (
     Client,
     ClientModel,
     LocalTrainer,
-    Server,
     Step,
     Training,
 )
@@ -49,5 +48,5 @@ class Ditto(Algorithm):
     def update_client(self, client: Client, training: Training) -> tuple[ClientModel, Tree]:
         return training.carry, ()
 
-    def personal_model(self, server: Server, state: ClientModel, model: ClientModel) -> ClientModel:
-        return state
+    def personal_model(self, client: Client, local: LocalTrainer) -> ClientModel:
+        return client.state

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from keras import ops
-
 from federated.algorithms.base import Algorithm, Client
 from federated.trees import Tree
 from federated.weights import Tensor, Weights
@@ -30,4 +28,4 @@ class OwnModel(Algorithm):
 
     def starting_weights(self, client: Client) -> Weights:
         x, started, _ = client.state
-        return x.map(lambda own, cloud: ops.where(started > 0, own, cloud), client.cloud)
+        return x.where(started > 0, client.cloud)

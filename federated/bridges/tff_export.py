@@ -62,11 +62,8 @@ def write(federation: Federation, folder: Path) -> None:
         "initial_client_state": process.initial_client_state,
         "frozen": runtime.local_computation()(lambda: constants.map(ops.convert_to_tensor)),
     }
-    if run.algorithm.personalizes:
-        states = process.initialize.type_signature.result.member, process.client_type
-        computations["personal_model"] = runtime.local_computation(*states)(
-            process.server.personal_model
-        )
+    if process.personal_model:
+        computations["personal_model"] = process.personal_model
     contents = {f"{name}.pb": graph_defs.serialize(one) for name, one in computations.items()}
     manifest = {
         "format_version": FORMAT_VERSION,

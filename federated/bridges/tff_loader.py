@@ -47,15 +47,7 @@ def _element_spec(data_type: Any) -> tuple[Any, ...]:
     return tuple(spec for spec in specs if tf.nest.flatten(spec))
 
 
-def load() -> tff.templates.IterativeProcess:
-    """Its `next(state, settings, client_states, datasets, visits)` runs one round.
-
-    That is the stored `next`, after a step in which each client turns its dataset into arrays.
-    """
-    next_round, frozen = computation("next"), computation("frozen")
-    state, settings, _, client_states, data, configs = next_round.type_signature.parameter
-    spec = _element_spec(data.member)
-
+def _to_arrays(spec: tuple[Any, ...]) -> Any:
     @tff.tensorflow.computation(tff.SequenceType(tff.types.tensorflow_to_type(spec)))
     def to_arrays(dataset: tf.data.Dataset) -> Any:
         def extend(arrays: Any, batch: Any) -> Any:
@@ -66,6 +58,17 @@ def load() -> tff.templates.IterativeProcess:
         rows = tf.shape(tf.nest.flatten(arrays)[0])[0]
         return dict(zip(_PARTS, (*arrays, ()), strict=False), start=tf.constant(0), n=rows)
 
+    return to_arrays
+
+
+def load() -> tff.templates.IterativeProcess:
+    """Its `next(state, settings, client_states, datasets, configs)` runs one round.
+
+    That is the stored `next`, after a step in which each client turns its dataset into arrays.
+    """
+    next_round, frozen = computation("next"), computation("frozen")
+    state, settings, _, client_states, data, configs = next_round.type_signature.parameter
+    to_arrays = _to_arrays(_element_spec(data.member))
     datasets = tff.FederatedType(to_arrays.type_signature.parameter, tff.CLIENTS)
 
     @tff.federated_computation(state, settings, client_states, datasets, configs)
@@ -120,7 +123,7 @@ class Run:
         if not isinstance(client_data, Mapping):
             create = client_data.create_tf_dataset_for_client
             client_data = {id_: create(id_) for id_ in client_data.client_ids}
-        spec = _element_spec(computation("next").type_signature.parameter.data.member)
+        self._spec = spec = _element_spec(computation("next").type_signature.parameter.data.member)
         self._datasets = {id_: _conformed(own, spec) for id_, own in client_data.items()}
         sizes = {id_: int(d.reduce(0, lambda n, _: n + 1)) for id_, d in self._datasets.items()}
         self._ledger = ledger.Ledger(ledger.Rules(**self._manifest["rules"]), sizes)
@@ -130,19 +133,23 @@ class Run:
         self.state = self.process.initialize()
         self.client_states: dict[Hashable, Any] = {}
 
+    def _told(self, cohort: Sequence[Hashable]) -> tuple[Any, dict[Hashable, Any]]:
+        """The next round's settings, and each client's config."""
+        settings = self._ledger.settings(np.array(self._manifest["learning_rates"]))
+        return tf.nest.map_structure(np.float32, settings), {
+            id_: ledger.ClientConfig(key, np.float32(size), np.zeros(0, np.int8))
+            for id_, (key, size, *_) in self._ledger.configs(cohort).items()
+        }
+
     def run_round(self, cohort: Sequence[Hashable]) -> dict[str, Any]:
         """Runs one round with these clients, and returns its metrics."""
-        configs = self._ledger.configs(cohort)
-        settings = self._ledger.settings(np.array(self._manifest["learning_rates"]))
+        settings, configs = self._told(cohort)
         result = self.process.next(
             self.state,
-            tf.nest.map_structure(np.float32, settings),
+            settings,
             [self.client_states.get(id_, self._initial) for id_ in configs],
             [self._datasets[id_] for id_ in configs],
-            [
-                ledger.ClientConfig(key, np.float32(size), np.zeros(0, np.int8))
-                for key, size, *_ in configs.values()
-            ],
+            list(configs.values()),
         )
         self.state, states, reported, metrics, *_ = result.values()
         logs = {name: value.tolist() for name, value in metrics.items()}
@@ -180,8 +187,11 @@ class Run:
             "local": self._local_mean if own is None else _local_layers(own),
             "frozen": computation("frozen")(),
         }
-        if personal:
-            model = computation("personal_model")(self.state, own)
+        if personal and (_FOLDER / "personal_model.pb").exists():
+            settings, configs = self._told([client])
+            data = _to_arrays(self._spec)(self._datasets[client])
+            arguments = self.state, settings, kinds["frozen"], own, data, configs[client]
+            model = computation("personal_model")(*arguments)
             kinds |= {"trainable": model["weights"], "statistics": model["statistics"]}
             kinds["local"] = _local_layers(model)
         weights: dict[int, np.ndarray] = {}

@@ -12,7 +12,6 @@ from federated.population.population import ClientData
 from federated.round.process import CONFIG_TYPE, rates_type
 from federated.runtime import type_trees
 from federated.scheduling.ledger import ClientConfig, Rates
-from federated.scheduling.scheduler import RoundPlan
 from federated.training.local_trainer import LocalTrainer
 from federated.training.model import ModelWeights
 
@@ -28,7 +27,7 @@ class Tuner:
         federation = self._federation
         if not epochs:
             return weights
-        _, (_, settings, _, _, data, configs) = federation.arguments(RoundPlan([client], 1, 0))
+        _, settings, _, _, data, config = federation.arguments_of(client)
         key = (
             epochs,
             federation.trainer.batch_size,
@@ -36,12 +35,7 @@ class Tuner:
         )
         if key not in self._computations:
             self._computations[key] = self._build(epochs, key[2])
-        arguments = (
-            weights,
-            data[0],
-            configs[0]._replace(assignment=()),
-            settings.rates._replace(steps=0),
-        )
+        arguments = weights, data, config, settings.rates._replace(steps=0)
         return federation.runtime.invoke(self._computations[key], arguments)
 
     def _build(self, epochs: int, data_type: fl.Type) -> Any:

@@ -80,7 +80,7 @@ def assemble(
         rows,
         run.fill_last_batch,
         track_gradient=run.algorithm.needs_mean_gradient(setup),
-        scores_rows=overrides(run.algorithm, "train"),
+        scores_rows=any(overrides(run.algorithm, hook) for hook in ("train", "personal_model")),
     )
     if run.privacy:
         coverage.check(trainer, run.class_weight, run.keep_client_models)
@@ -92,6 +92,4 @@ def assemble(
     )
     if runtime.backend.cluster.size > 1:
         agreement.take_weights_of_lead(model)
-    federation = Federation(run, trainer, population, device, admit.attackers)
-    federation.weights(None, population.ids[0])  # so that a faulty `personal_model` shows now
-    return federation, admit
+    return Federation(run, trainer, population, device, admit.attackers), admit

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from federated import runtime, trees
+from federated import hooks, runtime, trees
 from federated.configured import overrides
 from federated.execution import schedulers, tunables
 from federated.population.examples import Examples
@@ -109,6 +109,7 @@ class Federation:
         split, process = self.trainer.layers.split, self.process
 
         @runtime.local_computation(split(self.trainer.model.weights_type))
+        @hooks.traced
         def start(model: ClientModel) -> tuple[ServerState, ClientState]:
             return process.server.start(model), process.client.start(model)
 
@@ -191,6 +192,11 @@ class Federation:
             [configs[id_]._replace(short_batch=short_batch(sizes[id_])) for id_ in order],
         )
 
+    def arguments_of(self, client: Hashable) -> tuple[Any, ...]:
+        """Those of `process.next`, for work that one client does outside the rounds."""
+        _, (*shared, states, data, configs) = self.arguments(RoundPlan([client], 1, 0))
+        return *shared, states[0], data[0], configs[0]._replace(assignment=())
+
     def commit(self, outcome: Outcome) -> list[Logs]:
         """Makes rounds count, all or none, and returns their logs."""
         with DeferredSignals(saving=False):
@@ -210,8 +216,9 @@ class Federation:
     def weights(self, which: str | None = None, client: Hashable = None) -> ModelWeights:
         """With the local layers of the `client`, if it has trained. By default what scores it."""
         algorithm, layers, sizes = self.run.algorithm, self.trainer.layers, self.population.sizes
-        if which is None and algorithm.personalizes and client in sizes:
-            model = self.process.server.personal_model(self.state, self.store[client])
+        is_personal = which is None and algorithm.personalizes and client in sizes
+        if is_personal and self.process.personal_model:
+            model = self.runtime.invoke(self.process.personal_model, self.arguments_of(client))
             return layers.join(model, self.frozen)
         if which != "all_clients":
             shared = getattr(self.state, which or algorithm.scored), self.state.statistics
@@ -221,7 +228,9 @@ class Federation:
         else:
             raise InputError("'all_clients' needs Simulation(..., keep_client_models=True).")
         # An algorithm's own local layers never reach the server, not even as a mean.
-        is_own = client in self.store or (which == "cloud" and algorithm.local_layers)
+        is_own = (
+            is_personal or client in self.store or (which == "cloud" and algorithm.local_layers)
+        )
         local = self.store[client].local if layers.positions and is_own else self.local_mean
         return layers.join(ClientModel(*shared, local), self.frozen)
 

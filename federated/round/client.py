@@ -13,6 +13,7 @@ from federated.round.chain import Chain, Sent
 from federated.round.messages import ClientState, Download, Tally, norm, select
 from federated.run import Run
 from federated.scheduling.ledger import ClientConfig, Rates, Settings
+from federated.training import batches
 from federated.training.local_layers import ModelState
 from federated.training.trainer import Trainer
 from federated.trees import Tree
@@ -64,7 +65,10 @@ class ClientSteps:
         means = (
             (size, size) if self._run.privacy else (settings.mean_size, config.running_mean_size)
         )
-        return Client(round_, download.cloud, download.broadcast, state.algorithm, size, *means)
+        key = batches.mix(config.key[1], ~config.key[0])
+        return Client(
+            round_, download.cloud, download.broadcast, state.algorithm, size, *means, key
+        )
 
     def train(
         self,
@@ -79,9 +83,7 @@ class ClientSteps:
         algorithm = self._algorithm
         start = hooks.like("starting_weights", algorithm.starting_weights(client), client.cloud)
         model = ClientModel(start, statistics, local)
-        gradient = functools.partial(algorithm.gradient, client)
-        trainer = LocalTrainer(self._trainer, model, gradient, frozen, data, config, rates)
-        training = algorithm.train(client, trainer)
+        training = algorithm.train(client, self._local(client, model, frozen, data, config, rates))
         if not isinstance(training, Training):
             raise InputError(
                 f"train must return what local.train gave, Training({hooks.describe(start)}, ...); "
@@ -90,6 +92,15 @@ class ClientSteps:
         hooks.like("train", training.pseudo_gradient, start, "as its pseudo_gradient weights")
         hooks.like("train", training.model, model, "as its model one like local.model")
         return training
+
+    def _local(self, client: Client, model: ClientModel, *more: Any) -> LocalTrainer:
+        gradient = functools.partial(self._algorithm.gradient, client)
+        return LocalTrainer(self._trainer, model, gradient, *more)
+
+    def personal_model(self, client: Client, model: ClientModel, *more: Any) -> ClientModel:
+        """It is no part of a round. `more` are the last arguments of `train`."""
+        own = self._algorithm.personal_model(client, self._local(client, model, *more))
+        return hooks.like("personal_model", own, model, "a model like local.model")
 
     def report(
         self,

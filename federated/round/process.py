@@ -14,7 +14,7 @@ from federated.privacy.mechanism import Noise
 from federated.round.chain import Chain
 from federated.round.client import ClientSteps
 from federated.round.gossip import Gossip
-from federated.round.messages import Result, ResultWithUpdates, weights_in
+from federated.round.messages import ClientState, Result, ResultWithUpdates, ServerState, weights_in
 from federated.round.server import ServerSteps
 from federated.round.sparsity import Sparsity
 from federated.run import Run
@@ -23,6 +23,7 @@ from federated.runtime.builder import Builder, Placed
 from federated.scheduling.ledger import Assignment, ClientConfig, Rates, Settings
 from federated.training import batches
 from federated.training.trainer import Trainer
+from federated.weights import Weights
 
 _FLOAT, _INT, _KEY = (
     fl.TensorType(np.float32),
@@ -43,6 +44,8 @@ class Process:
         initialize: `( -> ServerState@SERVER)`.
         next: one round: `(state, settings, frozen, client_states, data, configs) -> Result`.
         initial_client_state: `( -> ClientState)`, for a client that has not trained yet.
+        personal_model: if the algorithm has that hook. It takes one client's arguments of `next`,
+            with no noise and no assignment, and returns a `ClientModel`.
         bytes_down, bytes_up: what one client receives and sends in a round, by the types of the
             weights and messages that `next` broadcasts and averages.
         state_bytes: what one client keeps between rounds.
@@ -71,7 +74,7 @@ class Process:
         self.initialize = fl.federated_computation(
             lambda: fl.federated_eval(start_server, fl.SERVER)
         )
-        self.client_type = client_type = self.initial_client_state.type_signature.result
+        client_type = self.initial_client_state.type_signature.result
         self.state_bytes = type_trees.size_in_bytes(client_type)
         noise = Noise(_KEY, _FLOAT, _FLOAT, _FLOAT) if run.privacy else ()
         assignment = Assignment(_INT, _FLOAT, _INT, _INT, _INT) if run.takes_assignments else ()
@@ -109,7 +112,33 @@ class Process:
             result = Result(state, states, reports.good, metrics)
             return ResultWithUpdates(*result, training[0]) if run.diagnostics else result
 
-        self.next = next_round
+        self.next, self.personal_model = next_round, None
+        if overrides(run.algorithm, "personal_model"):
+            server_type = start_server.type_signature.result
+            types = (
+                server_type,
+                settings._replace(noise=()),
+                frozen,
+                client_type,
+                data_type,
+                CONFIG_TYPE,
+            )
+            self._build.result_type(self._personal_model, *map(type_of, types))  # to refuse early
+            model = trainer.layers.split(trainer.model.weights_type)
+            self.personal_model = self._build.local(self._personal_model, *types, result=model)
+
+    def _personal_model(
+        self,
+        state: ServerState,
+        settings: Settings,
+        frozen: Weights,
+        own: ClientState,
+        data: ClientData,
+        config: ClientConfig,
+    ) -> ClientModel:
+        client = self.client.receive(self.server.send(state), settings, own, data.n, config)
+        model = ClientModel(getattr(state, self._run.algorithm.scored), state.statistics, own.local)
+        return self.client.personal_model(client, model, frozen, data, config, settings.rates)
 
     def _bytes(self, placed: Placed) -> int:
         return self._sparsity.size_in_bytes(placed.type_signature.member)
@@ -133,7 +162,9 @@ class Process:
     def _train(self, *arguments: Placed) -> Placed:
         if any(overrides(self._run.algorithm, hook) for hook in ("train", "gradient")):
             # This also shows now whether the model suits those hooks.
-            result = self._build.result_type(self.client.train, *arguments)
+            result = self._build.result_type(
+                self.client.train, *(one.type_signature.member for one in arguments)
+            )
         else:
             # Given, since inferring it would trace the local steps twice.
             trainer = self._trainer

@@ -7,7 +7,6 @@ from federated import hooks, rules, runtime, trees
 from federated.algorithms.base import ClientModel, Cohort, Server
 from federated.round.chain import Chain
 from federated.round.messages import (
-    ClientState,
     Download,
     ServerState,
     Tally,
@@ -104,6 +103,8 @@ class ServerSteps:
         results = self._trainer.model.metric_results(tally.metrics)
         # NaN and not 0, which callbacks would take for the best loss yet.
         results = {name: ops.where(tally.clients > 0, v, np.nan) for name, v in results.items()}
+        for name in results.keys() & metrics.keys():
+            raise InputError(f"A figure is named {name!r}, as a metric of the model is. Rename it.")
         return state, results | metrics | {"client_drift": tally.drift / tally.clients}
 
     def update_privately(
@@ -165,6 +166,8 @@ class ServerSteps:
         )
         applied = ops.logical_and(cohort.clients > 0, ops.isfinite(norm(new)))
         new = select(applied, new, state._replace(history=()))
+        own = self._algorithm.figures(self._server(new))
+        logs = logs | {name: ops.cast(figure, "float32") for name, figure in own.items()}
         return new._replace(round=state.round + 1, history=state.history), logs | {
             "cloud_norm": new.cloud.norm(),
             "h_norm": norm(weights_in(new.algorithm)),
@@ -181,9 +184,3 @@ class ServerSteps:
             slots, aggregate = self.optimizer.apply(slots, state.cloud, step, rates, state.round)
         # Noise, for one, would bring pruned weights back.
         return slots, self._sparsity.zeroed(aggregate)
-
-    def personal_model(self, state: ServerState, own: ClientState) -> ClientModel:
-        """What scores a client. It is no part of a round."""
-        model = ClientModel(getattr(state, self._algorithm.scored), state.statistics, own.local)
-        personal = self._algorithm.personal_model(self._server(state), own.algorithm, model)
-        return hooks.like("personal_model", personal, model, "a model like the one it got")

@@ -5,7 +5,7 @@ from typing import Any
 
 import federated_language as fl
 
-from federated import runtime, trees
+from federated import hooks, runtime, trees
 from federated.runtime import type_trees
 from federated.trees import Tree
 
@@ -20,7 +20,8 @@ class Builder:
         self._locals: list[Any] = []
 
     def local(self, function: Callable[..., Tree], *types: Tree, result: Tree = None) -> Any:
-        self._locals.append(runtime.local_computation(*types, result=result)(function))
+        make = runtime.local_computation(*types, result=result)
+        self._locals.append(make(hooks.traced(function)))
         return self._locals[-1]
 
     def map(self, function: Callable[..., Tree], *placed: Placed, result: Tree = None) -> Placed:
@@ -28,7 +29,7 @@ class Builder:
         local = self.local(function, *(v.type_signature.member for v in placed), result=result)
         return fl.federated_map(local, placed[0] if len(placed) == 1 else fl.federated_zip(placed))
 
-    def result_type(self, function: Callable[..., Tree], *placed: Placed) -> fl.Type:
+    def result_type(self, function: Callable[..., Tree], *types: fl.Type) -> fl.Type:
         """Found by tracing with a length of 1 for each that is unknown."""
 
         def concrete(type_: fl.Type) -> Tree:
@@ -37,8 +38,7 @@ class Builder:
                 lambda t: fl.TensorType(t.dtype, [1 if n is None else n for n in t.shape]), leaves
             )
 
-        types = (concrete(value.type_signature.member) for value in placed)
-        return runtime.local_computation(*types)(function).type_signature.result
+        return self.local(function, *map(concrete, types)).type_signature.result
 
     def stack(self, *placed: Placed) -> Placed:
         """The clients' values at the server, a row for each, and perhaps some rows of zeros."""
