@@ -62,7 +62,7 @@ def _check_rounds(algorithm: Algorithm) -> None:
     _require(
         np.allclose(_state(compiled), after, rtol=1e-3, atol=1e-4),
         "Compiled and uncompiled rounds differ. The methods are traced once, so keep what "
-        "changes in a state or in step.carry, and draw from step.key and not from NumPy.",
+        "changes in a state or in step.carry, and draw from keras.random and not from NumPy.",
     )
     with tempfile.TemporaryDirectory() as folder:
         half, total = compiled.rounds + 2, _ROUNDS_TO_LEARN

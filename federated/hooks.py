@@ -23,8 +23,7 @@ class _NoGenerator:
 
     def next(self, ordered: bool = True) -> None:
         raise InputError(
-            "A hook draws from keras.random without a seed. Give it one such as "
-            "seed=ops.stack([step.key, 0]), with the key of the step, the client or the sender."
+            "This method cannot draw from keras.random without a seed. Draw in a Stage's apply."
         )
 
 

@@ -26,7 +26,7 @@ class Climbs(federated.Algorithm):
 
 class CountsPadding(federated.Algorithm):
     def gradient(self, client, step):
-        return step.gradient(step.weights) * (len(step.batch.mask) / 4)
+        return step.gradient(step.weights) * (step.batch.mask.shape[0] / 4)
 
 
 def test_a_sound_algorithm_passes_and_is_told_what_it_combines_with():

@@ -116,8 +116,8 @@ def test_a_run_of_bad_draws_is_no_divergence():
 def test_a_diverged_run_goes_back_to_its_best_weights_and_can_go_on(rounds, lowering):
     model, clients = linear(), population(5, 8)
     simulation = federated.Simulation(model, federated.FedDyn(), clients, lowering=lowering)
-    simulation.fit(5, verbose=0)
-    sound = model.get_weights()
+    before = [(model.get_weights(), simulation.fit(1, verbose=0).history["loss"]) for _ in range(5)]
+    sound = min(before, key=lambda pair: pair[1])[0]
     model.optimizer.learning_rate = 50.0
     with pytest.warns(RuntimeWarning, match="diverged"):
         simulation.fit(rounds, verbose=0)

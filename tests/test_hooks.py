@@ -39,16 +39,48 @@ def test_a_wrong_structure_names_the_hook_and_both_shapes(hook):
         federated.Simulation(classifier(), mine(**{hook: WRONG[hook]}), population(4)).fit(1)
 
 
-def test_an_error_in_a_hook_says_that_it_is_traced_and_an_unseeded_draw_is_refused():
+def test_an_error_in_a_hook_says_that_it_is_traced():
     class Branches(federated.Algorithm):
         def update_server(self, server, cohort):
             return server.cloud - max(1, cohort.share) * cohort.pseudo_gradient, ()
 
     with pytest.raises(TypeError, match=r"Branches\.update_server is traced"):
         federated.Simulation(classifier(), Branches(), population(4))
-    noisy = mine(update_client=lambda *_: ((), keras.random.normal(())))
-    with pytest.raises(InputError, match="without a seed"):
-        federated.Simulation(classifier(), noisy, population(4))
+
+
+class Draws(federated.Algorithm):
+    def initial_client_state(self, zeros):
+        return ops.zeros(4)
+
+    def initial_server_state(self, zeros):
+        return keras.random.normal((2,))
+
+    def train(self, client, local):
+        return local.train(local.model, carry=ops.zeros(2))
+
+    def gradient(self, client, step):
+        step.carry = ops.stack([step.carry[1], keras.random.normal(())])
+        return step.gradient(step.weights)
+
+    def update_client(self, client, training):
+        return ops.concatenate([training.carry, *(keras.random.normal((1,)) for _ in "12")]), ()
+
+    def update_server(self, server, cohort):
+        return cohort.aggregate, keras.random.normal((2,))
+
+
+def test_unseeded_draws_differ_by_call_step_client_and_round_and_follow_the_seed():
+    def drawn(seed):
+        run = federated.Simulation(classifier(), Draws(), population(8, 8), batch_size=4, seed=seed)
+        seen = [run.server_state]
+        for _ in range(2):
+            run.run_round("ab")
+            seen += [run.server_state, *map(run.client_state, "ab")]
+        return flat(seen)
+
+    first = drawn(0)
+    assert len({*first, *drawn(1)}) == 2 * len(first) == 44
+    assert_close(drawn(0), first)
 
 
 class Remembers(federated.Algorithm):
@@ -97,8 +129,7 @@ def test_steps_see_each_row_once_with_their_index_rate_and_a_key_of_their_own():
         rows = ops.cast(step.batch.mask, "float32")[:, None] * step.batch.x
         keys = keys + step.key * ops.cast(ops.equal(ops.arange(3), step.index), "int32")
         step.carry = total + ops.sum(rows, axis=0), rates + step.learning_rate, keys
-        noise = keras.random.normal((), seed=ops.stack([step.key, client.key]))
-        return step.gradient(step.weights) + noise
+        return step.gradient(step.weights)
 
     algorithm = mine(
         initial_client_state=lambda *_: (ops.zeros(4), ops.zeros(()), ops.zeros(3, "int32")),

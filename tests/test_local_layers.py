@@ -84,5 +84,5 @@ def test_tuning_scores_keras_steps_and_changes_nothing():
 
 
 def test_a_local_layer_that_matches_nothing_lists_the_layers():
-    with pytest.raises(InputError, match=r"'head' matches nothing.*norm, dense"):
-        federated.Simulation(with_norm(), federated.FedAvg(), population(4), local_layers=["head"])
+    with pytest.raises(InputError, match=r"'tail' matches nothing.*norm, dense"):
+        federated.Simulation(with_norm(), federated.FedAvg(), population(4), local_layers=["tail"])

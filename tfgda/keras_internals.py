@@ -7,10 +7,12 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
+from keras.src.backend import random_seed_dtype as random_seed_dtype
 from keras.src.backend.common import global_state
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.models.functional import Functional
 from keras.src.optimizers.base_optimizer import BaseOptimizer
+from keras.src.random import seed_generator
 from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
 
 from tfgda.swapping import swapped
@@ -162,9 +164,16 @@ def with_moments(layer: Any, moments: Callable[..., Any]) -> AbstractContextMana
     return swapped(layer, "_moments", functools.partial(moments, layer._reduction_axes))
 
 
+def _global_generator(stock: Callable[[], Any] = seed_generator.global_seed_generator) -> Any:
+    """Keras refuses its own while JAX traces, because of its variable. Ours has none."""
+    own = global_state.get_global_attribute(GLOBAL_SEED_GENERATOR)
+    return stock() if isinstance(own, keras.random.SeedGenerator | None) else own
+
+
 @contextlib.contextmanager
 def with_global_generator(generator: Any) -> Iterator[None]:
     """Within it, and on this thread, `keras.random` draws from this where it has no seed."""
+    seed_generator.global_seed_generator = _global_generator  # for good, since threads overlap
     before = global_state.get_global_attribute(GLOBAL_SEED_GENERATOR)
     global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, generator)
     try:

@@ -32,7 +32,6 @@ class Client(NamedTuple):
     size: Tensor  # n_i
     mean_size: Tensor  # m, over the population
     running_mean_size: Tensor  # m̂, over the reports so far
-    key: Tensor = None  # a random int32 of this client and round
 
 
 class Report(NamedTuple):

@@ -13,7 +13,7 @@ from federated.round.chain import Chain, Sent
 from federated.round.messages import ClientState, Download, Tally, norm, select
 from federated.run import Run
 from federated.scheduling.ledger import ClientConfig, Rates, Settings
-from federated.training import batches
+from federated.training import randomness
 from federated.training.local_layers import ModelState
 from federated.training.trainer import Trainer
 from federated.trees import Tree
@@ -41,8 +41,10 @@ class ClientSteps:
 
     def start(self, model: ClientModel) -> ClientState:
         shared = ModelState(*model[:2]) if self._run.keep_client_models else None
-        stages = self._chain.client_states(model.weights.map(ops.zeros_like))
-        return ClientState(self._algorithm.client_state_from(model), shared, model.local, stages)
+        with randomness.drawing("client", self._run.seed):
+            stages = self._chain.client_states(model.weights.map(ops.zeros_like))
+            own = self._algorithm.client_state_from(model)
+        return ClientState(own, shared, model.local, stages)
 
     def recall(
         self, history: Download, round_: Tensor, config: ClientConfig
@@ -65,10 +67,7 @@ class ClientSteps:
         means = (
             (size, size) if self._run.privacy else (settings.mean_size, config.running_mean_size)
         )
-        key = batches.mix(config.key[1], ~config.key[0])
-        return Client(
-            round_, download.cloud, download.broadcast, state.algorithm, size, *means, key
-        )
+        return Client(round_, download.cloud, download.broadcast, state.algorithm, size, *means)
 
     def train(
         self,
@@ -81,9 +80,11 @@ class ClientSteps:
         rates: Rates,
     ) -> Training:
         algorithm = self._algorithm
-        start = hooks.like("starting_weights", algorithm.starting_weights(client), client.cloud)
-        model = ClientModel(start, statistics, local)
-        training = algorithm.train(client, self._local(client, model, frozen, data, config, rates))
+        with randomness.drawing("train", config.key):
+            start = hooks.like("starting_weights", algorithm.starting_weights(client), client.cloud)
+            model = ClientModel(start, statistics, local)
+            trainer = self._local(client, model, frozen, data, config, rates)
+            training = algorithm.train(client, trainer)
         if not isinstance(training, Training):
             raise InputError(
                 f"train must return what local.train gave, Training({hooks.describe(start)}, ...); "
@@ -99,7 +100,9 @@ class ClientSteps:
 
     def personal_model(self, client: Client, model: ClientModel, *more: Any) -> ClientModel:
         """It is no part of a round. `more` are the last arguments of `train`."""
-        own = self._algorithm.personal_model(client, self._local(client, model, *more))
+        local = self._local(client, model, *more)
+        with randomness.drawing("score", local._config.key):
+            own = self._algorithm.personal_model(client, local)
         return hooks.like("personal_model", own, model, "a model like local.model")
 
     def report(
@@ -113,7 +116,9 @@ class ClientSteps:
     ) -> Reported:
         """A client with no data, or with a result that is not finite, is left out."""
         algorithm, (weights, statistics, local) = self._algorithm, training.model
-        result = algorithm.update_client(client, training)
+        with randomness.drawing("report", config.key):
+            result = algorithm.update_client(client, training)
+            update = hooks.like("client_upload", algorithm.client_upload(client, training), weights)
         own, message = hooks.pair("update_client", result, old.algorithm, "state and message")
         hooks.same_state("update_client", own, old.algorithm)
         rules.enforce(
@@ -122,18 +127,18 @@ class ClientSteps:
             type(algorithm).__name__,
             "its messages would reach the server without noise. Use FedAvg, FedProx or FedAdam.",
         )
-        update = hooks.like("client_upload", algorithm.client_upload(client, training), weights)
         update = config.assignment.scale * update if config.assignment else update
         # Means are taken of floats; a statistic or a message may be a count.
         upload = Upload(update, *trees.map_leaves(_to_float, (statistics, message)))
-        sent = self._chain.apply(upload, client.round, config, old.stages, broadcasts)
-        upload = self._as_read(sent, client, rates)
+        with randomness.drawing("upload", config.key):
+            sent = self._chain.apply(upload, client.round, config, old.stages, broadcasts)
+            upload = self._as_read(sent, client, rates)
 
         drift = training.pseudo_gradient.norm()
-        # The first of the metrics' variables is the sum of the loss.
-        rest = own, local, training.metrics[0], sent.states, upload[1:]
         updates = dict.fromkeys([training.pseudo_gradient, update, upload.pseudo_gradient])
-        good = ops.logical_and(client.size > 0, ops.isfinite(drift + norm((rest, [*updates][1:]))))
+        rest = norm((own, local, sent.states, upload[1:], [*updates][1:]))
+        loss = ops.cast(training.metrics[0], "float32")  # its sum
+        good = ops.logical_and(client.size > 0, ops.isfinite(drift + rest + loss))
         one = ops.ones((), "float32")
         weight = client.size if algorithm.by_size else one
         rate = weight * training.total_rate

@@ -18,6 +18,7 @@ from federated.round.messages import (
 from federated.round.sparsity import Sparsity
 from federated.run import Run
 from federated.scheduling.ledger import Rates, Settings
+from federated.training import randomness
 from federated.training.optimizer import PureOptimizer
 from federated.training.trainer import Trainer, position_of
 from federated.trees import Tree
@@ -58,14 +59,17 @@ class ServerSteps:
 
     def start(self, model: ClientModel) -> ServerState:
         weights = model.weights
+        with randomness.drawing("server", self._run.seed):
+            own = self._algorithm.server_state_from(model)
+            stages = self._chain.server_states(weights.map(ops.zeros_like))
         state = ServerState(
             round=ops.zeros((), "int32"),
             cloud=weights,
             aggregate=weights,
             statistics=model.statistics,
-            algorithm=self._algorithm.server_state_from(model),
+            algorithm=own,
             optimizer=self.optimizer.initial_state(weights) if self.optimizer else (),
-            stages=self._chain.server_states(weights.map(ops.zeros_like)),
+            stages=stages,
         )
         if not self.remembered:
             return state
@@ -80,9 +84,9 @@ class ServerSteps:
 
     def send(self, state: ServerState) -> tuple[Tensor, Download]:
         server = self._server(state)
-        return server.round, Download(
-            state.cloud, state.statistics, self._algorithm.broadcast(server)
-        )
+        with randomness.drawing("send", self._run.seed, state.round):
+            broadcast = self._algorithm.broadcast(server)
+        return server.round, Download(state.cloud, state.statistics, broadcast)
 
     def remember(self, state: ServerState, download: Download) -> ServerState:
         def write(rows: Tensor, row: Tensor) -> Tensor:
@@ -92,7 +96,8 @@ class ServerSteps:
         return state._replace(history=trees.map_leaves(write, state.history, download))
 
     def tell_stages(self, state: ServerState, settings: Settings) -> Tree:
-        return self._chain.broadcast(self._server(state).round, state.stages, settings.noise)
+        with randomness.drawing("tell", self._run.seed, state.round):
+            return self._chain.broadcast(self._server(state).round, state.stages, settings.noise)
 
     def update(
         self, state: ServerState, settings: Settings, mean: Upload, figures: Tree, tally: Tally
@@ -139,15 +144,17 @@ class ServerSteps:
     ) -> tuple[ServerState, Metrics]:
         """If no client reported, or the step is not finite, only the count of rounds moves."""
         server = self._server(state)
-        mean, stages, logs = self._chain.finish(
-            combined, server.round, state.stages, figures, settings.noise
-        )
+        with randomness.drawing("finish", self._run.seed, state.round):
+            mean, stages, logs = self._chain.finish(
+                combined, server.round, state.stages, figures, settings.noise
+            )
         update, statistics = trees.map_leaves(
             lambda new, old: ops.cast(new, old.dtype), mean[:2], (state.cloud, state.statistics)
         )
         cohort = kind(state.cloud - update, update, mean.message, *counts)
-        slots, aggregate = self._aggregate(state, cohort)
-        result = self._algorithm.update_server(server, cohort._replace(aggregate=aggregate))
+        with randomness.drawing("step", self._run.seed, state.round):
+            slots, aggregate = self._aggregate(state, cohort)
+            result = self._algorithm.update_server(server, cohort._replace(aggregate=aggregate))
         cloud, own = hooks.pair("update_server", result, aggregate, "cloud model and state")
         hooks.like("update_server", cloud, aggregate)
         hooks.same_state("update_server", own, state.algorithm)

@@ -9,7 +9,7 @@ from keras import ops
 from federated import hooks
 from federated.population.population import ClientData
 from federated.scheduling.ledger import ClientConfig, Rates
-from federated.training import batches, loss_scaling
+from federated.training import batches, loss_scaling, randomness
 from federated.training.batches import Batch
 from federated.training.forward import Forward, RowFunction
 from federated.training.local_layers import ClientModel
@@ -161,7 +161,8 @@ class LocalTrainer:
         rates = optimizer.rates(self._rates.base, position)
         w, g = division.shared(now.trainable), division.shared(plain)
         step = Step(run, w, g, scale, batch, index, key, rates[0], before.carry)
-        gradient = division.join(hooks.like("gradient", rule(step), w), division.local(plain))
+        with randomness.drawing("gradient", key):
+            gradient = division.join(hooks.like("gradient", rule(step), w), division.local(plain))
         hooks.like("step.carry", step.carry, before.carry, "as LocalTrainer.train got it", "stay")
         gradient = of_moving_layers(gradient, gradient.map(ops.zeros_like))
         slots, moved = optimizer.apply(before.optimizer, now.trainable, gradient, rates, position)

@@ -1,5 +1,8 @@
 """Gives every source of randomness in a step a state that follows from the step's key."""
 
+import contextlib
+import itertools
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +12,7 @@ from keras import ops
 
 from federated.training import batches
 from federated.weights import Tensor
+from tfgda import keras_internals
 
 
 class Seeds:
@@ -35,3 +39,22 @@ class Seeds:
             (variable, batches.mix(key, ops.array([2 * stream, 2 * stream + 1], "int32")))
             for variable, stream in self._streams
         ]
+
+
+class _Keyed:
+    def __init__(self, keys: tuple[Tensor, ...]) -> None:
+        self._keys, self._draws = keys, itertools.count()
+
+    def next(self, ordered: bool = True) -> Tensor:
+        # Mixed only now, so that the seed enters no program that does not draw.
+        state = ops.array([0, 1], "int32")
+        for key in (*self._keys, next(self._draws)):
+            state = batches.mix(
+                state, ops.cast(key % 2**31 if isinstance(key, int) else key, "int32")
+            )
+        return ops.cast(state, keras_internals.random_seed_dtype())
+
+
+def drawing(purpose: str, *keys: Tensor) -> contextlib.AbstractContextManager[None]:
+    """Within it, a hook's unseeded draws follow from these integers, or pairs of them."""
+    return keras_internals.with_global_generator(_Keyed((zlib.crc32(purpose.encode()), *keys)))

@@ -74,6 +74,7 @@ def bundles():
 
 def simulation(algorithm, names, **more):
     clients, built = population(5, 8, 7, 6, 5, 8), getattr(federated, algorithm)()
+    more |= {"local_steps": 2} if algorithm == "FedCM" else {}
     return federated.Simulation(
         classifier(), built, clients, batch_size=4, **options(names), **more
     )

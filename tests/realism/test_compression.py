@@ -66,7 +66,7 @@ def test_what_a_client_has_not_sent_is_in_its_error(compressor, size):
     model, clients = pulling(updates)
     simulation = federated.Simulation(model, federated.FedAvg(), clients, compression=compressor)
     history = simulation.fit(5, verbose=0).history
-    errors = [flat(state.compression) for state in simulation.next_arguments(clients)[3]]
+    errors = [flat(state.stages) for state in simulation.next_arguments(clients)[3]]
     assert np.linalg.norm(errors) > 1
     assert_close(model.get_weights(), np.mean(errors - 5 * updates, axis=0), 1e-4)
     assert (history["bytes_up"], history["bytes_down"]) == ([2 * size] * 5, [1600] * 5)

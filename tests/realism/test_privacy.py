@@ -144,7 +144,8 @@ def test_nothing_unnoised_reaches_the_server_or_the_logs_and_no_client_gets_the_
         for node in calls
         if getattr(node, "uri", "").endswith(("sum", "mean", "aggregate", "broadcast"))
     ]
-    assert [t for uri, t in crossing if "broadcast" not in uri] == ["{<float32[6,1]>}@CLIENTS"]
+    sent = [t for uri, t in crossing if "broadcast" not in uri and t != "{<<>>}@CLIENTS"]
+    assert sent == ["{<float32[6,1]>}@CLIENTS"]
     assert not any("key" in type_ for _, type_ in crossing)
     with pytest.raises(InputError, match="no cohort can be chosen"):
         simulation.run_round([0])
