@@ -12,7 +12,7 @@ from absl import flags
 
 from . import defaults, records
 from .cli import FlagError
-from .parts import Part
+from .parts import Chain, Part
 
 OPTIMIZERS = {
     **{
@@ -60,6 +60,8 @@ def _items(value: Any) -> Iterator[Any]:
 
 def texts(value: Any) -> list[str]:
     """What a flag's value, or each of its values, is at the command line."""
+    if isinstance(value, Chain) and value:
+        return ["+".join(part.text for part in value)]
     return [str(item.text if isinstance(item, Part) else item) for item in _items(value)]
 
 

@@ -109,6 +109,10 @@ class Part:
             raise FlagError(f"{self.text}: {error}") from error
 
 
+class Chain(tuple[Part, ...]):
+    """Parts that one flag joins with a plus sign."""
+
+
 def parse(
     flag: str, text: str, known: Mapping[str, str], default: Defaults, *, own: bool = True
 ) -> Part:

@@ -40,6 +40,7 @@ class Program:
         self.name, self.contender = name, CONTENDERS[name]
         self.inherited: Mapping[str, Any] = {}
         self.note_defaults: Callable[[Mapping[str, Any]], None] = lambda _: None
+        self._for_all: dict[str, Any] = {}
         self._package = importlib.import_module(f"..{name}", __package__)
         os.environ.update(getattr(self._package, "ENVIRONMENT", {}) | os.environ)
         self._package.options.define()
@@ -61,7 +62,7 @@ class Program:
     def read(self, given: Flags) -> Any:
         """Its options, checked as far as they can be without the data."""
         self.parse(list(settings.arguments(given)))
-        return self._package.options.read(self.inherited)
+        return self._package.options.read({**self.inherited, **self._for_all})
 
     def check_parts(self, given: Flags) -> None:
         """Builds the algorithms and other parts, which check their settings."""
@@ -74,6 +75,8 @@ class Program:
         options = self.read(given)
         for part in getattr(options, "algorithm", ()):
             run = Run(part.build(federated.Algorithm), **self._package.realism.build(options))
+            if run.algorithm.personalizes:  # its rivals need the same test rows
+                self._for_all["personal_models"] = True
             if options.clients_per_round:
                 run.check_cohort(options.clients_per_round, None)
         if options.optimizer:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +97,11 @@ class Options:
     output_dir: Path
     checkpoint_freq: int | None
     default: Defaults
+
+    def note_personal(self, algorithms: Sequence[Any]) -> None:
+        """If one has personal models, all that are compared with it get the same test rows."""
+        if self.default.kept("personal_models") or any(one.personalizes for one in algorithms):
+            self.default.constants["personal_models"] = True
 
     @property
     def personal(self) -> bool:

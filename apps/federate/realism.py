@@ -73,7 +73,7 @@ def read(values: dict[str, Any]) -> None:
         if name == "aggregator":
             texts = re.split(r"\+(?![^(]*\))", values[name] or "none")
             stages = (parts.optional(name, values | {name: text}, known) for text in texts)
-            values[name] = tuple(filter(None, stages))
+            values[name] = parts.Chain(filter(None, stages))
             continue
         values[name] = part = parts.optional(name, values, known)
         for other, (plain, setting, _) in _IMPLIED.items():

@@ -80,9 +80,7 @@ class Task:
         if not rows.columns:
             check_numbers(rows.x, options.data)
         self.labels = Labels(rows, options)
-        # For all of the command's algorithms, so that they have the same test rows.
-        personal = any(part.build(federated.Algorithm).personalizes for part in options.algorithm)
-        options.default.derived("personal_models", personal)
+        options.note_personal([part.build(federated.Algorithm) for part in options.algorithm])
         monitor_is_given = options.monitor is not None
         self.options = options = settling.settle(options, rows)
         self._natural: Deal | None = None

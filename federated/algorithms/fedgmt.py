@@ -84,3 +84,6 @@ class FedGMT(Algorithm):
     def update_server(self, server: Server, cohort: Cohort) -> tuple[Weights, Trajectory]:
         cloud, h = dynamic_step(server.state.h, cohort.message, cohort)
         return cloud, Trajectory(h, self.alpha * server.state.ema + (1 - self.alpha) * cloud)
+
+    def figures(self, server: Server) -> dict[str, Tensor]:
+        return {"h_norm": server.state.h.norm()}

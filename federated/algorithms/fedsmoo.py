@@ -13,7 +13,7 @@ from federated.algorithms.base import (
     Training,
 )
 from federated.algorithms.feddyn import dynamic_step
-from federated.weights import Weights
+from federated.weights import Tensor, Weights
 from tfgda.errors import check_number
 
 
@@ -67,3 +67,6 @@ class FedSMOO(Algorithm):
     def update_server(self, server: Server, cohort: Cohort) -> tuple[Weights, Duals]:
         cloud, h = dynamic_step(server.state.h, cohort.pseudo_gradient, cohort)
         return cloud, Duals(h, self.rho * cohort.message.unit())
+
+    def figures(self, server: Server) -> dict[str, Tensor]:
+        return {"h_norm": server.state.h.norm()}

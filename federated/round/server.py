@@ -174,11 +174,11 @@ class ServerSteps:
         applied = ops.logical_and(cohort.clients > 0, ops.isfinite(norm(new)))
         new = select(applied, new, state._replace(history=()))
         own = self._algorithm.figures(self._server(new))
-        logs = logs | {name: ops.cast(figure, "float32") for name, figure in own.items()}
         return new._replace(round=state.round + 1, history=state.history), logs | {
             "cloud_norm": new.cloud.norm(),
             "h_norm": norm(weights_in(new.algorithm)),
             "client_learning_rate": self._trainer.optimizer.rates(*settings.rates[:2])[0],
+            **{name: ops.cast(figure, "float32") for name, figure in own.items()},
             "applied": applied,
         }
 

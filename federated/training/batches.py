@@ -36,6 +36,7 @@ def with_mask(batch: Batch) -> Batch:
 
 def mix(key: Tensor, value: Tensor) -> Tensor:
     """Hashes two int32s to a non-negative one, by multiplications that wrap round."""
+    value = ops.array(value, "int32") if isinstance(value, int) else value
     hashed = key + value * 0x2545F491
     for multiplier in (0x7FEB352D, 0x46CA68B5):
         hashed = (hashed ^ (ops.right_shift(hashed, 15) & 0x1FFFF)) * multiplier

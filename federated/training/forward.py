@@ -65,8 +65,9 @@ class Forward:
             if "crossentropy" in name and config.get("axis", -1) == -1 and not is_multilabel:
                 return name, config
         raise InputError(
-            "This algorithm works on logits, so it needs a classifier: one output, one class for "
-            "each example, and one of Keras's cross-entropies. Use another, such as FedProx."
+            "An algorithm that reads logits, such as FedGMT, FedNTD or FedLC, needs a classifier: "
+            "one output, one class for each example, and one of Keras's cross-entropies. Use "
+            "another, such as FedProx."
         )
 
     def _two_classes(self, no: Tensor, yes: Tensor) -> Tensor:

@@ -31,6 +31,17 @@ def test_the_median_withstands_what_the_mean_does_not_and_a_report_shows_the_clo
 
 
 @pytest.mark.slow
+def test_rivals_of_a_personal_algorithm_share_its_test_rows_and_repeat_with_them(tmp_path):
+    flags = *SMALL, "--algorithm=ditto", "--rounds=1", "--aggregator=norm_bound(norm=1e+0)+mean"
+    run = succeed("federate", tmp_path, *flags)
+    fedavg, ditto = (run / name / "seed_0" for name in ("fedavg", "ditto"))
+    again = succeed("federate", tmp_path, f"--flagfile={fedavg / 'flags.txt'}", output="again")
+    assert summary(again)["by_client"] == summary(fedavg)["by_client"]
+    assert summary(ditto)["by_client"].keys() == summary(fedavg)["by_client"].keys()
+    assert len(list((ditto / "clients").glob("*.keras"))) == 10
+
+
+@pytest.mark.slow
 def test_a_private_run_saves_nothing_of_its_clients_but_through_the_noise(tmp_path, key_folder):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"user": np.repeat(range(20), 10), "age": rng.normal(50, 9, 200)})

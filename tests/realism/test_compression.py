@@ -6,7 +6,7 @@ from keras import ops
 
 import federated
 from federated import trees
-from federated.compression import PowerSGD, Quantize, TopK
+from federated.compression import PowerSGD, Quantize, RandomK, TopK
 from helpers import assert_close, flat, pulling
 
 pytestmark = pytest.mark.usefixtures("quick_lowering")
@@ -60,7 +60,9 @@ def test_power_steps_reach_the_best_low_rank_form():
     assert size == 4 * (2 * (18 + 8) + 8)
 
 
-@pytest.mark.parametrize(("compressor", "size"), [(TopK(0.05), 80), (Quantize(), 136)], ids=repr)
+@pytest.mark.parametrize(
+    ("compressor", "size"), [(TopK(0.05), 80), (Quantize(), 136), (RandomK(), 204)], ids=repr
+)
 def test_what_a_client_has_not_sent_is_in_its_error(compressor, size):
     updates = np.random.default_rng(0).normal(size=(2, 200))
     model, clients = pulling(updates)

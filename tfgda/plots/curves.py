@@ -113,6 +113,7 @@ def draw(axes: Axes, lines: Iterable[Line], metric: str, along: str) -> None:
     corners = []
     for position, name, x, values in (line for line in lines if len(line.x)):
         style = {"color": f"C{position}", "marker": "." if len(x) <= 20 else None}
+        style["linestyle"] = ("-", "--", ":")[position // 10 % 3]  # there are ten colours
         _mean_in_band(axes, x, values, metric, label=name, **style)
         if (finite := values[np.isfinite(values)]).size:
             corners += [(x[0], finite.min()), (x[-1], finite.max())]
