@@ -25,7 +25,7 @@ _SHARPNESS = 20.0
 class Report(NamedTuple):
     """Of a client's features, or of those of several."""
 
-    count: Tensor
+    examples: Tensor
     mean: Tensor
     variance: Tensor
     class_counts: Tensor  # these two have a row for each class, or none if no head is set
@@ -34,8 +34,8 @@ class Report(NamedTuple):
 
 def _merge(first: Report, second: Report) -> Report:
     """Chan's rule, which unlike sums of squares keeps its digits when the mean is large."""
-    count, class_counts = first.count + second.count, first.class_counts + second.class_counts
-    share, shift = second.count / ops.maximum(count, 1.0), second.mean - first.mean
+    count, class_counts = first.examples + second.examples, first.class_counts + second.class_counts
+    share, shift = second.examples / ops.maximum(count, 1.0), second.mean - first.mean
     within = (1 - share) * first.variance + share * second.variance
     class_shares = second.class_counts / ops.maximum(class_counts, 1.0)
     return Report(
@@ -159,7 +159,7 @@ def calibrate(model: keras.Model, clients: Mapping[Any, Any], *, set_head: bool 
         for id_, own in checked.items()
         if examples.count(own)
     )
-    layer.set_weights([total.mean, total.variance, total.count])
+    layer.set_weights([total.mean, total.variance, total.examples])
     layer.trainable = False
     if set_head:
         _set_head(head, layer, total)

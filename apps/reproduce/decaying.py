@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from keras import ops
 
 import federated
-from federated.weights import Tensor
+from federated.weights import Scalar
 from tfgda.errors import check_count, check_number
 
 # A mean of ‖h‖ that falls by less than this share, from one window to the next, is a plateau. It
@@ -15,9 +15,9 @@ _FALL = 0.05
 
 class Watch(NamedTuple):
     h: federated.Weights
-    beta: Tensor
-    total: Tensor  # of ‖h‖ over the rate, in this window of rounds
-    earlier: Tensor  # the same for the last window
+    beta: Any
+    total: Scalar  # of ‖h‖ over the rate, in this window of rounds
+    earlier: Scalar  # the same for the last window
 
 
 class DecayingAdaBest(federated.AdaBest):

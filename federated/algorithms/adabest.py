@@ -9,13 +9,13 @@ from keras import ops
 from federated.algorithms import adabest_defaults as defaults
 from federated.algorithms.base import Algorithm, Client, Cohort, Server, Setup, Training
 from federated.trees import Tree
-from federated.weights import Tensor, Weights
+from federated.weights import Scalar, Weights
 from tfgda.errors import check_number
 
 
 class Memory(NamedTuple):
     h: Weights  # h_i, the client's estimate of its own gradient
-    last_round: Tensor  # t'_i
+    last_round: Scalar  # t'_i
 
 
 class AdaBest(Algorithm):
@@ -65,7 +65,8 @@ class AdaBest(Algorithm):
 
     def update_client(self, client: Client, training: Training) -> tuple[Memory, Tree]:
         h_i, last_round = client.state
-        mu, age = self.mu, client.round - last_round
+        mu: Scalar | None = self.mu
+        age = client.round - last_round
         if mu is None:
             # Unless h_i fades between successive rounds too, it grows until it stops the client.
             mu, age = defaults.safe_mu(training, self._plain_sgd), age + 1
@@ -73,7 +74,8 @@ class AdaBest(Algorithm):
         return Memory(h_i, client.round), ()
 
     def update_server(self, server: Server, cohort: Cohort) -> tuple[Weights, Weights]:
-        step, beta = server.aggregate - cohort.aggregate, self.beta
+        step = server.aggregate - cohort.aggregate
+        beta: Scalar | str | None = self.beta
         if isinstance(beta, str | None):
             beta = defaults.automatic_beta(step, cohort, server.round)
         if self.beta is None:

@@ -13,7 +13,7 @@ from federated.training.local_trainer import LocalTrainer, Training
 from federated.training.step import Step
 from federated.training.trainer import Setup
 from federated.trees import Tree
-from federated.weights import Tensor, Weights
+from federated.weights import Scalar, Tensor, Weights
 from tfgda.errors import check_choice
 
 __all__ = [
@@ -123,7 +123,7 @@ class Algorithm(Configured):
         """Whether each client is scored with a model of its own."""
         return overrides(self, "personal_model") or bool(self.local_layers)
 
-    def ratio(self, mean_size: Tensor, size: Tensor) -> Tensor:
+    def ratio(self, mean_size: Tensor, size: Tensor) -> Scalar:
         """r_i: m/n_i in the authors' form, otherwise 1."""
         scales = not self.by_size and self.unequal != "plain"
         return ops.divide_no_nan(mean_size, size) if scales else 1.0

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from federated.algorithms.base import Algorithm, Client
 from federated.trees import Tree
-from federated.weights import Tensor, Weights
+from federated.weights import Scalar, Weights
 
 
 class Replica(NamedTuple):
     x: Weights  # x_i
-    started: Tensor = 1.0
+    started: Scalar = 1.0
     more: Tree = ()
 
 

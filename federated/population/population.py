@@ -32,8 +32,8 @@ class ClientData(NamedTuple):
     x: Tree
     y: Tree
     sample_weight: Tree
-    start: Tensor
-    n: Tensor
+    start: Any  # these are ints on the host, and tensors in a round
+    n: Any
 
 
 def _power_of_two(rows: int) -> int:

@@ -8,7 +8,6 @@ import keras
 import numpy as np
 from keras import ops
 
-from federated.runtime.backend_interface import FlatFunction
 from federated.weights import Tensor
 from tfgda.swapping import swapped
 
@@ -66,7 +65,7 @@ class Hyperparameters:
         flat = np.concatenate([[], *map(np.ravel, self._values)])
         self.vector = self._to_device(flat.astype(keras.config.floatx()))
 
-    def reading(self, function: FlatFunction) -> FlatFunction:
+    def reading(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function` with one more argument, the `vector` of this run or of one like it."""
 
         def run(*arguments: Tensor) -> Sequence[Tensor]:

@@ -15,7 +15,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from federated.runtime.backend_interface import FlatFunction
-from federated.weights import Tensor
+
+Tensor = Any  # of JAX alone, with all of its methods
 
 _AXIS = "clients"
 
@@ -75,6 +76,7 @@ def over_clients(
     in_lanes = _in_lanes(function, mapped, terms)
 
     def on_device(*arguments: Tensor) -> Any:
+        kept: Any
         sums, kept = in_lanes(
             *(a[:, :, 0] if s else a for a, s in zip(arguments, stacked, strict=True))
         )

@@ -34,7 +34,7 @@ def with_mask(batch: Batch) -> Batch:
     return batch if batch.mask is not None else batch._replace(mask=ones)
 
 
-def mix(key: Tensor, value: Tensor) -> Tensor:
+def mix(key: Tensor | int, value: Tensor | int) -> Tensor:
     """Hashes two int32s to a non-negative one, by multiplications that wrap round."""
     value = ops.array(value, "int32") if isinstance(value, int) else value
     hashed = key + value * 0x2545F491

@@ -67,12 +67,15 @@ def _moments(rows: Tensor, axes: Sequence[int], x: Tensor, mask: Any = None) -> 
 @contextlib.contextmanager
 def statistics_of_real_rows(model: Any, rows: Tensor | None) -> Iterator[None]:
     """Within it, layers that normalize over a batch leave out its padding."""
+    if rows is None:
+        yield
+        return
 
     def of_features(features: Tensor) -> tuple[Tensor, ...]:
         return *_moments(rows, [0], features), ops.cast(ops.sum(rows), features.dtype)
 
     with contextlib.ExitStack() as undo:
-        for layer in keras_internals.all_layers(model) if rows is not None else ():
+        for layer in keras_internals.all_layers(model):
             if isinstance(layer, keras.layers.BatchNormalization) and layer.built:
                 moments = functools.partial(_moments, rows)
                 undo.enter_context(keras_internals.with_moments(layer, moments))

@@ -42,7 +42,7 @@ class Seeds:
 
 
 class _Keyed:
-    def __init__(self, keys: tuple[Tensor, ...]) -> None:
+    def __init__(self, keys: tuple[Tensor | int, ...]) -> None:
         self._keys, self._draws = keys, itertools.count()
 
     def next(self, ordered: bool = True) -> Tensor:
@@ -55,6 +55,6 @@ class _Keyed:
         return ops.cast(state, keras_internals.random_seed_dtype())
 
 
-def drawing(purpose: str, *keys: Tensor) -> contextlib.AbstractContextManager[None]:
+def drawing(purpose: str, *keys: Tensor | int) -> contextlib.AbstractContextManager[None]:
     """Within it, a hook's unseeded draws follow from these integers, or pairs of them."""
     return keras_internals.with_global_generator(_Keyed((zlib.crc32(purpose.encode()), *keys)))
