@@ -37,10 +37,10 @@ def print_ratios(
 
 def main() -> None:
     mlp, cnn = WORKLOADS["mlp"], WORKLOADS["cnn"]
-    names = ("FedAvg", "AdaBest", "FedProx", "FedDyn", "Scaffold", "ScaffoldM")
+    names = ("FedAvg", "AdaBest", "FedSAM", "FedProx", "FedDyn", "Scaffold", "ScaffoldM")
     print_ratios("MLP", {name: simulate(mlp, getattr(federated, name)()) for name in names}, 21, 3)
     print_ratios(
-        "CNN", {name: simulate(cnn, getattr(federated, name)()) for name in names[:2]}, 5, 1
+        "CNN", {name: simulate(cnn, getattr(federated, name)()) for name in names[:3]}, 5, 1
     )
     small_kernels = dataclasses.replace(WORKLOADS["cnn3x3"], population=50)
     for title, workload, turns in (

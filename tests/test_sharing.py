@@ -45,8 +45,9 @@ def fitted(simulation, rounds=2):
 
 def test_a_shared_program_follows_each_runs_own_settings():
     fitted(variant(1))
+    other = variant(2)  # its trial of padding is a small program of its own
     compiled = shared_program.cache_info().misses
-    second = fitted(variant(2))
+    second = fitted(other)
     assert shared_program.cache_info().misses == compiled
     assert_close(second, fitted(variant(2, lowering="eager")))
 
