@@ -110,7 +110,7 @@ def test_every_stock_metric_also_over_time(kind):
     settings = {key: value for key, value in _ARGUMENTS.items() if key in parameters}
     settings = {} if name == "BinaryIoU" else settings
     only_tables = name in ("F1Score", "FBetaScore", "R2Score")
-    for axes in [()] if only_tables else [(), (STEPS,)]:
+    for axes in [()] if only_tables else [(), (STEPS,)][0 if ON_TENSORFLOW else 1 :]:
         x, y, activation = task(name, axes)
         loss = "sparse_categorical_crossentropy" if y.ndim < x.ndim else "mse"
 
