@@ -63,9 +63,10 @@ def compare(
     }
     compatibility.check_model(model)
     clients = check_clients(clients, model)  # reads any datasets once
+    sizes = set(sizes_of(clients).values())
     for algorithm in named.values():  # now, so that no refusal comes after hours
         run = Run(algorithm, **options)
-        run.setup(model.optimizer, set(sizes_of(clients).values()))
+        run.setup(model.optimizer, sizes)
         run.check_cohort(clients_per_round or len(clients), len(clients))
         if run.privacy:
             run.privacy._check_one_run(len(named))

@@ -19,6 +19,7 @@ class Configured:
         return f"{type(self).__name__}({settings})"
 
 
-def overrides(part: Configured, method: str) -> bool:
-    """Whether the part's class differs in this from the base that first defined it."""
-    return sum(inspect.isfunction(vars(kind).get(method)) for kind in type(part).__mro__) > 1
+def overrides(part: Configured, *methods: str) -> bool:
+    """Whether the part's class differs in any of these from the base that first defined it."""
+    kinds = type(part).__mro__
+    return any(sum(inspect.isfunction(vars(k).get(name)) for k in kinds) > 1 for name in methods)

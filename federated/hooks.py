@@ -37,7 +37,9 @@ def traced(function: Callable[..., _T]) -> Callable[..., _T]:
                 return function(*arguments)
         except Exception as error:
             frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-            own = (f for f in frames if not f.f_globals["__name__"].startswith("federated."))
+            own = (
+                f for f in frames if not f.f_globals.get("__name__", "").startswith("federated.")
+            )
             names = [
                 f.f_code.co_qualname for f in own if isinstance(f.f_locals.get("self"), Configured)
             ]

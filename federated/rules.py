@@ -70,7 +70,7 @@ def _of_privacy(parts: Parts) -> Iterator[Rule]:
         return
     algorithm, name = parts.algorithm, _name(parts.algorithm)
     yield algorithm.keeps_client_state, "Privacy", name, f"{_CLIENT_STATE} {_USE}"
-    reads = overrides(algorithm, "aggregate_step") or overrides(algorithm, "read_report")
+    reads = overrides(algorithm, "aggregate_step", "read_report")
     yield reads, "Privacy", name, f"its step needs {_UNNOISED} {_USE}"
     yield "diagnostics" in parts.given, "Privacy", "diagnostics", f"they are {_UNNOISED} Drop them."
     for stage in parts.stages:

@@ -31,7 +31,8 @@ from tfgda.errors import check_choice, check_count
 
 
 def _checked(which: str | None) -> str | None:
-    return which and check_choice("which", which, ("aggregate", "cloud", "all_clients"))
+    models = "aggregate", "cloud", "all_clients"
+    return None if which is None else check_choice("which", which, models)
 
 
 class Simulation:

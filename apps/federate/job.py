@@ -31,7 +31,8 @@ def _check_later_trials(task: Task, first: federated.Simulation) -> None:
     options = task.options
     algorithms = [part.build(federated.Algorithm) for part in options.algorithm]
     work: dict[str, Any] = {"batch_size": options.batch_size, "local_steps": options.local_steps}
-    runs = [Run(algorithm, **work, **realism.build(options)) for algorithm in algorithms]
+    work |= realism.build(options)
+    runs = [Run(algorithm, **work) for algorithm in algorithms]
     first.fit(0, options.clients_per_round, verbose=0)  # checks the cohort against the parts
     for seed in range(options.seed, options.seed + options.seeds):
         sizes = [len(rows) for rows in task.deal(seed).train.values()]
@@ -39,8 +40,8 @@ def _check_later_trials(task: Task, first: federated.Simulation) -> None:
             one.setup(first.model.optimizer, sizes)
             one.check_cohort(options.clients_per_round or len(sizes), len(sizes))
     for part, algorithm in list(zip(options.algorithm, algorithms, strict=True))[1:]:
-        steps = overrides(algorithm, "gradient") or overrides(algorithm, "train")
-        if steps or gossips(algorithm):  # these also make demands on the model
+        # These also make demands on the model.
+        if overrides(algorithm, "gradient", "train") or gossips(algorithm):
             Trial(dataclasses.replace(options, algorithm=(part,)), task, task.deal(options.seed))
 
 

@@ -115,8 +115,8 @@ class Algorithm(Configured):
     @property
     def keeps_client_state(self) -> bool:
         """Whether clients keep anything from round to round."""
-        starts = (overrides(self, name) for name in ("initial_client_state", "client_state_from"))
-        return any(starts) or bool(self.local_layers)
+        starts = overrides(self, "initial_client_state", "client_state_from")
+        return starts or bool(self.local_layers)
 
     @property
     def personalizes(self) -> bool:

@@ -40,9 +40,8 @@ def _local_layers(run: Run, model: StatelessModel) -> LocalLayers:
     def shares(layers: LocalLayers) -> bool:
         return bool(layers.shared(model.variables).trainable.tensors)
 
-    given = LocalLayers(model, run.local_layers)
     layers = LocalLayers(model, [*run.local_layers, *run.algorithm.local_layers])
-    if shares(given) and not shares(layers):
+    if not shares(layers) and shares(LocalLayers(model, run.local_layers)):
         raise InputError(
             f"{type(run.algorithm).__name__} keeps layers at the clients, and this model has no "
             "others that train, so nothing would be shared. Add a hidden layer, or use Ditto."
@@ -80,7 +79,7 @@ def assemble(
         rows,
         run.fill_last_batch,
         track_gradient=run.algorithm.needs_mean_gradient(setup),
-        scores_rows=any(overrides(run.algorithm, hook) for hook in ("train", "personal_model")),
+        scores_rows=overrides(run.algorithm, "train", "personal_model"),
     )
     if run.privacy:
         coverage.check(trainer, run.class_weight, run.keep_client_models)

@@ -107,8 +107,11 @@ class Federation:
 
     def _first_states(self, weights: ModelWeights) -> tuple[ServerState, ClientState]:
         split, process = self.trainer.layers.split, self.process
+        server, client = process.initialize, process.initial_client_state
+        # Given, since inferring it would trace both starts again.
+        result = server.type_signature.result.member, client.type_signature.result
 
-        @runtime.local_computation(split(self.trainer.model.weights_type))
+        @runtime.local_computation(split(self.trainer.model.weights_type), result=result)
         @hooks.traced
         def start(model: ClientModel) -> tuple[ServerState, ClientState]:
             return process.server.start(model), process.client.start(model)

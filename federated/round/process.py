@@ -160,7 +160,7 @@ class Process:
         return state, sent, fl.federated_broadcast(settings), fl.federated_broadcast(broadcasts)
 
     def _train(self, *arguments: Placed) -> Placed:
-        if any(overrides(self._run.algorithm, hook) for hook in ("train", "gradient")):
+        if overrides(self._run.algorithm, "train", "gradient"):
             # This also shows now whether the model suits those hooks.
             result = self._build.result_type(
                 self.client.train, *(one.type_signature.member for one in arguments)

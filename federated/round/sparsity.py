@@ -40,7 +40,7 @@ class Sparsity:
     def size_in_bytes(self, type_: fl.Type) -> int:
         """Without the pruned entries of any `Weights` in it that are shaped like the model's."""
         total = type_trees.size_in_bytes(type_)
-        for weights in weights_in(type_trees.unflatten(iter(type_trees.leaf_types(type_)), type_)):
+        for weights in weights_in(type_trees.as_tree(type_)):
             if [tuple(t.shape) for t in weights.tensors] == self._shapes:
                 pairs = zip(weights.tensors, self._masks, strict=True)
                 total -= sum(int((~m).sum()) * t.dtype.itemsize for t, m in pairs if m is not None)

@@ -33,7 +33,7 @@ class Builder:
         """Found by tracing with a length of 1 for each that is unknown."""
 
         def concrete(type_: fl.Type) -> Tree:
-            leaves = type_trees.unflatten(iter(type_trees.leaf_types(type_)), type_)
+            leaves = type_trees.as_tree(type_)
             return trees.map_leaves(
                 lambda t: fl.TensorType(t.dtype, [1 if n is None else n for n in t.shape]), leaves
             )

@@ -30,7 +30,7 @@ def federated_stack(value: Any, local: Callable[..., Any]) -> Any:
         local: makes and keeps a local computation, given a function, its types and its `result`.
     """
     row = value.type_signature.member
-    types = type_trees.unflatten(iter(type_trees.leaf_types(row)), row)
+    types = type_trees.as_tree(row)
     rows = trees.map_leaves(lambda t: fl.TensorType(t.dtype, (None, *t.shape)), types)
 
     def none() -> Tree:

@@ -81,3 +81,8 @@ def unflatten(leaves: Iterator[Any], type_: fl.Type) -> Tree:
     if issubclass(container, Mapping):
         return container(zip(names, children, strict=True))
     return container(*children) if hasattr(container, "_fields") else container(children)
+
+
+def as_tree(type_: fl.Type) -> Tree:
+    """Like a value of this type, with its tensors' types as leaves."""
+    return unflatten(iter(leaf_types(type_)), type_)
