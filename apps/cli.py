@@ -1,28 +1,19 @@
-"""What the programs share. It imports no Keras, so that a wrong flag fails at once."""
+"""What the commands share. It imports no Keras, so that a wrong flag fails at once."""
 
 import contextlib
-import dataclasses
-import importlib
 import io
 import logging as std_logging
 import os
 import signal
 import sys
-import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from absl import app, flags, logging
 
-
-class FlagError(ValueError):
-    """Flags that cannot be used. The message names the cause and the remedy."""
-
-
-class DivergedError(RuntimeError):
-    """All runs have ended and their results are written, but some of them diverged."""
+import tfgda_settings
+from tfgda_settings import InputError, Settings
 
 
 class Terminated(KeyboardInterrupt):
@@ -33,30 +24,12 @@ def _terminate(*_: object) -> NoReturn:
     raise Terminated
 
 
-def _notes(error: BaseException) -> str:
-    return " ".join(getattr(error, "__notes__", ()))
-
-
-#: Ends the program with a status. A process of a cluster needs another way out.
-on_failure: Callable[[int], NoReturn] = sys.exit
-
-
-def fail(message: object, status: int = 1) -> NoReturn:
-    print(f"error: {' '.join(str(message).split())}", file=sys.stderr)
-    on_failure(status)
-
-
-@contextlib.contextmanager
-def quiet_libraries(descriptor: int = 2) -> Iterator[None]:
-    """Drops the notices that native libraries write as they start, which no setting stops."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    with tempfile.TemporaryFile() as sink, os.fdopen(os.dup(descriptor)) as original:
-        os.dup2(sink.fileno(), descriptor)
-        try:
-            yield
-        finally:
-            os.dup2(original.fileno(), descriptor)
+def fail(message: object, status: int = 1, error: BaseException | None = None) -> NoReturn:
+    words = " ".join([str(message), *getattr(error, "__notes__", ())]).split()
+    print(f"error: {' '.join(words)}", file=sys.stderr)
+    # A process of a cluster has another way out.
+    leave: Callable[[int], NoReturn] = getattr(error, "leave", sys.exit)
+    leave(status)
 
 
 class _Output:
@@ -84,7 +57,45 @@ class _Output:
 
 def refuse_words(words: Sequence[str]) -> None:
     if words:
-        raise FlagError(f"Unexpected argument {words[0]!r}. Write flags as --name=value.")
+        raise InputError(f"Unexpected argument {words[0]!r}. Write flags as --name=value.")
+
+
+def libraries(settings: type[Settings] | None = None) -> tuple[Any, Any]:
+    """`tfgda` and `federated`, for a job with these `settings`. Keras takes seconds to import."""
+    if settings is tfgda_settings.Finetune:
+        # Off by default on some CPUs, where it speeds up a ResNet on small images.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    with tfgda_settings.quiet_libraries():
+        import federated
+        import tfgda
+    # Each run's model is traced anew, which TensorFlow takes for a mistake.
+    std_logging.getLogger("tensorflow").addFilter(lambda note: "retracing" not in note.getMessage())
+    return tfgda, federated
+
+
+def call_of(settings: type[Settings]) -> Any:
+    """The Python call that has these settings."""
+    tfgda, federated = libraries(settings)
+    return getattr(federated if settings is tfgda_settings.Federate else tfgda, settings.name)
+
+
+def show(results: Any, ending: str = "") -> None:
+    if text := str(results):
+        print(f"\n{text}\n\nResults are in {results.path}{ending}", flush=True)
+    if results.failure:
+        fail(results.failure)
+
+
+def run_job(module: str, settings: type[Settings]) -> NoReturn:
+    """For a command whose flags are the `settings`."""
+
+    def main(given: dict[str, Any], words: Sequence[str]) -> None:
+        refuse_words(words)
+        settings.read(given)
+        warnings.filterwarnings("ignore", ".* diverged and stopped;")  # `show` makes it an error
+        show(call_of(settings)(**given))
+
+    run(module, main)
 
 
 def _parse_known(argv: list[str]) -> list[str]:
@@ -94,50 +105,39 @@ def _parse_known(argv: list[str]) -> list[str]:
         fail(error)
 
 
-def _main(package: str, chosen: object) -> None:
-    # Only now, because Keras takes seconds to import.
-    with quiet_libraries():
-        from tfgda import InputError
+def run(
+    module: str, main: Callable[[dict[str, Any], Sequence[str]], None], *, passes_on: bool = False
+) -> NoReturn:
+    """Gives `main` those flags of the `module`'s `define` that are set, and the other words.
 
-        job = importlib.import_module(f"{package}.job")
-
-    # Each run's model is traced anew, which TensorFlow takes for a mistake.
-    std_logging.getLogger("tensorflow").addFilter(lambda note: "retracing" not in note.getMessage())
-
-    try:
-        job.run(chosen)
-    except InputError as error:
-        fail(error)
-
-
-def run(package: str, options: ModuleType, *, passes_on: bool = False) -> NoReturn:
-    """Parses the flags that `options` defines, and gives them to the `package`'s `job.run`.
-
-    If the program `passes_on` all other arguments, `options.read` takes them.
+    Unless it `passes_on` those words, an unknown flag is an error.
     """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     # absl's short help describes `__main__`, which here is the script that pip wrote.
-    sys.modules["__main__"].__doc__ = sys.modules[package].__doc__
-    options.define()
-    for field in dataclasses.fields(options.Options):
-        flags.FLAGS.register_key_flag_for_module(sys.argv[0], flags.FLAGS[field.name])
+    sys.modules["__main__"].__doc__ = sys.modules[module].__doc__
+    others = set(flags.FLAGS)
+    sys.modules[module].define()
+    names = [name for name in flags.FLAGS if name not in others]
+    for name in names:
+        flags.FLAGS.register_key_flag_for_module(sys.argv[0], flags.FLAGS[name])
 
     def guarded(argv: Sequence[str]) -> None:
         if not flags.FLAGS["verbosity"].present:
             logging.set_verbosity(logging.WARNING)  # JAX lists each device that it does not find
         before = signal.signal(signal.SIGTERM, _terminate)
         try:
-            refuse_words(() if passes_on else argv[1:])
-            _main(package, options.read(argv[1:]) if passes_on else options.read())
-        except (FlagError, DivergedError, ModuleNotFoundError) as error:
-            fail(error)
+            main(tfgda_settings.given(names), argv[1:])
+        except InputError as error:
+            fail(error.args[0], error=error)  # which names settings as flags
+        except (ModuleNotFoundError, ConnectionError) as error:
+            fail(error, error=error)
         except OSError as error:
-            fail(f"{error}. Check the path, its permissions and the free space. {_notes(error)}")
+            fail(f"{error}. Check the path, its permissions and the free space.", error=error)
         except Terminated as error:
-            fail(f"Terminated. {_notes(error)}", 143)
+            fail("Terminated.", 143, error)
         except KeyboardInterrupt as error:
-            fail(f"Interrupted. {_notes(error)}", 130)
+            fail("Interrupted.", 130, error)
         finally:
             signal.signal(signal.SIGTERM, before)
 

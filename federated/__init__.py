@@ -40,8 +40,10 @@ from federated.algorithms.scaffold import Scaffold
 from federated.algorithms.scaffold_m import ScaffoldM
 from federated.calibration import calibrate
 from federated.comparison import compare
+from federated.experiment.job import federate
 from federated.population.lazy import LazyClients
 from federated.privacy.mechanism import Privacy
+from federated.reproducing.job import reproduce
 from federated.runtime import install_runtime, local_computation
 from federated.runtime.agreement import join_cluster
 from federated.scheduling.conditions import Conditions
@@ -107,10 +109,12 @@ __all__ = [
     "compression",
     "conformance",
     "data",
+    "federate",
     "fit_together",
     "install_runtime",
     "join_cluster",
     "local_computation",
     "partition",
+    "reproduce",
     "uploads",
 ]

@@ -15,6 +15,7 @@ from federated.run import Run
 from federated.simulation import Simulation
 from federated.training import compatibility
 from tfgda.errors import InputError
+from tfgda.runs import file_names
 from tfgda.swapping import rewinder
 
 _FILE_WRITERS = (
@@ -52,7 +53,7 @@ def compare(
         clients_per_round: as for `Simulation.fit`.
         **options: the keywords of `Simulation` and of its `fit`. Each algorithm gets copies
             of the `callbacks`, or else that is a function which takes its name and returns its own.
-            Each has a numbered folder within a `checkpoint_dir`.
+            Each has a numbered folder within a `checkpoint_dir`, or a named one in an `output_dir`.
 
     Returns:
         Each algorithm's History by name. Its `weights` are the final model's.
@@ -62,7 +63,7 @@ def compare(
         k: options.pop(k) for k in inspect.signature(Simulation.fit).parameters if k in options
     }
     compatibility.check_model(model)
-    clients = check_clients(clients, model)  # reads any datasets once
+    clients = check_clients(given := clients, model)  # reads any datasets once
     sizes = set(sizes_of(clients).values())
     for algorithm in named.values():  # now, so that no refusal comes after hours
         run = Run(algorithm, **options)
@@ -71,7 +72,8 @@ def compare(
         if run.privacy:
             run.privacy._check_one_run(len(named))
 
-    folder = of_fit.pop("checkpoint_dir", None)
+    folder, output = of_fit.pop("checkpoint_dir", None), of_fit.pop("output_dir", None)
+    inner = file_names.distinct(list(named))
     callbacks, histories = of_fit.pop("callbacks", None) or (), {}
     if not callable(callbacks) and any(isinstance(c, _FILE_WRITERS) for c in callbacks):
         raise InputError(
@@ -80,7 +82,9 @@ def compare(
         )
     for position, (name, algorithm) in enumerate(named.items()):
         simulation = Simulation(model, algorithm, clients, **options)
+        simulation._notes |= getattr(given, "notes", {})
         of_fit["checkpoint_dir"] = folder and Path(folder, str(position))
+        of_fit["output_dir"] = output and Path(output, inner[position])
         # Callbacks may change the learning rate.
         rewind = rewinder([*model.weights, *model.optimizer.variables])
         history = getattr(model, "history", None)

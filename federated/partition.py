@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from federated import trees
-from federated.population import splits
+from tfgda.data import splits
 from tfgda.errors import InputError
 
 __all__ = ["dirichlet", "hold_out", "iid", "shards"]

@@ -91,6 +91,9 @@ class Simulation:
         self._model, self._runtime = federation.trainer.model, federation.runtime
         self._scorer, self._author = Scorer(federation, self._admit.check_values), Author()
         self._watch = Watch(federation, self._scorer)
+        weights = self._admit.class_weight
+        by_class = [weights.get(at, 1) for at in range(max(weights) + 1)] if weights else None
+        self._notes = {**getattr(clients, "notes", {}), "class_weights": by_class}
 
     # So that `help` and notebooks list the settings, which `Run` declares.
     __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
@@ -239,6 +242,7 @@ class Simulation:
         verbose: int | str = "auto",
         checkpoint_dir: str | os.PathLike[str] | None = None,
         checkpoint_freq: int | None = None,
+        output_dir: str | os.PathLike[str] | None = None,
     ) -> keras.callbacks.History:
         """Runs `rounds` more rounds. Afterwards the model holds what `get_weights()` gives.
 
@@ -256,6 +260,8 @@ class Simulation:
             checkpoint_dir: a folder in which the run is saved, and from which it resumes.
                 With it, `rounds` is the run's total, so that the same call finishes the run.
             checkpoint_freq: the rounds between checkpoints. By default it goes by their cost.
+            output_dir: a run folder to write, as `federate` does, with the metrics, the curves,
+                the model and the checkpoints. It resumes as a `checkpoint_dir` does.
         """
         request = self._request(
             1,
@@ -269,12 +275,19 @@ class Simulation:
             verbose=verbose,
             checkpoint_dir=checkpoint_dir,
             checkpoint_freq=checkpoint_freq,
+            output_dir=output_dir,
         )
         return loop.run([request])[0]
 
     def _request(self, *arguments: Any, **options: Any) -> Request:
         request = Request(
-            self._federation, self._scorer, self._author, self._watch, *arguments, **options
+            self._federation,
+            self._scorer,
+            self._author,
+            self._watch,
+            self._notes,
+            *arguments,
+            **options,
         )
         self._get_ready(stacklevel=4)
         return request

@@ -36,10 +36,10 @@ def fit_together(
         raise InputError("Give one or more simulations, each with a model of its own.")
     if len(each) != len(simulations):
         raise InputError(f"each has {len(each)} entries. Give one for every simulation.")
-    if len(simulations) > 1 and (options.get("callbacks") or options.get("checkpoint_dir")):
-        raise InputError(
-            "Simulations cannot share callbacks or a checkpoint_dir. Put them in each."
-        )
+    if len(simulations) > 1 and any(
+        map(options.get, ("callbacks", "checkpoint_dir", "output_dir"))
+    ):
+        raise InputError("Simulations cannot share callbacks or a folder. Put them in each.")
     given_keys = [(p, p._key) for p in (one._federation.run.privacy for one in simulations) if p]
     for privacy, key in given_keys:
         privacy._check_one_run([other for _, other in given_keys].count(key))

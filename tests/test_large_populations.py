@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 
 import federated
 from federated.fitting import capacity
-from federated.runtime import backend, host
+from federated.runtime import backend
 from federated.scheduling import sampling
 from federated.state.store import StateStore
 from helpers import COMPILED_LOWERINGS, assert_close, assert_same, classifier, linear, population
-from tfgda import InputError
+from tfgda import InputError, host
 
 pytestmark = pytest.mark.usefixtures("quick_lowering")
 

@@ -16,7 +16,7 @@ from federated.data.rows import Reading
 from helpers import assert_same, classifier, population
 from tfgda import InputError
 from tfgda.data import keras_datasets
-from tfgda_apps import flag_values
+from tfgda_settings import values
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("quick_lowering")]
 pytestmark.append(pytest.mark.filterwarnings("ignore:The data's test split has no rows of b"))
@@ -122,8 +122,8 @@ def test_a_damaged_sqlite_file_is_named(tmp_path):
 
 def test_every_name_of_keras_datasets_is_read_from_a_stand_in_for_its_download():
     assert set(keras_datasets.NAMES) == {n for n in vars(keras.datasets) if not n.startswith("_")}
-    assert flag_values.KERAS_DATASETS == keras_datasets.NAMES
-    assert flag_values.KERAS_IMAGES == keras_datasets.IMAGES
+    assert values.KERAS_DATASETS == keras_datasets.NAMES
+    assert values.KERAS_IMAGES == keras_datasets.IMAGES
 
     def load(name, **behaviour):
         with mock.patch(f"keras.datasets.{name}.load_data", autospec=True, **behaviour):

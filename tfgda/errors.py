@@ -5,9 +5,7 @@ import numbers
 import re
 from collections.abc import Collection, Sequence
 
-
-class InputError(ValueError):
-    """Something the user gave cannot be used. The message names the cause and the remedy."""
+from tfgda_settings.errors import InputError
 
 
 def check_count(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> int:

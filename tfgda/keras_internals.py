@@ -122,6 +122,12 @@ def loss_weights(model: Any) -> Any:
     return getattr(model._compile_loss, "_user_loss_weights", None)
 
 
+def compiled_with(model: Any) -> list[Any]:
+    """The optimizer, the loss and the metrics, as they were given to `compile`."""
+    config = model._compile_config.config if model.compiled else {}
+    return [config.get(name) for name in ("optimizer", "loss", "metrics", "weighted_metrics")]
+
+
 def track_loss(model: Any, loss: Any, rows: Any) -> None:
     model._loss_tracker.update_state(loss, sample_weight=rows)
 

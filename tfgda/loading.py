@@ -1,14 +1,23 @@
-"""Loads users' `.keras` files."""
+"""Loads users' `.keras` files, and copies their models."""
 
+import copy
+import inspect
 import os
 import warnings
+import weakref
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import keras
 
-from tfgda import extras
+from tfgda import extras, keras_internals
 from tfgda.errors import InputError, first_line
+from tfgda_settings.in_memory import InMemory, is_stock
+
+# Training starts with a fresh optimizer, so its saved state does not matter.
+_NO_OPTIMIZER_STATE = "Skipping variable loading for optimizer"
+_BUILT: weakref.WeakSet[keras.Model] = weakref.WeakSet()
 
 
 def load_model(path: str | os.PathLike[str], compile: bool = True) -> keras.Model:
@@ -22,8 +31,7 @@ def load_model(path: str | os.PathLike[str], compile: bool = True) -> keras.Mode
             if b'"module": "keras_hub' in archive.read("config.json"):
                 extras.require("keras_hub", "hub", str(path))
         with warnings.catch_warnings():
-            # Training starts with a fresh optimizer, so its saved state does not matter.
-            warnings.filterwarnings("ignore", "Skipping variable loading for optimizer")
+            warnings.filterwarnings("ignore", _NO_OPTIMIZER_STATE)
             return keras.saving.load_model(path, compile=compile, safe_mode=True)
     except InputError:
         raise
@@ -32,3 +40,37 @@ def load_model(path: str | os.PathLike[str], compile: bool = True) -> keras.Mode
             f"{path} cannot be loaded: {first_line(error)[:200]} Load a model with custom or "
             "Lambda layers in Python, and use tfgda.adapt or federated.Simulation."
         ) from error
+
+
+def own_objects(model: keras.Model) -> Any:
+    """Within it, Keras finds the model's custom layers, activations, loss and metrics by name."""
+    layers = keras_internals.all_layers(model)
+    parts = [model, *layers, *(getattr(layer, "activation", None) for layer in layers)]
+    parts += keras.tree.flatten(keras_internals.compiled_with(model))
+    kinds = (one if inspect.isfunction(one) else type(one) for one in parts)
+    return keras.saving.custom_object_scope({k.__name__: k for k in kinds if not is_stock(k)})
+
+
+def fresh(source: str) -> keras.Model:
+    """A model for one run: that of a file, a copy of one, or the one that a function builds."""
+    if not isinstance(source, InMemory):
+        return load_model(source)
+    if isinstance(given := source.value, keras.Model):
+        try:
+            with own_objects(given), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", _NO_OPTIMIZER_STATE)
+                return copy.deepcopy(given)
+        except (ValueError, TypeError, NotImplementedError) as error:
+            raise InputError(
+                f"The model cannot be copied: {first_line(error)[:200]} Give a function that "
+                "builds it."
+            ) from error
+    if not isinstance(model := given() if callable(given) else given, keras.Model):
+        raise InputError(f"Give a Keras model, or a function that returns one, not {model!r:.80}.")
+    # A function may return the same model each time, and a run must not start from another's end.
+    if model in _BUILT:
+        raise InputError(
+            "The function returned a model that it had returned before. Build a new one."
+        )
+    _BUILT.add(model)
+    return model

@@ -19,14 +19,17 @@ def unweighted(probabilities: np.ndarray, class_weights: Sequence[float] | None)
     """Training on weighted classes multiplies each one's odds by its weight. This undoes that."""
     if not class_weights:
         return probabilities
-    odds = probabilities / np.where(class_weights, class_weights, 1)
+    weights = [*class_weights, *[1] * probabilities.shape[1]][: probabilities.shape[1]]
+    odds = probabilities / np.where(weights, weights, 1)
     return odds / odds.sum(axis=1, keepdims=True)
 
 
 def probabilities(model: keras.Model, outputs: np.ndarray) -> np.ndarray:
     """A column for each class, whether the model gives logits or not, and one output or several."""
     outputs = outputs.astype("float64")
-    logits = isinstance(model, AdaptedModel) or getattr(model.loss, "from_logits", False)
+    logits = isinstance(model, AdaptedModel) or getattr(
+        getattr(model, "loss", None), "from_logits", False
+    )
     if logits or not are_probabilities(outputs):
         single = outputs.shape[1] == 1
         outputs = special.expit(outputs) if single else special.softmax(outputs, axis=1)

@@ -12,10 +12,11 @@ import keras
 import numpy as np
 
 from tfgda import files
-from tfgda.errors import InputError
+from tfgda.errors import InputError, first_line
 
 _MEMBER = "tfgda.json"
 _FORMAT_VERSION = 2
+_SAMPLE_ROWS = 1024
 _LEAST_SIDE = 8  # below it, two axes are more likely a series and its channels
 
 
@@ -23,7 +24,7 @@ class Examples(NamedTuple):
     """What a model's training inputs were like."""
 
     shape: tuple[int, ...]
-    scale: str  # of their values: "0 to 1", "0 to 255" or "other"
+    scale: str | None  # of their values: "0 to 1", "0 to 255" or "other", if it is known
 
     @classmethod
     def of(cls, x: np.ndarray) -> "Examples":
@@ -33,7 +34,7 @@ class Examples(NamedTuple):
 
     def matched(self, x: np.ndarray, name: str, *, convert: bool = True) -> np.ndarray:
         """Pixels on another scale give confident nonsense. Tables vary too much to tell."""
-        if len(self.shape) < 2 or (scale := self.of(x).scale) == self.scale:
+        if not self.scale or len(self.shape) < 2 or (scale := self.of(x).scale) == self.scale:
             return x
         is_image = self.shape[2:] in ((), (1,), (3,)) and min(self.shape[:2]) >= _LEAST_SIDE
         # Whole numbers up to 1 are a dark image, and fractions above 1 may be a bright one.
@@ -53,7 +54,7 @@ class Examples(NamedTuple):
 def save_model(
     model: keras.Model,
     path: str | os.PathLike[str],
-    class_names: Sequence[str],
+    class_names: Sequence[str] | None,
     x: np.ndarray | None = None,
     encoding: Any = None,
     *,
@@ -62,20 +63,44 @@ def save_model(
 ) -> None:
     """`x` holds training inputs, so that image files can later be put in their form.
 
-    A table's `encoding` does the same for its rows. A regression has no `class_names`.
+    A table's `encoding` does the same for its rows. A regression has empty `class_names`.
     `pixel_range` is that of 16-bit files, and `class_weights` what each class counted in training.
     """
-    content: dict[str, Any] = {"format_version": _FORMAT_VERSION, "class_names": list(class_names)}
+    content: dict[str, Any] = {"format_version": _FORMAT_VERSION}
+    content["class_names"] = None if class_names is None else list(class_names)
     content |= {"pixel_range": pixel_range, "class_weights": class_weights}
     if x is not None:
         content["examples"] = Examples.of(x)._asdict()
     if encoding is not None:
         content["columns"] = encoding.get_config()
         content["column_names"] = list(encoding.column_names)
+        content["roles"] = dict(encoding.roles)
     with files.replacing(Path(path)) as partial:
         model.save(partial)
         with zipfile.ZipFile(partial, "a") as archive:
             archive.writestr(_MEMBER, json.dumps(content))
+
+
+def save_fitted(
+    model: keras.Model, folder: Path, x: Any, class_names: Any = None, **notes: Any
+) -> None:
+    """For a user's own model, which need not be one that Keras can save. `x` may be anything."""
+    try:
+        sample = x[:_SAMPLE_ROWS] if hasattr(x, "shape") and len(x) else None
+        save_model(
+            model,
+            folder / "model.keras",
+            class_names,
+            sample if sample is None else np.asarray(sample),
+            **notes,
+        )
+    except (NotImplementedError, TypeError, ValueError) as error:
+        model.save_weights(folder / "model.weights.h5")
+        warnings.warn(
+            f"Keras cannot save the model ({first_line(error)}), so {folder} has only its weights. "
+            "Give its custom layers a get_config.",
+            stacklevel=2,
+        )
 
 
 def _notes(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -108,6 +133,7 @@ def table_encoding(path: str | os.PathLike[str]) -> Any:
 
     encoding = TableEncoding.from_config(notes["columns"])
     encoding.column_names = notes["column_names"]
+    encoding.roles = notes.get("roles", {})
     return encoding
 
 

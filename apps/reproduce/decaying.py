@@ -1,12 +1,14 @@
-"""A guess at the thesis's decay of β, for which it gives no rule."""
+"""A guess at the thesis's decay of β, for which it gives no rule.
+
+A preset names it as a user would name an algorithm of their own, and so do its stored runs.
+"""
 
 from typing import Any, NamedTuple
 
 from keras import ops
 
 import federated
-from federated.weights import Scalar
-from tfgda.errors import check_count, check_number
+from tfgda import InputError
 
 # A mean of ‖h‖ that falls by less than this share, from one window to the next, is a plateau. It
 # is taken over the learning rate, whose decay alone would keep ‖h‖ falling.
@@ -16,8 +18,8 @@ _FALL = 0.05
 class Watch(NamedTuple):
     h: federated.Weights
     beta: Any
-    total: Scalar  # of ‖h‖ over the rate, in this window of rounds
-    earlier: Scalar  # the same for the last window
+    total: Any  # of ‖h‖ over the rate, in this window of rounds
+    earlier: Any  # the same for the last window
 
 
 class DecayingAdaBest(federated.AdaBest):
@@ -26,8 +28,10 @@ class DecayingAdaBest(federated.AdaBest):
     def __init__(
         self, beta: float = 0.96, factor: float = 0.9, window: int = 100, unequal: str = "weight"
     ) -> None:
-        super().__init__(beta=check_number("beta", beta, 1), unequal=unequal)
-        self.factor, self.window = check_number("factor", factor, 1), check_count("window", window)
+        if beta in (None, "auto") or not (0 <= factor <= 1 and window == int(window) >= 1):
+            raise InputError("beta and factor must be from 0 to 1, and window a count of rounds.")
+        super().__init__(beta=beta, unequal=unequal)
+        self.factor, self.window = float(factor), window
 
     def initial_server_state(self, zeros: federated.Weights) -> Any:
         return Watch(zeros, self.beta, 0.0, 0.0)

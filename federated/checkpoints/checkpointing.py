@@ -10,6 +10,7 @@ from typing import Any
 
 import keras
 
+from federated import trees
 from federated.checkpoints import defaults, description, migration, snapshot
 from federated.execution.federation import Federation
 from federated.runtime import agreement, backend
@@ -51,7 +52,7 @@ class Checkpointer:
         self._describe = functools.lru_cache(1)(lambda _: description.of(federation) | dict(draws))
         self._logs: dict[int, dict[str, Any]] = {}
 
-    def _description(self) -> dict[str, str]:
+    def description(self) -> dict[str, str]:
         return self._describe(len(self._federation.population.ids))
 
     @contextlib.contextmanager
@@ -59,7 +60,7 @@ class Checkpointer:
         """Claims the folder and checks what it holds. Gives the rounds that are left to run."""
         self._kinds = [type(callback).__name__ for callback in callbacks]
         path, total = self._folder.path, self._total
-        self._description()  # now, while no other thread loads clients
+        self.description()  # now, while no other thread loads clients
         done, stopped = self._federation.ledger.counts.rounds, False
         with files.claimed(path) if backend.cluster.is_lead else contextlib.nullcontext():
             backend.cluster.wait()  # the lead may still be saving an earlier fit
@@ -93,7 +94,7 @@ class Checkpointer:
     def _check(self, content: Mapping[str, Any], step: int, done: int) -> None:
         path, federation = self._folder.path, self._federation
         run = defaults.as_saved(federation.run, content["defaults"])
-        now = self._description() | description.of_parts(run)
+        now = self.description() | description.of_parts(run)
         remedy = "choose a new folder (clients that joined must be added before fit)"
         differences.check_same(content["run"], now, path, remedy)
         if run is not federation.run:
@@ -134,7 +135,7 @@ class Checkpointer:
         def save() -> None:
             content = {
                 "author": self._author.name,
-                "run": self._description(),
+                "run": self.description(),
                 "defaults": defaults.of(federation.run),
                 "diverged": federation.diverged,
                 "total": self._total,
@@ -144,7 +145,8 @@ class Checkpointer:
                 "logs": self._logs,
             }
             continues = self._author.latest == (self._folder.path.resolve(), self._folder.step)
-            self._folder.save(rounds, content, snapshot.of_clients(federation, continues))
+            clients = snapshot.of_clients(federation, continues)
+            self._folder.save(rounds, content, clients, trees.leaves(federation.frozen))
             self._note_saved()
 
         if backend.cluster.is_lead:

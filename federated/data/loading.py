@@ -11,7 +11,11 @@ from federated.data import holding_out, sources
 from federated.data.rows import TRAIN, Reading
 from tfgda.errors import InputError, check_count
 
-Clients = dict[Hashable, tuple[Any, np.ndarray]]
+
+class Clients(dict[Hashable, tuple[Any, np.ndarray]]):
+    """`notes` go into the `model.keras` of a run on these, so that it predicts from raw data."""
+
+    notes: dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +102,10 @@ def load(
         labels, y = np.unique(y, return_inverse=True)
         names = [str(label) for label in labels]
     train, validation, test = (
-        {id_: trees.map_leaves(lambda a, at=own: a[at], (x, y)) for id_, own in part.items()}
+        Clients(
+            {id_: trees.map_leaves(lambda a, at=own: a[at], (x, y)) for id_, own in part.items()}
+        )
         for part in holding_out.by_client(rows.clients, split)
     )
+    train.notes = {"class_names": names or [], "encoding": fitted, "pixel_range": rows.pixel_range}
     return FederatedData(train, validation, test, names, fitted)

@@ -1,7 +1,7 @@
 """The form to which every reader brings its data: one list of rows, each with its client."""
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +51,7 @@ class Rows:
     origin: np.ndarray | None = None  # each row's number in its table; of several, FILE:NUMBER
     column_names: Sequence[str] = ()  # if they were given
     pixel_range: tuple[int, int] | None = None  # that 16-bit image files were scaled from
+    roles: Mapping[str, str] = dataclasses.field(default_factory=dict)  # see `TableEncoding`
 
     def inputs(self, training: np.ndarray) -> tuple[Tree, Any]:
         """All rows' inputs; for a table also their encoding, which sees the `training` rows."""
@@ -59,7 +60,7 @@ class Rows:
         from tfgda.data.tables.encoding import TableEncoding  # pandas is slow to import
 
         encoding = TableEncoding.fit(self.columns, self.x.iloc[training])
-        encoding.column_names = self.column_names
+        encoding.column_names, encoding.roles = self.column_names, self.roles
         return encoding.apply(self.x), encoding
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -10,7 +11,7 @@ import tfgda
 from federated.data import folders, leaf, named_features, rows, tff_sqlite
 from federated.data.rows import Piece, Reading, Rows
 from federated.population import tf_data
-from tfgda.data import images, keras_datasets, readers
+from tfgda.data import Dataset, images, in_memory, keras_datasets, readers
 from tfgda.data.checks import check_size
 from tfgda.data.dataset import split_named
 from tfgda.data.tables import ANY_TEXT, WORKBOOKS, is_table, suffix_of
@@ -26,7 +27,10 @@ def read(source: Any, test_source: Any, how: Reading) -> Rows:
     """A `test_source` takes the place of the source's own test split."""
     if how.task is not None:
         check_choice("task", how.task, ("classification", "regression"))
-    parts = _parts(source, how)
+    parts, name = (
+        _parts(source, how),
+        source if isinstance(source, str | os.PathLike) else "The data",
+    )
     if test_source is not None:
         scale = getattr(parts[0], "pixel_range", None)
         others = _parts(test_source, dataclasses.replace(how, pixel_range=scale))
@@ -39,9 +43,9 @@ def read(source: Any, test_source: Any, how: Reading) -> Rows:
         parts = [part for part in parts if part.split != "test"]
         parts += [part._replace(split="test") for part in others if part.split == chosen]
     if all(part.split != "train" for part in parts):
-        raise InputError(f"{source} has no training split, such as x_train and y_train.")
+        raise InputError(f"{name} has no training split, such as x_train and y_train.")
     if isinstance(parts[0], Piece):
-        return rows.join(parts, source)
+        return rows.join(parts, name)
     from federated.data import table_rows  # pandas is slow to import
 
     return table_rows.read(parts, how)
@@ -60,6 +64,11 @@ def _parts(source: Any, how: Reading) -> list[Any]:
     if hasattr(source, "columns") and hasattr(source, "iloc"):
         how.refuse_all_but(_OF_TABLES[:-2], "a DataFrame")
         return [rows.Table(source)]
+    if isinstance(source, Mapping | tuple | list) and source:
+        how.refuse_all_but([], "arrays")
+        owned = source.items() if isinstance(source, Mapping) else [(None, source)]
+        sets = ((id_, _in_memory(own, id_, how)) for id_, own in owned)
+        return [piece for id_, own in sets for piece in rows.pieces_of(own, id_)]
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"Give a path, a DataFrame or ClientData, not a {type(source).__name__}.")
     path = Path(source).expanduser()
@@ -78,6 +87,11 @@ def _parts(source: Any, how: Reading) -> list[Any]:
     if source in keras_datasets.NAMES or source == "digits" or path.exists():
         return _arrays(source, None, how)
     raise InputError(f"There is no {path}. Give a table, a folder, or an NPZ, JSON or SQLite file.")
+
+
+def _in_memory(data: Any, client: Any, how: Reading) -> Dataset:
+    name = "the data" if client is None else f"the data of client {client!r}"
+    return in_memory.dataset_of(data, name, how.task == "regression")
 
 
 def _arrays(source: Any, client: str | None, how: Reading) -> list[Piece]:

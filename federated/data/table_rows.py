@@ -161,4 +161,5 @@ def read(tables: Sequence[Table], how: Reading) -> Rows:
         kinds,
         np.array([f"{f}:{n}" for f, n in frame.index] if len(tables) > 1 else frame.index),
         how.column_names,
+        roles={r: n for r, n in (("client", client), ("label", label), ("group", group)) if n},
     )

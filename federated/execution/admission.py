@@ -23,7 +23,7 @@ class Admission:
         class_weight: Any,
         clients: Mapping[Any, Examples],
     ) -> None:
-        self._model, self.check_values, self._class_weight = model, check_values, class_weight
+        self._model, self.check_values, self.class_weight = model, check_values, class_weight
         attack = run.attack
         self._false_labels = attack.labels if attack and overrides(attack, "labels") else None
         self.attackers = attack._choose(list(clients), run.seed) if attack else frozenset()
@@ -35,7 +35,7 @@ class Admission:
 
     def newcomers(self, clients: Mapping[Any, Any]) -> Mapping[Any, Examples]:
         checked = check_clients(clients, self._model.keras_model)
-        return self(class_weights.apply(self._class_weight, checked))
+        return self(class_weights.apply(self.class_weight, checked))
 
     def _admit(self, id_: Hashable, data: Examples) -> Examples:
         self.check_values({f"client {id_!r}": data})

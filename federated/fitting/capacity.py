@@ -6,9 +6,10 @@ from pathlib import Path
 
 from federated.algorithms.base import gossips
 from federated.execution.federation import Federation
-from federated.runtime import backend, host
+from federated.runtime import backend
 from federated.state.budget import GB
 from federated.state.shelf import BOOKKEEPING_BYTES
+from tfgda import host
 from tfgda.errors import InputError
 
 _FLOAT_BYTES = 4

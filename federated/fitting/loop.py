@@ -49,6 +49,10 @@ class Fit:
         self._epochs = range(done, done + request.rounds)
         if self._checkpointer:
             self._epochs = stack.enter_context(self._checkpointer.opened(callbacks))
+        if self._checkpointer and request.output:
+            about = self._checkpointer.description(), request.rounds, request.scored_names()
+            callbacks = [*callbacks, stack.enter_context(request.output.opened(*about))]
+        self._callbacks = callbacks
         for logger in (one for one in callbacks if isinstance(one, keras.callbacks.CSVLogger)):
             own = functools.partial(_with_columns, logger.on_epoch_end, request.scored_names())
             stack.enter_context(swapped(logger, "on_epoch_end", own))
@@ -77,7 +81,7 @@ class Fit:
         self._listeners.on_train_begin()
         if self._checkpointer:
             self._adopt_changes()
-            self._checkpointer.begin([*self._request.callbacks, self.history])
+            self._checkpointer.begin([*self._callbacks, self.history])
             self.federation.publish()
         self.watch.before_fit()
         self.federation.scheduler.begin(self._size, len(self._epochs))
@@ -156,6 +160,8 @@ class Fit:
         self.federation.publish()
         self._listeners.on_train_end(self._logs)
         self._adopt_changes()
+        if self._request.output:
+            self._request.output.finish(self._request.scorers, self._callbacks)
 
     def _announce(self) -> None:
         self._listeners.on_epoch_begin(self._epochs.start)

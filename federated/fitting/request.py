@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from federated.evaluation.scoring import Scorer
 from federated.execution.federation import Federation
 from federated.fitting import capacity
 from federated.fitting.divergence import Watch
+from federated.fitting.output import Output
 from federated.runtime import agreement
 from federated.scheduling.samplers import Sampler
 from tfgda.errors import InputError, check_count
@@ -32,6 +33,7 @@ class Request:
         scorer: Scorer,
         author: Author,
         watch: Watch,
+        notes: Mapping[str, Any],
         runs: int,
         rounds: int,
         clients_per_round: int | None,
@@ -44,6 +46,7 @@ class Request:
         verbose: int | str = "auto",
         checkpoint_dir: str | os.PathLike[str] | None = None,
         checkpoint_freq: int | None = None,
+        output_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         self.federation, self.callbacks, self.verbose = federation, callbacks or (), verbose
         self.watch, self.sampler, self.losses = watch, sampler, scorer.cloud_losses
@@ -60,6 +63,13 @@ class Request:
                 f"clients_per_round is {drawn}, but there are only {clients} clients. Draw fewer."
             )
         federation.run.check_cohort(federation.scheduler.most_reports(drawn), clients)
+        self.output = None
+        if output_dir is not None:
+            if checkpoint_dir is not None:
+                raise InputError("output_dir holds the checkpoints too. Drop checkpoint_dir.")
+            check_count("rounds, with an output_dir,", rounds, federation.ledger.counts.rounds or 1)
+            self.output = Output(federation, Path(output_dir).expanduser(), notes)
+            checkpoint_dir = self.output.path / "checkpoint"
         if checkpoint_freq is not None:
             check_count("checkpoint_freq", checkpoint_freq)
             if checkpoint_dir is None:

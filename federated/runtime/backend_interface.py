@@ -7,15 +7,12 @@ from typing import Any
 
 import federated_language as fl
 
-from federated.runtime import host
 from federated.runtime.cluster import Cluster
 from federated.weights import Tensor
+from tfgda.backend import ASSUMED_BYTES, device_memory
 
 #: Takes tensors and returns tensors, with no nesting.
 FlatFunction = Callable[..., Sequence[Tensor]]
-
-# Few cards have less than this.
-_ASSUMED_GPU_BYTES = 8 * 2**30
 
 
 class UnsupportedOperationError(Exception):
@@ -48,11 +45,11 @@ class Backend(abc.ABC):
 
     def known_memory(self) -> int | None:
         """The bytes that one device has in all, if it tells."""
-        return None if self.accelerator() else host.memory()
+        return device_memory()
 
     def memory(self) -> int:
         """In all and not what is free, so that what is derived from it is repeatable."""
-        return self.known_memory() or _ASSUMED_GPU_BYTES
+        return self.known_memory() or ASSUMED_BYTES
 
     @abc.abstractmethod
     def to_device(self, array: Any) -> Tensor:
@@ -67,10 +64,6 @@ class Backend(abc.ABC):
         self, function: FlatFunction, types: Sequence[fl.TensorType]
     ) -> list[fl.TensorType]:
         """Traces `function` without running it."""
-
-    @abc.abstractmethod
-    def traced_bytes(self, function: FlatFunction, types: Sequence[fl.TensorType]) -> int:
-        """The size of all tensors that `function` computes, found without running it."""
 
     @abc.abstractmethod
     def trace(

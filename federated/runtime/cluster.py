@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from tfgda.errors import InputError
 
 
-class ClusterError(RuntimeError):
+class ClusterError(ConnectionError):
     """Another process of the run has ended, or cannot be reached."""
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import federated_language as fl
 import numpy as np
 
-from federated.runtime import host, layout
+from federated.runtime import layout
 from federated.runtime.backend_interface import FlatFunction, UnsupportedOperationError
 from federated.runtime.backends import backend
 from federated.runtime.executable import Executable, Sink
@@ -14,6 +14,7 @@ from federated.runtime.hyperparameters import Hyperparameter, Hyperparameters
 from federated.runtime.programs import Program
 from federated.trees import Tree
 from federated.weights import Tensor
+from tfgda import host
 from tfgda.errors import InputError, check_choice, check_count
 
 # The most clients that are vectorized on one device, unasked.

@@ -11,7 +11,7 @@ import federated_language as fl
 import jax
 import jax.numpy as jnp
 
-from federated.runtime import host, jax_sharding
+from federated.runtime import jax_sharding
 from federated.runtime.backend_interface import Backend, FlatFunction, Traced
 from federated.runtime.jax_cluster import JaxCluster, reporting_losses
 from federated.weights import Tensor
@@ -41,11 +41,6 @@ class JaxBackend(Backend):
     def devices(self) -> int:
         return jax.device_count()
 
-    def known_memory(self) -> int | None:
-        stats = jax.local_devices()[0].memory_stats() or {}
-        # Virtual CPU devices share the host's.
-        return stats.get("bytes_limit") or host.memory() // jax.local_device_count()
-
     def memory(self) -> int:
         return self._least_memory if self.cluster.size > 1 else super().memory()
 
@@ -74,11 +69,6 @@ class JaxBackend(Backend):
             fl.TensorType(result.dtype, [s if isinstance(s, int) else None for s in result.shape])
             for result in jax.eval_shape(function, *shapes)
         ]
-
-    def traced_bytes(self, function: FlatFunction, types: Sequence[fl.TensorType]) -> int:
-        traced = jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(t.shape, t.dtype) for t in types))
-        arrays = (result.aval for equation in traced.eqns for result in equation.outvars)
-        return sum(a.size * a.dtype.itemsize for a in arrays if hasattr(a, "dtype"))
 
     def trace(
         self, function: FlatFunction, example: Sequence[Any], lowering: str, donated: Sequence[int]

@@ -72,13 +72,6 @@ class TensorFlowBackend(Backend):
             for result in graph.structured_outputs
         ]
 
-    def traced_bytes(self, function: FlatFunction, types: Sequence[fl.TensorType]) -> int:
-        graph = _trace(function, [tf.TensorSpec(t.shape, t.dtype) for t in types], xla=False).graph
-        tensors = (tensor for op in graph.get_operations() for tensor in op.outputs)
-        return sum(
-            (t.shape.num_elements() or 0) * t.dtype.size for t in tensors if t.dtype.is_floating
-        )
-
     def trace(
         self, function: FlatFunction, example: Sequence[Any], lowering: str, donated: Sequence[int]
     ) -> Traced:

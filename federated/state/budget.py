@@ -5,7 +5,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from federated.runtime import backend, host
+from federated.runtime import backend
+from tfgda import host
 from tfgda.errors import InputError, check_number
 
 GB = 10**9

@@ -21,6 +21,7 @@ from federated.training.randomness import Seeds
 from federated.trees import Tree
 from federated.weights import Tensor, Weights
 from tfgda import keras_internals
+from tfgda.backend import traced_bytes
 from tfgda.errors import InputError, first_line
 
 
@@ -78,9 +79,9 @@ class StatelessModel:
     def _trace(self, function: Callable[[ModelWeights, Batch], Tree]) -> int:
         """Runs `function` on placeholders, and returns the bytes of its tensors."""
         leaves, structure = trees.flatten((self.variables, self._batch_type))
-        return runtime.backend.traced_bytes(
+        return traced_bytes(
             lambda *tensors: trees.leaves(function(*structure.unflatten(tensors))),
-            list(map(type_trees.type_of, leaves)),
+            [(one.shape, one.dtype) for one in map(type_trees.type_of, leaves)],
         )
 
     def find_head(self) -> Any:

@@ -81,14 +81,14 @@ def test_double_descent_follows_the_formulas_and_ridge_has_no_peak(tmp_path):
     ],
 )
 def test_a_shrunken_study_fills_its_table(name, smaller, count, tmp_path, monkeypatch):
-    study = importlib.import_module(f"tfgda_apps.reproduce.studies.{name}")
+    study = importlib.import_module(f"federated.reproducing.studies.{name}")
     for constant, value in smaller.items():
         kept = (
             {key: getattr(study, constant)[key] for key in value} if type(value) is list else value
         )
         monkeypatch.setattr(study, constant, kept)
     monkeypatch.setattr("tfgda.pruning.ranking._SYNFLOW_ROUNDS", 2)
-    monkeypatch.setattr("tfgda_apps.reproduce.studies.images._STEPS_PER_CALL", 1)
+    monkeypatch.setattr("federated.reproducing.studies.images._STEPS_PER_CALL", 1)
     data = [] if name == "additive" else ["--data=digits"]
     run = succeed("reproduce", tmp_path, name, "--seeds=1", *data)
     scores = pd.read_csv(run / "table.csv").filter(regex="^(score|test_accuracy)$")

@@ -15,10 +15,10 @@ from PIL import Image
 import federated
 import programs
 from federated.execution.federation import Federation
+from federated.experiment import optimizers
 from programs import assert_one_line, assert_same_run, call, ctrl_c, predictions, stopping, summary
-from tfgda_apps import preprocessing
-from tfgda_apps.defaults import Defaults
-from tfgda_apps.federate import optimizers
+from tfgda.transfer import preprocessing
+from tfgda_settings.defaults import Defaults
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("no_pictures", "quick_lowering")]
 SMALL = ("--clients=6", "--clients_per_round=3", "--local_epochs=1")
@@ -35,7 +35,7 @@ def test_a_run_resumes_and_repeats_as_it_began_after_defaults_have_changed(tmp_p
     assert saved["defaults"].items() >= {"sgd.learning_rate": 0.1, "test_share": 0.2}.items()
     monkeypatch.setattr(federated.FedProx.__init__, "__defaults__", (0.7, "rescale"))
     monkeypatch.setitem(optimizers.OPTIMIZER_DEFAULTS, "learning_rate", 0.5)
-    monkeypatch.setattr("tfgda_apps.federate.task.TEST_SHARE", 0.4)
+    monkeypatch.setattr("federated.experiment.task.TEST_SHARE", 0.4)
     assert_same_run(succeed(tmp_path, *flags, "--rounds=3"), unbroken)
     assert_same_run(succeed(tmp_path, "--flagfile=out/flags.txt", output="again"), unbroken)
     assert "mu=0.7" in summary(succeed(tmp_path, *flags, "--rounds=1", output="new"))["settings"]

@@ -4,7 +4,6 @@ import csv
 import html.parser
 import json
 import math
-import os
 import shutil
 import statistics
 from unittest import mock
@@ -12,17 +11,16 @@ from unittest import mock
 import keras
 import numpy as np
 import pytest
-from absl.testing import flagsaver
 
 import federated
+from federated.experiment.client_report import write_mixes
+from federated.reproducing import plan as planning
 from helpers import classifier, flat, population
 from programs import assert_one_line, call, ctrl_c, metrics, stopping, succeed, summary
-from tfgda_apps.experiments import settings
-from tfgda_apps.experiments.program import Program
-from tfgda_apps.federate.client_report import write_mixes
-from tfgda_apps.reproduce import presets
+from tfgda.searches import axes, search
+from tfgda.searches.experiment import Experiment
 from tfgda_apps.reproduce.decaying import DecayingAdaBest
-from tfgda_apps.sweep import axes, search
+from tfgda_settings import Federate, Range, dotted, presets
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("quick_lowering")]
 SMALL = "--clients=6", "--clients_per_round=2", "--rounds=3", "--local_epochs=1"
@@ -50,7 +48,7 @@ def test_a_sweep_chooses_by_validation_and_resumes(tmp_path):
     flags = "federate", "--data=d.npz", *SMALL, "--partition=iid", "--algorithm=fedavg"
     flags += "--algorithm=adabest(mu=0.01)", "--vary=learning_rate=1e-6,0.3"
     flags += "--vary=adabest.beta=0.1,0.2", "--output_dir=out"
-    with stopping(Program, "run", 2, ctrl_c):
+    with stopping(Experiment, "run", 2, ctrl_c):
         stopped = call("sweep", tmp_path, *flags)
     assert (stopped.returncode, "--output_dir=out resumes" in stopped.stderr) == (130, True)
     (first,) = table(tmp_path / "out" / "points.csv")
@@ -96,14 +94,17 @@ def test_a_search_of_fine_tuning_survives_divergence(tmp_path):
 
 
 def test_optuna_finds_a_peak_and_replays_its_points():
-    varied = [axes.parse(text, {"n"}) for text in ("rate=1e-4:1:log", "n=1:9")]
+    varied = [
+        axes.axis_of(Federate, *pair)
+        for pair in (("a.rate", Range(1e-4, 1, True)), ("a.n", Range(1, 9)))
+    ]
     first, second = [], []
 
     def score(point):
-        return -abs(math.log10(float(point["rate"])) + 3) - abs(int(point["n"]) - 7) / 9
+        return -abs(math.log10(float(point["a.rate"])) + 3) - abs(int(point["a.n"]) - 7) / 9
 
-    search.optimize(varied, lambda point: first.append(point) or score(point), 40, seed=0)
-    search.optimize(varied, lambda point: second.append(point) or score(point), 10, seed=0)
+    search.optimize(varied, lambda point, _: first.append(point) or score(point), 40, seed=0)
+    search.optimize(varied, lambda point, _: second.append(point) or score(point), 10, seed=0)
     assert first[:10] == second
     assert max(map(score, first)) > -0.2
 
@@ -111,9 +112,9 @@ def test_optuna_finds_a_peak_and_replays_its_points():
 def test_a_setting_goes_into_its_own_part():
     flags = {
         "algorithm": ("AdaBest(beta=0.5, mu=0.1)", "fedavg", "mine:AdaBest"),
-        "adabest.beta": ("0.9",),
+        "adabest.beta": 0.9,
     }
-    assert list(settings.arguments(flags)) == [
+    assert dotted.lines(Federate, flags) == [
         "--algorithm=AdaBest(mu=0.1,beta=0.9)",
         "--algorithm=fedavg",
         "--algorithm=mine:AdaBest(beta=0.9)",
@@ -195,7 +196,7 @@ def test_a_report_has_the_runs_figures_and_keeps_text_as_text(tmp_path):
     assert "different rows" not in page.text
     np.savez(odd / "split.npz", test_rows=[0])
     shutil.copytree(run, tmp_path / "again")
-    with mock.patch("tfgda_apps.report.charts.all_of", return_value={}):
+    with mock.patch("tfgda.reports.charts.all_of", return_value={}):
         assert "different rows" in call("report", tmp_path, "runs", "again").stdout
     settings = [one["setting"] for one in table(tmp_path / "report" / "table.csv")]
     assert settings[::2] == ["fedavg (in runs/a)", "fedavg (in again)"]
@@ -213,20 +214,12 @@ def test_a_report_has_the_runs_figures_and_keeps_text_as_text(tmp_path):
 @pytest.mark.parametrize("size", presets.SIZES)
 @pytest.mark.parametrize("name", presets.names())
 def test_every_cell_of_a_preset_has_valid_flags_and_meets_its_thesis_figure(name, size, tmp_path):
-    from absl import flags
-
-    from tfgda_apps.reproduce import options
-
     preset = presets.read(name, size)
     inputs = [case for axis in ("data", "backbone") for case in preset.axes.get(axis, ())]
-    # A program turns oneDNN on, which would change the last bits in later tests' processes.
-    with flagsaver.flagsaver(), mock.patch.dict(os.environ):
-        options.define()
-        flags.FLAGS(["", f"--size={size}", *(f"--path={c.name}={tmp_path}" for c in inputs)])
-        plan = options.read([name])
-        for cell in plan.cells:
-            for part in getattr(plan.program.read(cell.flags), "algorithm", ()):
-                part.build(federated.Algorithm)
+    plan = planning.of(preset, size, (), {case.name: tmp_path for case in inputs}, {})
+    for cell in plan.cells:
+        for part in getattr(plan.experiment.read(cell.settings), "algorithm", ()):
+            part.build(federated.Algorithm)
     quoted = {
         (tuple(case.in_thesis for case in cell.cases), shown)
         for cell in plan.cells

@@ -21,7 +21,7 @@ from programs import (
     succeed,
     summary,
 )
-from tfgda_apps.finetune.progress import Progress
+from tfgda.finetuning.progress import Progress
 
 COLOURS = {"=red": (220, 30, 30), "blue": (30, 30, 220), "grey": (128, 128, 128)}
 pytestmark = [
@@ -79,7 +79,7 @@ def test_photos_give_a_model_that_predicts_and_a_run_that_repeats_when_streamed(
     raw = np.full((1, 50, 30, 3), COLOURS["blue"], "uint8")
     assert keras.saving.load_model(run / "model.keras").predict(raw, verbose=0).argmax() == 1
 
-    monkeypatch.setattr("tfgda_apps.finetune.task._MOST_BYTES_KEPT", 0)
+    monkeypatch.setattr("tfgda.finetuning.task._MOST_BYTES_KEPT", 0)
     again = succeed("finetune", folder, "--flagfile=out/flags.txt", output="again")
     assert metrics(again) == metrics(run)
 
@@ -207,7 +207,7 @@ def test_predict_overwrites_nothing_and_names_what_is_missing(folder):
 @pytest.mark.slow
 @pytest.mark.usefixtures("no_pictures")
 def test_without_rates_it_probes_once_and_trains_as_if_they_were_given(folder, monkeypatch):
-    monkeypatch.setattr("tfgda_apps.finetune.rates._FEWEST_EXAMPLES", 8)
+    monkeypatch.setattr("tfgda.finetuning.rates._FEWEST_EXAMPLES", 8)
     flags = *PHOTOS, "--batch_size=8"
     first = call("finetune", folder, *flags, "--steps=4", "--output_dir=out")
     using = next(line for line in first.stdout.splitlines() if line.startswith("Using"))

@@ -13,11 +13,7 @@ from absl.testing import flagsaver
 
 import federated
 import tfgda
-from tfgda_apps import budgeted, flag_values
-from tfgda_apps.federate import definitions, realism
-from tfgda_apps.federate import methods as federate_methods
-from tfgda_apps.finetune import methods as finetune_methods
-from tfgda_apps.reproduce import presets, studies
+from tfgda_settings import federate_checks, presets, realism, recipes, training
 
 PROGRAMS = sorted(
     point.name
@@ -63,7 +59,7 @@ def members(entry):
     if not inspect.isclass(kind := entry.value):
         return []
     exported = [one.value for one in EXPORTS]
-    ours = ("tfgda.", "federated.")
+    ours = ("tfgda", "federated")
     known = [b for b in kind.__mro__[1:] if b in exported or not b.__module__.startswith(ours)]
     fields = getattr(kind, "_fields", None) or getattr(kind, "__dataclass_fields__", ())
     return [
@@ -74,7 +70,7 @@ def members(entry):
 
 
 def flags_of(program):
-    options = importlib.import_module(f"tfgda_apps.{program.removeprefix('tfgda-')}.options")
+    options = importlib.import_module(f"tfgda_apps.{program.removeprefix('tfgda-')}")
     with flagsaver.flagsaver():
         before = set(flags.FLAGS)
         options.define()
@@ -83,16 +79,15 @@ def flags_of(program):
 
 def _words():
     """The names that flags take as values."""
-    yield "algorithm", definitions.ALGORITHMS
-    yield "model", definitions.STOCK_MODELS
-    yield "optimizer", flag_values.OPTIMIZERS
-    yield "schedule", budgeted._SCHEDULES
-    yield "quantization", budgeted._QUANTIZATIONS
+    yield "algorithm", federate_checks.ALGORITHMS
+    yield "model", federate_checks.STOCK_MODELS
+    yield "optimizer", training.OPTIMIZERS
+    yield "schedule", training.SCHEDULES
+    yield "quantization", training.QUANTIZATIONS
     yield from realism.KNOWN.items()
-    for program, methods in (("federate", federate_methods), ("finetune", finetune_methods)):
-        yield f"{program}'s method", methods.METHODS
-        yield f"{program}'s method settings", [signature(methods.Method)]
-    yield "preset", sorted([*presets.names(), *studies.TITLES])
+    for program, methods in (("federate", recipes.FEDERATED), ("finetune", recipes.ALONE)):
+        yield f"{program}'s method", methods.recipes
+    yield "preset", presets.titles()
 
 
 def lines():

@@ -37,7 +37,7 @@ def test_privacy(monkeypatch):
 
 def test_explain(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "shap", None)
-    monkeypatch.delitem(sys.modules, "tfgda_apps.reproduce.studies.additive", raising=False)
+    monkeypatch.delitem(sys.modules, "federated.reproducing.studies.additive", raising=False)
     assert_one_line(call("reproduce", tmp_path, "additive"), command("explain"))
 
 

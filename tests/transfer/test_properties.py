@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 import tfgda
 from sources import blobs, source, values
-from tfgda import gradients
+from tfgda import backend
 from tfgda.layers import FeatureNormalization
 from tfgda.optimizers import FAST
 
@@ -88,7 +88,9 @@ def test_normalization_and_its_gradient_are_batch_normalizations():
     np.testing.assert_allclose(ours(x, training=True), 2 * theirs(x, training=True), atol=1e-5)
     with keras.StatelessScope():
         mine, reference = (
-            gradients.of(lambda a, layer=layer: keras.ops.sum(weights * layer(a, training=True)), x)
+            backend.gradient(
+                lambda a, layer=layer: keras.ops.sum(weights * layer(a, training=True)), x
+            )
             for layer in (ours, theirs)
         )
     np.testing.assert_allclose(mine, 2 * reference, atol=1e-4)

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from tfgda import gradients
+from tfgda import backend
 from tfgda.callbacks.steps import Measurement
 from tfgda.transfer.model import adapted
 
@@ -33,7 +33,7 @@ class Norms(Measurement):
         if self._batch is not None:
             x, y = keras.tree.map_structure(ops.convert_to_tensor, tuple(self._batch))
             with keras.StatelessScope():
-                gradient = gradients.of(
+                gradient = backend.gradient(
                     lambda features: model.compute_loss(x, y, model._from_features(features, True)),
                     model.backbone(x, training=True),
                 )

@@ -2,11 +2,11 @@
 
 import csv
 import os
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tfgda.callbacks.events import Events
 from tfgda.callbacks.steps import StepCounter
 from tfgda.errors import InputError
 
@@ -39,10 +39,7 @@ class StepLogger(StepCounter):
         super().on_train_begin(logs)
         self._written, self._events = self.step if self._columns else -1, None
         if self._tensorboard_dir is not None:
-            # TensorBoard's own writer, which needs no TensorFlow.
-            from tensorboard.summary.writer.event_file_writer import EventFileWriter
-
-            self._events = EventFileWriter(os.fspath(self._tensorboard_dir), flush_secs=5)
+            self._events = Events(self._tensorboard_dir)
 
     def _after_step(self, before: int, logs: Mapping[str, float]) -> None:
         for name, value in logs.items():
@@ -59,11 +56,15 @@ class StepLogger(StepCounter):
     def _write(self, last: int) -> None:
         for step in range(self._written + 1, last + 1):
             row = {name: values[step] for name, values in self.record.items() if step in values}
-            if row and self._path is not None:
-                self._write_row(self._path, step, row)
-            if row and self._events is not None:
-                self._write_event(self._events, step, row)
+            if row:
+                self._log(step, row)
         self._written = last
+
+    def _log(self, step: int, row: Mapping[str, float]) -> None:
+        if self._path is not None:
+            self._write_row(self._path, step, row)
+        if self._events is not None:
+            self._events.log(step, row)
 
     def _write_row(self, path: Path, step: int, row: Mapping[str, float]) -> None:
         new = not self._columns
@@ -75,11 +76,3 @@ class StepLogger(StepCounter):
             if new:
                 writer.writeheader()
             writer.writerow({"step": step, **row})
-
-    @staticmethod
-    def _write_event(events: Any, step: int, row: Mapping[str, float]) -> None:
-        from tensorboard.compat.proto import event_pb2, summary_pb2
-
-        values = [summary_pb2.Summary.Value(tag=n, simple_value=v) for n, v in row.items()]
-        summary = summary_pb2.Summary(value=values)
-        events.add_event(event_pb2.Event(wall_time=time.time(), step=step, summary=summary))

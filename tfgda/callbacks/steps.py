@@ -15,6 +15,11 @@ def record_of(history: keras.callbacks.History) -> StepRecord:
     return vars(history).setdefault("steps", {})
 
 
+def rows_of(record: StepRecord) -> list[dict[str, float]]:
+    steps = sorted({step for values in record.values() for step in values})
+    return [{"step": at} | {n: own[at] for n, own in record.items() if at in own} for at in steps]
+
+
 def passed(every: int | None, before: int, step: int) -> bool:
     """Whether a multiple of `every`, or for None a Fibonacci number, lies in (before, step]."""
     if every is not None:

@@ -2,6 +2,7 @@
 
 A checkpoint is `state_N.zip` and the `records_M.zip` files that it lists. A record is one client's
 state, as bytes. Each save writes only the records that changed, and later files win.
+Frozen weights are in `frozen_K.zip`, once for both checkpoints and for all callbacks' copies.
 """
 
 import re
@@ -16,8 +17,9 @@ from tfgda.checkpoints import archive
 from tfgda.errors import InputError
 
 FORMAT_VERSION = 2
+_LEAST_FROZEN_BYTES = 2**20
 
-_NAME = re.compile(rf"({re.escape(files.PARTIAL)})?(state|records)_(\d+)\.zip")
+_NAME = re.compile(rf"({re.escape(files.PARTIAL)})?(state|records|frozen)_(\d+)\.zip")
 _DAMAGED = (zipfile.BadZipFile, EOFError, KeyError, ValueError, NotImplementedError, OSError)
 
 
@@ -43,6 +45,7 @@ class CheckpointFolder:
         self.step: int | None = None
         self._state: list[str] = []
         self._chain: dict[str, int] = {}  # the files of records, oldest first, with their counts
+        self._frozen: tuple[str, list[str]] | None = None  # its file, and the arrays' digests
 
     def _files(self) -> dict[Path, int]:
         found = self.path.iterdir() if self.path.is_dir() else ()
@@ -81,7 +84,8 @@ class CheckpointFolder:
         names = list(state["records"])
         for _ in self._records(names):  # a damaged one raises
             pass
-        self.step, self._state, self._chain = state["step"], [path.name], state["records"]
+        self.step, self._chain, self._frozen = state["step"], state["records"], state.get("frozen")
+        self._state = [path.name, *(self._frozen or ())[:1]]
         return Checkpoint(
             state["step"], state["content"], self._records(names), state["format_version"]
         )
@@ -94,26 +98,41 @@ class CheckpointFolder:
                 yield from ((int(n), file.read(n)) for n in file.namelist() if n not in seen)
                 seen.update(file.namelist())
 
-    def save(self, step: int, content: Any, records: Records | None = None) -> None:
+    def save(
+        self, step: int, content: Any, records: Records | None = None, frozen: Iterable[Any] = ()
+    ) -> None:
         """If it fails, the earlier checkpoints stay as they were."""
         serial = 1 + max(self._files().values(), default=0)
         name = f"state_{serial:06}.zip"
         try:
             chain = self._write_records(f"records_{serial:06}.zip", records) if records else {}
             state = {"format_version": FORMAT_VERSION, "step": step, "records": chain}
-            archive.write(self.path / name, state | {"content": content})
+            shared = self._write_frozen(f"frozen_{serial:06}.zip", frozen)
+            kept = shared and (shared.name, list(shared.arrays))
+            archive.write(self.path / name, state | {"frozen": kept, "content": content}, shared)
         except OSError as error:
-            kept = f"The last good one is of {self._unit} {self.step}" if self._state else "None is"
+            last = f"The last good one is of {self._unit} {self.step}" if self._state else "None is"
             raise OSError(
                 error.errno,
                 f"{error.strerror}: the checkpoint of {self._unit} {step} was not written. "
-                f"{kept} in {self.path}",
+                f"{last} in {self.path}",
             ) from error
-        needed = {name, *chain, *self._state, *self._chain}
-        self.step, self._state, self._chain = step, [name], chain
+        own = [name, *([shared.name] if shared else [])]
+        needed = {*own, *chain, *self._state, *self._chain}
+        self.step, self._state, self._chain, self._frozen = step, own, chain, kept
         for path in self._files():
             if path.name not in needed:
                 path.unlink()
+
+    def _write_frozen(self, name: str, tensors: Iterable[Any]) -> archive.Shared | None:
+        arrays = archive.by_digest(tensors)
+        # Few are not worth a file whose damage would spoil both checkpoints.
+        if sum(array.nbytes for array in arrays.values()) < _LEAST_FROZEN_BYTES:
+            return None
+        if self._frozen and arrays.keys() <= set(self._frozen[1]):
+            return archive.Shared(self._frozen[0], arrays)
+        archive.write(self.path / name, arrays)
+        return archive.Shared(name, arrays)
 
     def _write_records(self, name: str, records: Records) -> dict[str, int]:
         chain, keys = self._chain, records.changed

@@ -63,6 +63,18 @@ def load_inputs(source: str) -> np.ndarray:
     return x
 
 
+def load_labels(source: str) -> np.ndarray | None:
+    """Those of what `load_inputs` gives, as they are stored, if the source has them."""
+    if source == "digits":
+        return _digits().train.y  # type: ignore[union-attr]
+    with _opened(Path(source)) as file, contextlib.suppress(InputError):
+        if not isinstance(file, np.ndarray):
+            inputs, parts = find_inputs(file.files, source), find_parts(file.files, source)
+            (split,) = (split for (split, _), name in parts.items() if name == inputs)
+            return file[parts[split, "y"]]
+    return None
+
+
 def _npz(path: Path, regression: bool) -> Dataset:
     with _opened(path) as file:
         if isinstance(file, np.ndarray):

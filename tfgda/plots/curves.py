@@ -62,6 +62,8 @@ def learning_curves(runs: Mapping[str, Sequence[Rows]], path: Path, unit: str = 
     """
     present = {key for seeds in runs.values() for rows in seeds for key in _varied(rows)}
     metrics = [metric for metric in _PANELS[unit] if metric in present]
+    if not present & {"test_accuracy", "val_accuracy", "test_mae", "val_mae"}:  # a user's own
+        metrics = sorted(key for key in present if key.startswith(("test_", "val_")))[:4] + metrics
     columns = 4 if len(metrics) in (7, 8) else 3
     height = math.ceil(len(metrics) / columns)
     figure = Figure(figsize=(4 * columns, 3.3 * height + 0.5), layout="constrained")
@@ -132,7 +134,7 @@ def draw(axes: Axes, lines: Iterable[Line], metric: str, along: str) -> None:
         ]
         axes.set_xticks([0, *(mark for mark in marks if mark <= last)][:: 1 if last < 1e4 else 2])
         axes.xaxis.set_major_formatter(ScalarFormatter())
-    dress(axes, metric, TITLES[metric])
+    dress(axes, metric, TITLES.get(metric, metric.replace("_", " ")))
 
 
 def _mean_in_band(axes: Axes, x: Any, values: np.ndarray, metric: str, **style: Any) -> None:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from tfgda import gradients, keras_internals
+from tfgda import backend, keras_internals
 from tfgda.swapping import swapped
 
 Tensors = Sequence[Any]
@@ -40,7 +40,9 @@ def snip(model: keras.Model, kernels: Tensors, batch: Tensors) -> list[np.ndarra
     """|w·∂L/∂w| (Lee, Ajanthan and Torr, 2019)."""
     weights = _tensors(list(kernels))
     return list(
-        map(abs, _times_weights(gradients.of(_loss_at(model, kernels, batch), weights), weights))
+        map(
+            abs, _times_weights(backend.gradient(_loss_at(model, kernels, batch), weights), weights)
+        )
     )
 
 
@@ -49,10 +51,10 @@ def grasp(model: keras.Model, kernels: Tensors, batch: Tensors) -> list[np.ndarr
     loss, weights = _loss_at(model, kernels, batch), _tensors(list(kernels))
 
     def flow(values: Tensors) -> Any:
-        slopes = (slope for slope in gradients.of(loss, values) if slope is not None)
+        slopes = (slope for slope in backend.gradient(loss, values) if slope is not None)
         return sum(ops.sum(ops.square(slope)) for slope in slopes) / 2
 
-    return _times_weights(gradients.of(flow, weights), weights)
+    return _times_weights(backend.gradient(flow, weights), weights)
 
 
 def synflow(model: keras.Model, found: Sequence[Any], masks: Sequence[np.ndarray]) -> list[Any]:
@@ -86,4 +88,4 @@ def synflow(model: keras.Model, found: Sequence[Any], masks: Sequence[np.ndarray
             # A softmax's outputs add up to a constant, and others saturate.
             if isinstance(layer, layers.Activation | layers.Softmax | layers.ReLU):
                 undo.enter_context(swapped(layer, "call", lambda inputs, **_: inputs))
-        return list(map(abs, _times_weights(gradients.of(total, weights), weights)))
+        return list(map(abs, _times_weights(backend.gradient(total, weights), weights)))

@@ -1,8 +1,11 @@
 """The model that `adapt` returns."""
 
 import functools
+import inspect
+import os
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -164,7 +167,24 @@ class AdaptedModel(keras.Model):
         self.compile(**deserialize_keras_object(config))
         self.optimizer.build(self.trainable_variables)
 
-    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+    def fit(
+        self, *args: Any, output_dir: str | os.PathLike[str] | None = None, **kwargs: Any
+    ) -> keras.callbacks.History:
+        """As in Keras. `output_dir` is a new folder for the model, its metrics and its curves.
+
+        `tfgda.report` and `tfgda.predict` read it. Unlike that of `tfgda.finetune`, it does not
+        resume.
+        """
+        if output_dir is not None:
+            from tfgda.finetuning.recording import Recording  # which imports this module
+
+            given = inspect.signature(keras.Model.fit).bind(self, *args, **kwargs).arguments
+            others = list(given.get("callbacks") or ())
+            given["callbacks"] = [
+                *others,
+                Recording(Path(output_dir).expanduser(), given.get("x"), others),
+            ]
+            args, kwargs = (), {name: value for name, value in given.items() if name != "self"}
         try:
             history = super().fit(*args, **kwargs)
         finally:

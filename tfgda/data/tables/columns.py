@@ -13,7 +13,7 @@ from tfgda.errors import InputError, some
 
 MOST_CATEGORIES = 100
 _FEWEST_TO_LOOK_UNIQUE = 20
-_LOOKS_LIKE_AN_ID = re.compile(r"(?:^|[\W_])(?i:p?id|mrn|uid|index)$|[a-z]I[dD]$")
+LOOKS_LIKE_AN_ID = re.compile(r"(?:^|[\W_])(?i:p?id|mrn|uid|index)$|[a-z]I[dD]$")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +93,7 @@ def infer(table: pd.DataFrame, categorical: Collection[str]) -> tuple[list[Colum
         if kind == "category" and name not in categorical and _mostly_unique(values[values != ""]):
             useless.append(f"{name} (text that seldom repeats)")
             continue
-        if kind == "number" and _LOOKS_LIKE_AN_ID.search(name):
+        if kind == "number" and LOOKS_LIKE_AN_ID.search(name):
             warnings.warn(
                 f"The column {name!r} looks like an id, but is used as a quantity. If it is one, "
                 "make it the group_column, or one of the drop_columns or categorical_columns.",

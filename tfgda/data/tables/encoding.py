@@ -56,10 +56,12 @@ class TableEncoding:
 
     Attributes:
         column_names: those that were given for the training files, and so for any without a header.
+        roles: the training table's "label", "client" and "group" columns, if it had them.
     """
 
     def __init__(self, columns: Sequence[_Fitted], column_names: Sequence[str] = ()) -> None:
         self._columns, self.column_names = columns, column_names
+        self.roles: Mapping[str, str] = {}
 
     @classmethod
     def fit(cls, columns: Sequence[Column], parsed: pd.DataFrame) -> Self:
@@ -69,15 +71,16 @@ class TableEncoding:
     def input_names(self) -> list[str]:
         return [name for column in self._columns for name in column.input_names]
 
-    def read(self, source: Any, encoding: str | None = None) -> pd.DataFrame:
-        """The parsed cells of a file or a DataFrame, under its rows' numbers."""
-        is_file = isinstance(source, str | os.PathLike)
-        names = [column.name for column in self._columns]
-        given = Path(source) if is_file else source
-        table = reading.read(given, names, (), encoding, self.column_names)
+    @property
+    def names(self) -> list[str]:
+        """Of the columns that the model uses."""
+        return [column.name for column in self._columns]
+
+    def parse(self, table: pd.DataFrame, source: object) -> pd.DataFrame:
+        """The cells that the model uses, of what `reading.read` gave for the `source`."""
         parsed, unknown = pd.DataFrame(index=table.index), []
         for column in self._columns:
-            name = reading.require_column(table.columns, column.name, source if is_file else "It")
+            name = reading.require_column(table.columns, column.name, source)
             parsed[column.name] = values = column.parse(table[name])
             if column.kind == "category" and len(column.categories) < MOST_CATEGORIES:
                 unknown += [f"{name}={c}" for c in sorted(set(values) - {"", *column.categories})]
@@ -95,7 +98,11 @@ class TableEncoding:
 
     def __call__(self, source: Any) -> np.ndarray:
         """The model's inputs for the rows of a file or a DataFrame. Other columns are ignored."""
-        return self.apply(self.read(source))
+        is_file = isinstance(source, str | os.PathLike)
+        table = reading.read(
+            Path(source) if is_file else source, self.names, (), None, self.column_names
+        )
+        return self.apply(self.parse(table, source if is_file else "It"))
 
     def get_config(self) -> list[dict[str, Any]]:
         return [vars(column) for column in self._columns]

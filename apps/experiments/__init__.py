@@ -1,1 +1,0 @@
-"""What the programs that run other programs share."""

@@ -1,0 +1,1 @@
+"""`federated.federate`: from settings to a filled run folder."""

@@ -1,0 +1,204 @@
+"""The compiled model of a run, and the targets that it needs for the data's labels."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+import tfgda
+from federated.experiment import optimizers
+from federated.experiment.backbone import Backbone
+from federated.experiment.labels import Labels
+from federated.experiment.task import Task
+from federated.population import class_weights
+from federated.training import compatibility
+from tfgda import footprint, loading
+from tfgda.data import keras_datasets
+from tfgda.errors import InputError, first_line
+from tfgda.outputs import are_probabilities
+from tfgda.runs import budgeted
+from tfgda.transfer.halves import halves
+from tfgda_settings import Federate
+from tfgda_settings.federate_checks import STOCK_MODELS
+from tfgda_settings.in_memory import InMemory
+
+_WEIGHTS_PER_INPUT = {"mlp": 100, "cnn": 400, "nam": 1000}
+
+
+@dataclasses.dataclass(frozen=True)
+class Learner:
+    model: keras.Model
+    class_names: list[str]  # none for a regression
+    one_hot: bool = False
+    adapted: tfgda.AdaptedModel | None = None  # of a backbone; the `model` may be only its top
+
+    def indices(self, labels: np.ndarray) -> np.ndarray:
+        """The number of each label's output. Quantities stay as they are."""
+        if not self.class_names:
+            return labels
+        distinct, inverse = np.unique(labels, return_inverse=True)
+        position = {name: index for index, name in enumerate(self.class_names)}
+        return np.array([position[str(label)] for label in distinct], "int32")[inverse]
+
+    def targets(self, labels: np.ndarray) -> np.ndarray:
+        y = self.indices(labels)
+        return keras.utils.to_categorical(y, len(self.class_names)) if self.one_hot else y
+
+    def class_weight(self, weights: Mapping[str, float] | str | None, labels: np.ndarray) -> Any:
+        """By output number, given the training rows' `labels`."""
+        if weights == "balanced":
+            return class_weights.balanced(self.indices(labels))
+        named = weights if isinstance(weights, Mapping) else {}
+        return {self.class_names.index(name): weight for name, weight in named.items()}
+
+
+def build(options: Federate, x: np.ndarray, y: np.ndarray, task: Task, steps: int) -> Learner:
+    """`x` and `y` are those of the training clients, and `steps` those of a mean one in the run."""
+    if task.backbone:
+        return _adapted(options, task.backbone, task, steps)
+    plain = _plain(options, x, y, task, steps)
+    if options.quantization is None:
+        return plain
+    model = budgeted.quantized(plain.model, options.quantization, steps)
+    model.compile(**_compiled_with(plain.model))
+    return dataclasses.replace(plain, model=model)
+
+
+def _plain(options: Federate, x: np.ndarray, y: np.ndarray, task: Task, steps: int) -> Learner:
+    make_optimizer = functools.partial(optimizers.build, options, steps)
+    assert options.model
+    if options.model in STOCK_MODELS:
+        # A table's encoding has standardized it, and a rare category must not be blown up.
+        first = None if task.rows.columns else _preprocessing(options, x)
+        return _stock(options, x.shape[1:], first, y, task.labels, make_optimizer())
+    model, labels, names = loading.fresh(options.model), task.labels, task.labels.names
+    takes = model.inputs[0].shape[1:] if getattr(model, "inputs", None) else x.shape[1:]
+    if task.rows.columns and takes != x.shape[1:]:
+        raise InputError(
+            f"{options.model} takes inputs of shape {takes}, and the table's columns make "
+            f"{x.shape[1]}. Build it with keras.Input(({x.shape[1]},))."
+        )
+    outputs = _outputs(model, x[:64], options.model)
+    width = outputs.shape[1]
+    if labels.regression:
+        if width != 1:
+            raise InputError(f"{options.model} has {width} outputs. A regression needs one.")
+        _compile(model, make_optimizer, "mse", keras.metrics.MeanAbsoluteError("mae"))
+        return Learner(model, [])
+    count = max(width, 2)
+    numbers = [str(index) for index in range(count)]
+    own = names if labels.distinct.dtype.kind == "U" and len(names) == count else numbers
+    if width == 1 and labels.positive and options.per_client:
+        own = sorted(names, key=lambda name: name == labels.positive)
+    known = (not isinstance(options.model, InMemory) and tfgda.class_names(options.model)) or own
+    if unknown := [name for name in names if name not in set(known)]:
+        raise InputError(
+            f"The data's {len(names)} labels do not fit {options.model}, whose {count} classes are "
+            f"{known[0]} to {known[-1]}: it has no {unknown[0]}. "
+            "Change the labels or its last layer."
+        )
+    logits = not are_probabilities(outputs)
+    if width > 1:
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=logits)
+        _compile(model, make_optimizer, loss, "accuracy")
+    else:
+        accuracy = keras.metrics.BinaryAccuracy("accuracy", threshold=0.0 if logits else 0.5)
+        _compile(
+            model, make_optimizer, keras.losses.BinaryCrossentropy(from_logits=logits), accuracy
+        )
+    sparse = any(
+        "sparse" in compatibility.loss_name(loss) for loss in compatibility.losses_of(model)
+    )
+    return Learner(model, known, one_hot=width > 1 and not sparse)
+
+
+def _adapted(options: Federate, source: Backbone, task: Task, steps: int) -> Learner:
+    method, whole = source.method, source.adapt(task.rows.x, len(task.labels.names))
+    whole = budgeted.quantized(whole, options.quantization, steps)
+    model = halves(whole)[1] if method.freeze else whole
+    if not method.freeze:
+        options = optimizers.for_backbone(options, whole, bool(method.normalize))
+    optimizer = optimizers.build(options, steps)
+    if method.head_learning_rate_factor != 1:
+        head = optimizers.build(options, steps, factor=method.head_learning_rate_factor)
+        optimizer = head if method.freeze else tfgda.optimizers.FAST(model, head, optimizer)
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(optimizer, loss, metrics=["accuracy"])
+    return Learner(model, task.labels.names, adapted=whole)
+
+
+def _preprocessing(options: Federate, x: np.ndarray) -> Any:
+    if options.data in keras_datasets.TEXTS:
+        return keras.layers.CategoryEncoding(keras_datasets.VOCABULARY, "multi_hot")
+    return tfgda.models.standardization(x)
+
+
+def _stock(
+    options: Federate,
+    shape: Sequence[int],
+    first: Any,
+    y: np.ndarray,
+    labels: Labels,
+    optimizer: Any,
+) -> Learner:
+    make, outputs = getattr(tfgda.models, str(options.model)), max(len(labels.names), 1)
+    # Its first dense layer grows with the input, and training holds several copies of it.
+    weights = math.prod(shape) * _WEIGHTS_PER_INPUT[str(options.model)]
+    what = f"The {options.model} for inputs of shape {tuple(shape)}"
+    footprint.refuse_over(24 * weights, what, "Lower --image_size, or use a --backbone")
+    norm = {"normalization": options.normalization} if options.normalization else {}
+    model = make(shape, outputs, first, **norm)
+    if not labels.regression:
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        model.compile(optimizer, loss, metrics=["accuracy"])
+        return Learner(model, labels.names)
+    # It predicts in the labels' unit, and trains as if they were standardized.
+    scale = float(y.std()) or 1.0
+    rescaled = keras.layers.Rescaling(scale, float(y.mean()))(model.output)
+    model = keras.Model(model.input, rescaled, name=model.name)
+    model.compile(optimizer, "mse", loss_weights=[0.5 / scale**2], metrics=["mae"])
+    return Learner(model, [])
+
+
+def augmentation(x: np.ndarray) -> keras.Layer:
+    # The mean is what standardization turns into the zeros that the thesis pads with.
+    mean = x.mean(axis=(0, 1, 2) if x.ndim == 4 else None, dtype="float64")
+    layer = tfgda.layers.MirrorAndShift(fill=mean.tolist())
+    layer.build((None, *x.shape[1:]))
+    return layer
+
+
+def _outputs(model: keras.Model, x: np.ndarray, path: str) -> np.ndarray:
+    try:
+        outputs = model(x.astype("float32"))
+    except Exception as error:  # each backend has its own kinds
+        raise InputError(
+            f"{path} does not take examples of shape {x.shape[1:]}. Give it other data. "
+            f"Keras said: {first_line(error)}"
+        ) from error
+    if len(getattr(outputs, "shape", ())) != 2:
+        raise InputError(f"{path} must have one output, with a row for each example.")
+    return np.asarray(outputs)
+
+
+def _compiled_with(model: keras.Model) -> dict[str, Any]:
+    with loading.own_objects(model):
+        return keras.saving.deserialize_keras_object(model.get_compile_config() or {})
+
+
+def _compile(model: keras.Model, make_optimizer: Any, loss: Any, headline: Any) -> None:
+    """Keeps what the model was compiled with, and makes sure that it reports the `headline`."""
+    saved = _compiled_with(model)
+    own = [m for m in keras.tree.flatten(saved.get("metrics")) if m is not None]
+    name = getattr(headline, "name", headline)
+    model.compile(
+        make_optimizer(saved.get("optimizer")),
+        saved.get("loss") or loss,
+        loss_weights=saved.get("loss_weights"),
+        metrics=[headline, *(m for m in own if getattr(m, "name", m) != name)],
+        weighted_metrics=saved.get("weighted_metrics"),
+    )

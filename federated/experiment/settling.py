@@ -1,0 +1,89 @@
+"""The defaults and checks of flags that depend on the data."""
+
+from collections.abc import Collection, Hashable
+
+from federated.data.rows import TRAIN, Rows
+from tfgda.errors import InputError, some
+from tfgda_settings import Federate
+from tfgda_settings.federate_checks import EACH, FEW_CLIENTS, ONLY_FOR, check_cohort
+from tfgda_settings.values import Values
+
+_MOST_CLIENTS_COMPARED = 1000
+
+
+def settle(options: Federate, rows: Rows) -> Federate:
+    values, natural = Values(vars(options)), rows.clients is not None
+    derived = options.default.derived
+    if natural:
+        for name in ("clients", "partition", *ONLY_FOR):
+            values.drop(name, "on data that has its own clients. Drop it.")
+        if options.privacy:
+            for name in ("validation_share", "group_column"):
+                values.drop(name, "under --privacy, which splits no client. Drop it.")
+        else:
+            values.drop("validation_clients", "on data that has its own clients. Drop it.")
+    else:
+        needs = "unless the data has its own clients. Give --client_column, or drop it."
+        for name in ("group_column", "leave_out"):
+            values.drop(name, needs)
+        _settle_dealt(values, options, rows)
+    own = () if rows.clients is None else set(rows.clients[rows.split == TRAIN])
+    count = len(own) or options.clients or 0
+    few = natural and count <= FEW_CLIENTS
+    if values["baselines"] is None:
+        values["baselines"] = derived("baselines", few and bool(rows.columns))
+    if values["baselines"] and count > _MOST_CLIENTS_COMPARED:
+        raise InputError(f"--baselines takes up to {_MOST_CLIENTS_COMPARED:,} clients. Drop it.")
+    if not natural:
+        check_cohort(values)
+    if values["clients_per_round"] is None:
+        values["clients_per_round"] = derived("clients_per_round", None if few else min(10, count))
+    # A few hundred passes overfit a table, and those of a client alone most of all.
+    overfits = rows.columns or values["baselines"]
+    validates = 0 not in (options.validation_share, options.validation_clients)
+    if values["monitor"] is None:
+        values["monitor"] = derived("monitor", "val_loss" if overfits and validates else None)
+    return Federate(**values)
+
+
+def _settle_dealt(values: Values, options: Federate, rows: Rows) -> None:
+    if options.personal:
+        for name in ("validation_clients", "test_data"):
+            values.drop(name, "when each client is scored on its own rows. Drop it.")
+    else:
+        for name in ("test_share", "validation_share", "positive_label"):
+            values.drop(name, "unless each client is scored on its own rows. Drop it.")
+    if rows.y.dtype.kind == "f" and options.partition == "dirichlet":
+        values.drop("partition", "on a regression. Use iid or shards.")
+        values.drop("alpha", "on a regression. Drop it.")
+        values["partition"] = "iid"
+
+
+def clients_left_out(options: Federate, clients: Collection[Hashable]) -> list[Hashable]:
+    names = {str(id_): id_ for id_ in clients}
+    if options.leave_out == (EACH,) and EACH not in names:
+        if len(names) > FEW_CLIENTS:
+            raise InputError(f"--leave_out={EACH} takes up to {FEW_CLIENTS} clients. Name some.")
+        return list(clients)
+    for name in options.leave_out or ():
+        if name not in names:
+            raise InputError(
+                f"--leave_out={name} is no client. Use {EACH} or {some(list(names), 12)}."
+            )
+    return [names[name] for name in options.leave_out or ()]
+
+
+def check_clients(
+    options: Federate, train: Collection[Hashable], test: Collection[Hashable]
+) -> None:
+    if (options.clients_per_round or 0) > len(train):
+        raise InputError(
+            f"--clients_per_round={options.clients_per_round} is more than the data's "
+            f"{len(train)} clients. Draw fewer."
+        )
+    for id_ in clients_left_out(options, train):
+        if len(train) < 2 or id_ not in test:
+            raise InputError(
+                f"To leave out {id_}, it needs test rows and there must be another client. "
+                "Name other clients in --leave_out."
+            )

@@ -1,0 +1,1 @@
+"""`federated.reproduce`: the preset experiments."""

@@ -1,0 +1,1 @@
+"""`tfgda.continual`: heads compared as the classes shift."""

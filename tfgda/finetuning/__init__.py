@@ -1,0 +1,1 @@
+"""`tfgda.finetune`: from settings to a filled run folder."""

@@ -1,0 +1,1 @@
+"""`tfgda.predict`."""

@@ -1,0 +1,95 @@
+"""New inputs, in the form in which a run's model was given its training data."""
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfgda.data import images, pixels, readers
+from tfgda.data.checks import check_numbers
+from tfgda.errors import InputError
+from tfgda.saving import Examples
+
+_LUMINANCE = np.array([0.299, 0.587, 0.114], "float32")
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    names: Sequence[Any]  # a file's path or a row's number
+    read: Callable[[slice], np.ndarray]
+    labels: Any = None  # as the data has them
+    carried: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # its id columns
+
+
+def load(
+    source: Any,
+    trained_on: Examples,
+    takes: Sequence[int | None],
+    pixel_range: Sequence[int] | None,
+) -> Inputs:
+    """`takes` is the shape of the model's input, in which None leaves a side free."""
+    if isinstance(source, str):
+        path = Path(source)
+        if source != "digits" and (path.is_dir() or path.suffix.lower() in images.SUFFIXES):
+            return _images(path, trained_on, pixel_range)
+        x, y = readers.load_inputs(source), readers.load_labels(source)
+    else:
+        x, y = source if isinstance(source, tuple) else (source, None)
+        x, source = np.asarray(x), "the data"
+        check_numbers(x, source)
+    x = x[None] if x.shape == trained_on.shape else x
+    shape = x.shape[1:]
+    if len(shape) != len(takes) or any(
+        t not in (s, None) for s, t in zip(shape, takes, strict=True)
+    ):
+        # Only a flat row or an axis of length 1 can be reshaped without mixing up the values.
+        long_axes = [tuple(n for n in s if n > 1) for s in (shape, trained_on.shape)]
+        flat = min(map(len, long_axes)) == 1 and math.prod(shape) == math.prod(trained_on.shape)
+        if not flat and long_axes[0] != long_axes[1]:
+            raise InputError(
+                f"The examples in {source} have shape {shape}, and the model was trained on "
+                f"{trained_on.shape}. Give inputs like its training data."
+            )
+        x = x.reshape(-1, *trained_on.shape)
+    if pixel_range and trained_on.scale == "0 to 255" and x.dtype.kind in "iu" and x.max() > 255:
+        black, white = pixel_range
+        return Inputs(
+            range(len(x)), lambda rows: pixels.to_bytes(x[rows], False, (black, white)), y
+        )
+    x = trained_on.matched(x, source)
+    return Inputs(range(len(x)), lambda rows: x[rows], y)
+
+
+def _images(path: Path, trained_on: Examples, pixel_range: Sequence[int] | None) -> Inputs:
+    shape = trained_on.shape
+    if len(shape) not in (2, 3) or shape[2:] not in ((), (1,), (3,)):
+        raise InputError(
+            f"The model was trained on examples of shape {shape}. Give an NPZ of such."
+        )
+    if trained_on.scale == "other":
+        raise InputError("The model was trained on rescaled arrays. Give an NPZ of such.")
+    if None in shape:
+        raise InputError("The model takes images of any size. Give an NPZ of those that you want.")
+    if trained_on.scale is None:
+        warnings.warn(
+            "The model does not say how its pixels were scaled, and gets them from 0 to 255. If it "
+            "needs others, give an NPZ of such.",
+            stacklevel=2,
+        )
+    skipped: list[Path] = []
+    paths = images.find(path, skipped) if path.is_dir() else [path]
+    if not paths:
+        raise InputError(f"{path} holds no images. Give a folder of them, or an NPZ file.")
+    images.warn_of(skipped)
+    files = images.ImageFiles(paths, shape[:2], images.find_range(paths, pixel_range))
+
+    def read(rows: slice) -> np.ndarray:
+        x = files[rows] if shape[2:] == (3,) else (files[rows] @ _LUMINANCE).reshape(-1, *shape)
+        return x / np.float32(255) if trained_on.scale == "0 to 1" else x
+
+    root = path if path.is_dir() else path.parent
+    return Inputs([file.relative_to(root).as_posix() for file in paths], read)

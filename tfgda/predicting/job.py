@@ -1,0 +1,164 @@
+"""Predicts with a saved model, and scores that if the data has labels."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import keras
+import numpy as np
+import pandas as pd
+
+from tfgda import footprint, loading, runs, saving
+from tfgda.data.tables import cells, is_table
+from tfgda.errors import InputError, check_count
+from tfgda.outputs import probabilities, unweighted
+from tfgda.predicting import inputs, labels, table_inputs
+from tfgda.reports.figures import cell
+
+
+def _load(path: Path) -> keras.Model:
+    model = loading.load_model(path)
+    ends = [getattr(model, name, None) or () for name in ("inputs", "outputs")]
+    if list(map(len, ends)) != [1, 1] or len(model.outputs[0].shape) != 2:
+        raise InputError(
+            f"{path} must have one input, and one output with a row for each example. Load any "
+            "other model with Keras, and call its predict."
+        )
+    return model
+
+
+def _inputs(
+    model: keras.Model, path: Path, data: Any, batch_size: int, **of_tables: Any
+) -> inputs.Inputs:
+    takes, fitted = model.inputs[0].shape[1:], saving.table_encoding(path)
+    if isinstance(data, str | os.PathLike) and data != "digits":
+        if not (data := Path(data).expanduser()).exists():
+            raise InputError(f"There is no {data}. Give images, a table, or an NPZ or NPY file.")
+        data = data if data.is_file() and is_table(data) else str(data)
+    if isinstance(data, Path | pd.DataFrame):
+        return table_inputs.load(data, fitted, takes, **of_tables)
+    if fitted is not None:
+        raise InputError("The model was trained on a table. Give a CSV, Excel or Parquet file.")
+    for name in filter(of_tables.get, of_tables):
+        raise InputError(f"--{name} has no effect: the data is no table. Drop it.")
+    # A model from elsewhere may want pixels on any scale, which only its maker knows.
+    found = inputs.load(
+        data, saving.examples(path) or saving.Examples(takes, None), takes, saving.pixel_range(path)
+    )
+    batch = min(batch_size, len(found.names)), *found.read(slice(1)).shape[1:]
+    footprint.check_batch(model, batch, training=False)
+    return found
+
+
+def _outputs(model: keras.Model, data: inputs.Inputs, batch_size: int) -> np.ndarray:
+    batches = (
+        data.read(slice(at, at + batch_size)) for at in range(0, len(data.names), batch_size)
+    )
+    dtype = model.inputs[0].dtype
+    return np.concatenate([np.asarray(model.predict_on_batch(x.astype(dtype))) for x in batches])
+
+
+def _listed(names: Sequence[str] | str) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _write(table: pd.DataFrame, output: Any) -> None:
+    text = table.select_dtypes(exclude="number")
+    safe = table.assign(**{name: column.map(cell) for name, column in text.items()})
+    how: Any = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
+    is_path = isinstance(output, Path)
+    with output.open("x", **how) if is_path else contextlib.nullcontext(output) as file:
+        safe.rename(columns=cell).to_csv(
+            file, index=False, float_format="%.6g", lineterminator="\n"
+        )
+
+
+def predict(
+    run: Any,
+    data: Any,
+    output: str | os.PathLike[str] | IO[str] | None = None,
+    *,
+    label_column: str | None = None,
+    id_columns: Sequence[str] | str = (),
+    column_names: Sequence[str] | str = (),
+    encoding: str | None = None,
+    batch_size: int = 64,
+) -> pd.DataFrame:
+    """Classes and probabilities, or quantities, for new inputs: `tfgda-predict`.
+
+    ```python
+    predictions = tfgda.predict("runs/photos", "new_photos")
+    ```
+
+    Args:
+        run: a run folder, the `Results` of one, or a `.keras` file. Of several runs it takes the
+            best by validation.
+        data: an image, a folder of images, a table, an NPZ or NPY file; or a DataFrame, `x` or
+            `(x, y)`.
+        output: a new CSV file to write, or an open one.
+        label_column: of a table. By default the one that the model learned to predict.
+        id_columns: those of a table to copy into the result. By default the client's, the
+            group's, and any other that is no input and looks like an id.
+        column_names: for a table without a header. By default those that the run was given.
+        encoding: of a text table. By default UTF-8.
+        batch_size: how many inputs are read and scored at once.
+
+    Returns:
+        A row for each input. If the data has labels, it has a `label` column, and its
+            `attrs["scores"]` are the accuracy and AUROC, or the MAE and RMSE.
+    """
+    check_count("--batch_size", batch_size)
+    if isinstance(output, str | os.PathLike):
+        if (output := Path(output).expanduser()).exists():
+            raise InputError(f"{output} exists already. Choose a new --output.")
+        if not output.parent.is_dir():
+            raise InputError(f"There is no folder {output.parent}. Create it, or change --output.")
+    if not isinstance(run := getattr(run, "path", run), str | os.PathLike):
+        raise InputError(f"Give a run folder or a .keras file, not a {type(run).__name__}.")
+    path = runs.model_file(Path(run).expanduser())
+    model, classes = _load(path), saving.class_names(path)
+    if classes is None:
+        classes = labels.classes_of(model)
+    named = {"id_columns": _listed(id_columns), "column_names": _listed(column_names)}
+    found = _inputs(
+        model, path, data, batch_size, label_column=label_column, encoding=encoding, **named
+    )
+    outputs = _outputs(model, found, batch_size)
+    table, outputs, chosen = _table(model, found, outputs, classes, saving.class_weights(path))
+    given = found.labels
+    if given is None and classes and isinstance(found.names, list):
+        given = labels.of_folders(found.names, classes)
+    if given is not None:
+        given = labels.as_column(given, len(table), classes)
+        table["label"] = cells.as_written(given) if classes else cells.numbers(given)
+        table.attrs["scores"] = labels.score(given, classes, outputs, chosen)
+    for name, values in found.carried.items():
+        table[f"input_{name}" if name in table else name] = values
+    if output is not None:
+        _write(table, output)
+    return table
+
+
+def _table(
+    model: keras.Model,
+    data: inputs.Inputs,
+    outputs: np.ndarray,
+    classes: Sequence[str],
+    weights: Sequence[float] | None,
+) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """With the probabilities or quantities, and the number of each row's class."""
+    columns: dict[str, Any] = {"input": list(data.names)}
+    if not classes:
+        names = [f"prediction_{at}" for at in range(outputs.shape[1])]
+        columns |= dict(zip(names if names[1:] else ["prediction"], outputs.T, strict=True))
+        return pd.DataFrame(columns), outputs, np.zeros(0, int)
+    outputs = probabilities(model, outputs)
+    # The class is the one that the run was scored on, which any weights are meant to sway.
+    chosen, outputs = outputs.argmax(axis=1), unweighted(outputs, weights)
+    classes = [*classes, *map(str, range(len(classes), outputs.shape[1]))]
+    columns["class"] = np.array(classes)[chosen]
+    columns["probability"] = outputs[np.arange(len(chosen)), chosen]
+    columns |= {f"probability_{name}": own for name, own in zip(classes, outputs.T, strict=True)}
+    return pd.DataFrame(columns), outputs, chosen

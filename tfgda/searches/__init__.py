@@ -1,0 +1,1 @@
+"""Many runs of one job: sweeps, and a paper's tables."""

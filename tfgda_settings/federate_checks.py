@@ -1,0 +1,117 @@
+"""The words that a federation's settings take, and the checks of them that need no data."""
+
+import re
+
+from tfgda_settings import parts, realism, recipes
+from tfgda_settings.errors import InputError
+from tfgda_settings.training import OPTIMIZERS
+from tfgda_settings.values import KERAS_DATASETS, Values
+
+ALGORITHMS = {
+    "fedavg": "federated:FedAvg",
+    "fedprox": "federated:FedProx",
+    "scaffold": "federated:Scaffold",
+    "scaffold_m": "federated:ScaffoldM",
+    "feddyn": "federated:FedDyn",
+    "adabest": "federated:AdaBest",
+    "overlap_local_sgd": "federated:OverlapLocalSGD",
+    **{
+        name.lower(): f"federated:{name}"
+        for name in (
+            *("FedAvgM", "FedAdam", "FedYogi", "FedAdagrad", "FedNova", "EASGD", "DmSGD"),
+            *("FedSAM", "FedCM", "MoFedSAM", "FedACG", "FedSpeed", "FedSMOO", "FedGMT"),
+            *("FedNTD", "FedLC", "MOON", "Ditto", "FedRep", "QFedAvg"),
+        )
+    },
+}
+STOCK_MODELS = ("mlp", "cnn", "nam")
+#: Up to so many, a data set's own clients all take part, and each is reported by name.
+FEW_CLIENTS = 32
+EACH, AUTO = "each", "auto"
+DATA = (
+    "a table, an NPZ, LEAF or TFF SQLite file, a folder of those or of images or IDX files, "
+    "digits, synthetic(alpha=1,beta=1), or a name from keras.datasets"
+)
+ONLY_FOR = {
+    "alpha": ("dirichlet",),
+    "shards_per_client": ("shards",),
+    "size_sigma": ("iid", "dirichlet"),
+}
+
+
+def check_cohort(values: Values) -> None:
+    if (values["clients_per_round"] or 0) > values["clients"]:
+        raise InputError(
+            f"--clients_per_round={values['clients_per_round']} is more than "
+            f"--clients={values['clients']}. Draw fewer, or have more clients."
+        )
+
+
+def _check_cluster(values: Values) -> None:
+    coordinator, count, own = values["coordinator"], values["processes"], values["process_id"]
+    if coordinator in (None, AUTO):
+        for name in ("processes", "process_id"):
+            values.drop(name, "without --coordinator=HOST:PORT. Give that, or drop it.")
+    elif not (match := re.fullmatch(r"\S+:(\d+)", coordinator)) or not 0 < int(match[1]) < 2**16:
+        raise InputError(f"--coordinator={coordinator} is neither {AUTO} nor like node1:7777.")
+    elif count is None or own is None or own >= count:
+        raise InputError("--coordinator needs --processes, and a --process_id that is below that.")
+
+
+def _read_model(values: Values) -> None:
+    if values["backbone"] is None:
+        for name in ("method", "features"):
+            values.drop(name, "without --backbone. Give that, or drop it.")
+        if values["model"] not in ("mlp", "cnn"):
+            values.drop("normalization", "on a .keras file or nam. Drop it.")
+        values.resolve("model", "mlp, cnn, nam or a .keras file", STOCK_MODELS)
+        return
+    for name in ("model", "normalization"):
+        values.drop(name, "with --backbone. Drop one of them.")
+    values.resolve_backbone()
+    default = values["default"]
+    values["method"] = recipes.FEDERATED.parse(
+        values["method"] or default("method", recipes.CLASS_MEANS), default
+    )
+    if values["quantization"] and recipes.FEDERATED.recipe(values["method"]).freeze:
+        raise InputError("--quantization has no effect on a frozen backbone. Use --method=entame.")
+    if values["augmentation"] and recipes.FEDERATED.recipe(values["method"]).freeze:
+        raise InputError(
+            "--augmentation has no effect on a frozen backbone, whose features are computed once. "
+            "Drop it, or train the backbone too, as with --method=entame."
+        )
+
+
+def settle(values: Values) -> None:
+    default = values["default"]
+    _check_cluster(values)
+    values.resolve("state_dir", "a folder on a local disk")
+    for name, partitions in ONLY_FOR.items():
+        if values["partition"] not in partitions:
+            remedy = f"Drop it, or use --partition={partitions[-1]}."
+            values.drop(name, f"with --partition={values['partition']}. {remedy}")
+    if "clients" in values["given"]:
+        check_cohort(values)
+    lists = "drop_columns", "categorical_columns", "column_names", "local_layers"
+    values.split_at_commas(*lists)
+    weights = values["class_weight"]
+    if weights not in (None, "balanced") and not all(
+        re.fullmatch(r".+=\s*(\d+\.?\d*|\.\d+)\s*", pair) for pair in weights.split(",")
+    ):
+        raise InputError(f"--class_weight={weights} is neither balanced nor like 'yes=5,no=1'.")
+    _read_model(values)
+    if values["monitor"] is not None and not values["monitor"].startswith("val_"):
+        raise InputError("--monitor must be a validation metric, such as val_accuracy or val_loss.")
+
+    realism.read(values)
+    if not realism.synthetic(values["data"], default):
+        values.resolve_data(DATA, KERAS_DATASETS)
+    elif values["test_data"]:
+        raise InputError("Synthetic clients have test rows of their own. Drop --test_data.")
+    values.resolve("test_data", "a file or folder like --data")
+    values["algorithm"] = tuple(
+        parts.parse("algorithm", a, ALGORITHMS, default) for a in values["algorithm"]
+    )
+    values.check_distinct("algorithm")
+    if values["optimizer"] is not None:
+        values["optimizer"] = parts.parse("optimizer", values["optimizer"], OPTIMIZERS, default)
