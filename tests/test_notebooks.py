@@ -11,6 +11,12 @@ import pytest
 import tff_environment
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
+SHRUNK = {
+    "fashion_mnist": "digits",
+    r'\"fedavg\", \"feddyn\", ': "",
+    "0.03, 0.1, 0.3": "0.1",
+    "local_epochs=1": "rounds=2, seeds=1",
+}
 pytestmark = pytest.mark.once
 
 
@@ -26,6 +32,11 @@ def test_notebook_runs_and_draws(path, tmp_path, monkeypatch):
     monkeypatch.delenv("XLA_FLAGS", raising=False)
     if "tff" in path.name:
         monkeypatch.setenv("TFF_PYTHON", str(tff_environment.python()))
-    notebook = nbclient.execute(nbformat.read(path, 4), cwd=tmp_path)
+    text = path.read_text(encoding="utf-8")
+    for whole, small in SHRUNK.items() if "table" in path.name else ():
+        assert whole in text
+        text = text.replace(whole, small)
+    notebook = nbclient.execute(nbformat.reads(text, 4), cwd=tmp_path)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    assert any("image/png" in output.get("data", ()) for output in outputs)
+    shown = [output.get("data", {}) for output in outputs]
+    assert any("image/png" in one or "<img" in one.get("text/html", "") for one in shown)

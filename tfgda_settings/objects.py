@@ -35,6 +35,11 @@ def _settings(part: Any) -> dict[str, Any]:
         settings = {n: v.item() if hasattr(v, "item") else v for n, v in settings.items()}
         ast.literal_eval(repr(settings))
         if not hasattr(part, "apply_gradients") and vars(kind(**settings)) == own:
+            # Such as AdaBest's μ, which follows from a β that is given.
+            for name in [n for n in settings if parameters[n].default is not parameters[n].empty]:
+                fewer = {n: value for n, value in settings.items() if n != name}
+                with contextlib.suppress(ValueError):
+                    settings = fewer if vars(kind(**fewer)) == own else settings
             return settings
     raise InputError(
         f"Each run needs a {kind.__name__} of its own, and this one cannot be made again from its "

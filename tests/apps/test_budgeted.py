@@ -110,7 +110,7 @@ def test_a_shrunken_study_fills_its_table(name, smaller, count, tmp_path, monkey
             [*FEW, "--quantization=cyclic_precision", "--rounds=2"],
             "too few for 32 cycles",
         ),
-        ("reproduce", ["lottery", "--rounds=3"], "lottery takes --size"),
+        ("reproduce", ["lottery", "--rounds=3"], "It takes --size"),
     ],
 )
 def test_bad_flags_get_one_line(program, flags, message, tmp_path):

@@ -199,7 +199,7 @@ def test_a_report_has_the_runs_figures_and_keeps_text_as_text(tmp_path):
     with mock.patch("tfgda.reports.charts.all_of", return_value={}):
         assert "different rows" in call("report", tmp_path, "runs", "again").stdout
     settings = [one["setting"] for one in table(tmp_path / "report" / "table.csv")]
-    assert settings[::2] == ["fedavg (in runs/a)", "fedavg (in again)"]
+    assert settings[:2] == ["fedavg (in runs/a)", "fedavg (in again)"]
 
     (tmp_path / "table.csv").write_text("mine")
     assert_one_line(call("report", tmp_path, "runs", "--output_dir=."), "is no report's")

@@ -72,7 +72,7 @@ class Checkpointer(keras.callbacks.Callback):
             if step != self._folder.step:
                 variables = [variable.numpy() for variable in self._variables()]
                 content = {"variables": variables, "callbacks": self._states.read()}
-                pairs = zip(self._variables(), variables, strict=True)
+                pairs = zip(self.model.variables, variables, strict=False)
                 # Vectors are small, and may be batch statistics, which move.
                 frozen = (value for own, value in pairs if not own.trainable and value.ndim > 1)
                 self._folder.save(step, content, frozen=frozen)

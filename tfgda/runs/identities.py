@@ -7,7 +7,6 @@ from typing import Any
 
 from tfgda.checkpoints import differences
 from tfgda.data import images
-
 from tfgda_settings import in_memory
 from tfgda_settings.declaring import OF_THE_LAUNCH, texts
 from tfgda_settings.parts import Part

@@ -5,14 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfgda.errors import InputError
 from tfgda import files, runs
 from tfgda.checkpoints import differences
-
-from tfgda.runs import budgeted
-from tfgda.runs import identities
-from tfgda_settings import records
 from tfgda.errors import InputError
+from tfgda.runs import budgeted, identities
+from tfgda_settings import records
 
 
 def check_usable(path: Path) -> None:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from tfgda import plots, runs
-
 from tfgda.runs import file_names
 from tfgda.runs.resuming import Folders
 

@@ -55,7 +55,7 @@ class Watcher:
     def _report(self, percent: int, merit: float) -> bool:
         self._scores.append((percent, merit))
         self._trial.report(merit, percent)
-        return self._trial.should_prune()
+        return bool(self._trial.should_prune())
 
     def __call__(self, share: float, scores: Mapping[str, float]) -> bool:
         percent = int(100 * share + 1e-9) // _STEP * _STEP
