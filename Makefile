@@ -24,6 +24,7 @@ lint: .venv/dev
 
 docs: .venv/dev
 	$(BIN)/python tests/release/reference_pages.py
+	$(BIN)/mkdocs build
 
 benchmark: .venv/dev
 	$(BIN)/python benchmarks/speed.py

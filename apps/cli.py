@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import logging as std_logging
 import os
 import signal
 import sys
@@ -68,8 +67,6 @@ def libraries(settings: type[Settings] | None = None) -> tuple[Any, Any]:
     with tfgda_settings.quiet_libraries():
         import federated
         import tfgda
-    # Each run's model is traced anew, which TensorFlow takes for a mistake.
-    std_logging.getLogger("tensorflow").addFilter(lambda note: "retracing" not in note.getMessage())
     return tfgda, federated
 
 

@@ -26,7 +26,7 @@ class Parts(NamedTuple):
 
 
 def check(parts: Parts) -> None:
-    """Refuses a combination that is unsound. `docs/realism.md` has them as a table."""
+    """Refuses a combination that is unsound. `make docs` lists them."""
     for rules in (_of_gossip, _of_privacy, _of_algorithms, _of_secure_sums):
         for rule in rules(parts):
             enforce(*rule)

@@ -1,4 +1,4 @@
-"""The rules of docs/algorithms.md for the 4-5-3 network with whole batches, in float64 NumPy."""
+"""The rules of the manual for the 4-5-3 network with whole batches, in float64 NumPy."""
 
 import numpy as np
 

@@ -13,7 +13,7 @@ import tff_environment
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 SHRUNK = {
     "fashion_mnist": "digits",
-    r'\"fedavg\", \"feddyn\", ': "",
+    r"\"fedavg\", \"feddyn\", ": "",
     "0.03, 0.1, 0.3": "0.1",
     "local_epochs=1": "rounds=2, seeds=1",
 }

@@ -1,4 +1,4 @@
-"""Fine-tunes ResNet-18 on CIFAR, for the accuracy figures of docs/transfer-measurements.md.
+"""Fine-tunes ResNet-18 on CIFAR, for the accuracy figures of docs/evidence/fine-tuning.md.
 
 python benchmarks/transfer/accuracy.py batch_norm|inference|first_steps cifar10.npz
 python benchmarks/transfer/accuracy.py fast cifar100.npz

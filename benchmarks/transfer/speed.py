@@ -1,4 +1,4 @@
-"""Times a training step of ResNet-18, for docs/transfer-measurements.md.
+"""Times a training step of ResNet-18, for docs/evidence/speed.md.
 
 python benchmarks/transfer/speed.py             the methods and the input pipeline
 python benchmarks/transfer/speed.py settings    backends and compile settings, a process each

@@ -30,7 +30,7 @@ class AdaBest(Algorithm):
         beta: how much of the past the server's h keeps, from 0 to 1. The thesis takes 0.96
             when 10% of the clients train in a round, 0.98 for all, and 0.2 to 0.6 for 1%.
             "auto" sets it anew in each round. The default does too, and holds it lower for small
-            cohorts and for clients with momentum. docs/algorithms.md has the rules.
+            cohorts and for clients with momentum. The manual has the rules.
         unequal: see `Algorithm`.
     """
 

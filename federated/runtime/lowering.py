@@ -1,4 +1,4 @@
-"""Chooses the lowering from the model and the device. `docs/measurements.md` has the figures."""
+"""Chooses the lowering from the model and the device. `docs/evidence/speed.md` has figures."""
 
 from typing import Any
 

@@ -1,7 +1,4 @@
-"""Walks the table of `docs/realism.md`."""
-
-import re
-from pathlib import Path
+"""Which parts of a run go together, and that those which do, run."""
 
 import keras
 import numpy as np
@@ -15,13 +12,44 @@ from helpers import assert_close, assert_same, classifier, flat, population
 from tfgda import InputError
 
 pytestmark = pytest.mark.usefixtures("quick_lowering")
-PAGE = (Path(__file__).parents[2] / "docs" / "realism.md").read_text(encoding="utf-8")
-SECTION = PAGE.split("## What combines with what")[1].split("\n## ")[0]
-HEADER, _, *LINES = (
-    [cell.strip() for cell in line.split("|")[1:-1]] for line in re.findall(r"(?m)^\|.*", SECTION)
+COLUMNS = (
+    *("server optimizer", "privacy", "secure sum", "robust rule", "compression", "attack"),
+    *("clock", "absent or late clients", "buffer"),
 )
-TABLE = {line[0]: dict(zip(HEADER[1:], line[1:], strict=True)) for line in LINES}
-REASONS = dict(zip("¹²³⁴⁵⁶⁷⁸⁹", re.findall(r"(?m)^\d\. (.*)", SECTION), strict=True))
+#: As it follows from each method's mathematics. A letter is a reason, and a dot allows the pair.
+GRID = {
+    "FedAvg, FedProx, FedSAM, FedNTD, FedLC": ".........",
+    "FedAvgM, FedAdam, FedYogi, FedAdagrad": "s........",
+    "FedCM, MoFedSAM": ".........",
+    "FedNova, MOON, Ditto, FedRep": ".a.......",
+    "Scaffold, ScaffoldM": ".a.t....m",
+    "FedDyn, FedSpeed, FedSMOO": "sa.t....m",
+    "FedGMT": "sart....m",
+    "QFedAvg": "sart.....",
+    "FedACG": "s.......m",
+    "AdaBest": "sa......m",
+    "EASGD": ".a.......",
+    "OverlapLocalSGD": ".a......m",
+    "DmSGD": "gggggg.ee",
+    "server optimizer": " ........",
+    "privacy": "  .na.ppp",
+    "secure sum": "    r....",
+    "robust rule": "    .....",
+    "compression": "     ....",
+    "attack": "      ...",
+}
+REASONS = {
+    "s": "already steps beyond the mean",
+    "a": "accounting does not cover|carry no noise",
+    "t": "needs the true mean",
+    "m": "have the same model",
+    "g": "gossip has none",
+    "e": "exchange at once",
+    "n": "sized for a sum",
+    "p": "secret Poisson cohorts",
+    "r": "read each client's upload",
+}
+TABLE = {row: dict(zip(COLUMNS, cells, strict=True)) for row, cells in GRID.items()}
 PARTS = {
     "server optimizer": lambda: {"server_optimizer": keras.optimizers.SGD(0.7, momentum=0.3)},
     "privacy": lambda: {"privacy": federated.Privacy(None, 0.1, quantile=0.5, key=bytes(16))},
@@ -47,18 +75,18 @@ def cells():
     for row, columns in TABLE.items():
         for column, cell in columns.items():
             for algorithm in ["FedAvg"] if row in PARTS else row.split(", "):
-                if cell:
+                if cell != " ":
                     yield algorithm, [row, column] if row in PARTS else [column], cell
 
 
 def bundles():
     """Few runs that between them have every pair that the table allows."""
-    left = [(a, *names) for a, names, cell in cells() if cell == "yes"]
+    left = [(a, *names) for a, names, cell in cells() if cell == "."]
     first_of_rows = {row.split(", ")[0] for row in TABLE}
     left = [pair for pair in left if pair[0] in first_of_rows]
 
     def go_together(one, other):
-        return TABLE.get(one, {}).get(other) == "yes" or {one, other} <= CONDITIONS.keys()
+        return TABLE.get(one, {}).get(other) == "." or {one, other} <= CONDITIONS.keys()
 
     while left:
         algorithm, *chosen = left[0]
@@ -66,7 +94,7 @@ def bundles():
         wanted = [name for pair in left if pair[0] == algorithm for name in pair[1:]]
         for name in dict.fromkeys(wanted):
             fits = all(go_together(name, own) or go_together(own, name) for own in chosen)
-            if name not in chosen and fits and allowed[name] == "yes":
+            if name not in chosen and fits and allowed[name] == ".":
                 chosen.append(name)
         left = [p for p in left if p[0] != algorithm or not set(p[1:]) <= set(chosen)]
         yield pytest.param(algorithm, chosen, id=f"{algorithm}: {', '.join(chosen)}")
@@ -89,11 +117,10 @@ def test_the_table_names_every_algorithm_and_each_cell_is_what_happens():
     assert {algorithm for algorithm, _, _ in cells()} == kinds - {"Algorithm"}
     for algorithm, names, cell in cells():
         built = getattr(federated, algorithm)()
-        if cell == "yes":
+        if cell == ".":
             Run(built, **options(names))
             continue
-        opening = " ".join(REASONS[cell[-1]].split()[1:5])
-        with pytest.raises(InputError, match=f"cannot go with.*({opening}|carry no noise)"):
+        with pytest.raises(InputError, match=f"cannot go with.*({REASONS[cell]})"):
             federated.Simulation(classifier(), built, population(4), **options(names))
     unbiased = compression.Quantize(error_feedback=False)
     Run(federated.FedAvg(), compression=unbiased, **options(["privacy"]))

@@ -23,5 +23,5 @@ def test_nothing_is_public_by_accident():
 
 @pytest.mark.parametrize("name", reference_pages.PAGES)
 def test_the_reference_is_current(name):
-    written = (reference_pages.DOCS / name).read_text(encoding="utf-8")
+    written = (reference_pages.FOLDER / name).read_text(encoding="utf-8")
     assert written == reference_pages.PAGES[name](), "Run: make docs"

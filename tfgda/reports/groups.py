@@ -1,6 +1,7 @@
 """Finds finished runs, and groups those that differ only in their seeds."""
 
 import collections
+import contextlib
 import csv
 import dataclasses
 import json
@@ -163,12 +164,22 @@ def read_run(folder: Path) -> Run | None:
     return run
 
 
+def _in_the_order_given(folder: Path, inner: list[str]) -> list[str]:
+    """As the job listed its algorithms or methods."""
+    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):  # `read_run` tells
+        first = [run["folder"].partition("/")[0] for run in runs.summaries_in(folder)]
+        return list(dict.fromkeys([*(name for name in first if name in inner), *inner]))
+    return inner
+
+
 def _folders(roots: Sequence[Path]) -> Iterator[Path]:
     seen: set[Path] = set()
     for root in roots:
         for top, inner, names in os.walk(root):
             is_ours = {"flags.txt", records.RUN, records.EXPERIMENT} & {*names}
             inner[:] = sorted(set(inner) - _NOT_RUNS if is_ours else inner)
+            if inner and {records.RUN, "summary.json"} <= {*names}:
+                inner[:] = _in_the_order_given(Path(top), inner)
             if (resolved := Path(top).resolve()) in seen:
                 continue
             seen.add(resolved)

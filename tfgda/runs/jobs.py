@@ -4,9 +4,10 @@ import contextlib
 import copy
 import inspect
 import io
+import logging
 import textwrap
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,8 +21,18 @@ from tfgda_settings.errors import as_keywords
 _Call = TypeVar("_Call", bound=Callable[..., Results])
 
 
-def quietly(verbose: int) -> contextlib.AbstractContextManager[Any]:
-    return contextlib.nullcontext() if verbose else contextlib.redirect_stdout(io.StringIO())
+@contextlib.contextmanager
+def quietly(verbose: int) -> Iterator[None]:
+    def is_news(record: logging.LogRecord) -> bool:
+        # Each run's model is traced anew, which TensorFlow takes for a mistake.
+        return "retracing" not in record.getMessage()
+
+    (logger := logging.getLogger("tensorflow")).addFilter(is_news)
+    try:
+        with contextlib.nullcontext() if verbose else contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logger.removeFilter(is_news)
 
 
 def callbacks_of(options: Any, folder: Path) -> list[keras.callbacks.Callback]:
