@@ -11,6 +11,7 @@ from typing import Any, Self
 from tfgda_settings.errors import InputError
 
 _LIBRARIES = ("federated", "tfgda", "tfgda_settings", "keras", "builtins", "abc")
+_DEEPEST = 8
 _PLAIN = bool | int | float | str | bytes | None
 
 
@@ -77,10 +78,41 @@ def _contents(value: Any, seen: set[int]) -> Iterator[Any]:
 
 
 def _model(model: Any, seen: set[int]) -> Iterator[Any]:
-    config = json.dumps([model.get_config(), model.get_compile_config()], default=str)
+    try:
+        config = json.dumps([model.get_config(), model.get_compile_config()], default=str)
+    except NotImplementedError as error:
+        raise InputError(
+            "The model has no get_config, so no run can copy it. Give a function that builds it."
+        ) from error
     # Keras numbers the names of layers and optimizers anew each time that one is made.
     yield re.sub(r'_\d+(?=")|"shared_object_id": \d+', "", config)
-    yield from _contents([model.get_weights(), type(model), list(map(type, model.layers))], seen)
+    yield from _contents(model.get_weights(), seen)
+    layers = [model]
+    for layer in layers:  # which grows by those within each
+        layers += getattr(layer, "layers", ())
+    loss = getattr(model, "loss", None)
+    losses = loss if isinstance(loss, list | tuple) else [loss]
+    for part in (*layers, *(getattr(layer, "activation", None) for layer in layers), *losses):
+        yield from _code(part if inspect.isfunction(part) else type(part), seen)
+
+
+def _undecorated(value: Any) -> Any:
+    """The function within a property, a static method, a `tf.function` or their like."""
+    for name in ("fget", "__func__", "func", "__wrapped__"):
+        if (inner := inspect.getattr_static(value, name, None)) is not None and not inspect.isclass(
+            value
+        ):
+            return _undecorated(getattr(value, name, inner))
+    return value
+
+
+def _plain(value: Any, depth: int = 0) -> Any:
+    """What is plain data in a constant. Objects stand as None."""
+    if isinstance(value, tuple | list | dict) and depth < _DEEPEST:
+        return [
+            _plain(one, depth + 1) for one in (value.items() if isinstance(value, dict) else value)
+        ]
+    return value if isinstance(value, _PLAIN) else None
 
 
 def _code(value: Any, seen: set[int]) -> Iterator[Any]:
@@ -91,7 +123,7 @@ def _code(value: Any, seen: set[int]) -> Iterator[Any]:
     seen.add(id(value))
     if inspect.isclass(value):
         own = (v for name, v in vars(value).items() if name not in ("__firstlineno__", "__doc__"))
-        used = [*value.__bases__, *(getattr(v, "fget", getattr(v, "__func__", v)) for v in own)]
+        used = [*value.__bases__, *own]
     else:
         codes = list(_nested(value.__code__))
         for code in codes:
@@ -102,15 +134,12 @@ def _code(value: Any, seen: set[int]) -> Iterator[Any]:
         used = [value.__globals__.get(name) for code in codes for name in code.co_names]
         used += [cell.cell_contents for cell in value.__closure__ or ()]
         used += [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
-    for item in used:
+    for item in map(_undecorated, used):
         is_code = inspect.isclass(item) or inspect.isfunction(item)
         if is_code and (inspect.isclass(value) or item.__module__ == value.__module__):
             yield from _code(item, seen)
-        elif isinstance(item, _PLAIN):
-            yield repr(item)
-        elif isinstance(item, tuple | list | dict):
-            items = item.values() if isinstance(item, dict) else item
-            yield repr([one for one in items if isinstance(one, _PLAIN)])
+        elif (plain := _plain(item)) is not None:
+            yield repr(plain)
 
 
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:

@@ -3,11 +3,14 @@
 import ast
 import contextlib
 import inspect
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 from tfgda_settings.errors import InputError
 from tfgda_settings.in_memory import InMemory, is_stock
+
+_MOST_DOUBTFUL = 8
 
 
 def text_of(part: Any, known: Mapping[str, str]) -> str:
@@ -34,13 +37,14 @@ def _settings(part: Any) -> dict[str, Any]:
         settings = {n: own[n] for n, p in parameters.items() if n in own and own[n] != p.default}
         settings = {n: v.item() if hasattr(v, "item") else v for n, v in settings.items()}
         ast.literal_eval(repr(settings))
-        if not hasattr(part, "apply_gradients") and vars(kind(**settings)) == own:
-            # Such as AdaBest's μ, which follows from a β that is given.
-            for name in [n for n in settings if parameters[n].default is not parameters[n].empty]:
-                fewer = {n: value for n, value in settings.items() if n != name}
+        # One that was left as None may have been worked out, as AdaBest's μ is from its β.
+        doubtful = [name for name in settings if parameters[name].default is None][:_MOST_DOUBTFUL]
+        for count in range(len(doubtful), -1, -1):
+            for left_out in itertools.combinations(doubtful, count):
+                fewer = {name: value for name, value in settings.items() if name not in left_out}
                 with contextlib.suppress(ValueError):
-                    settings = fewer if vars(kind(**fewer)) == own else settings
-            return settings
+                    if not hasattr(part, "apply_gradients") and vars(kind(**fewer)) == own:
+                        return fewer
     raise InputError(
         f"Each run needs a {kind.__name__} of its own, and this one cannot be made again from its "
         "attributes. Give its class, or text such as 'sgd(momentum=0.9)'. In a class of your own, "

@@ -136,6 +136,17 @@ class Task:
             raise InputError("There are no test rows. Give --test_data, or drop --client_column.")
         return Deal(*holding_out.by_client(clients, split))
 
+    def _split_dealt(self, owners: np.ndarray) -> Deal:
+        """A row has one split for all seeds, or one would be tuned on another's test rows."""
+        unsplit = np.full(len(owners), TRAIN)
+        if not self.options.default("one_split_for_all_seeds", True):
+            return self._split_within(unsplit, owners)
+        whole, split = self._split_within(unsplit, np.zeros(len(owners), int)), unsplit.copy()
+        split[all_of(whole.validation)], split[all_of(whole.test)] = VALIDATION, TEST
+        ids, first = np.unique(owners.astype(int), return_index=True)
+        split[first[~np.isin(ids, owners[split == TRAIN].astype(int))]] = TRAIN  # each must train
+        return Deal(*holding_out.by_client(owners, split))
+
     def _partition(self, pool: np.ndarray, total: int, seed: int) -> list[np.ndarray]:
         options, labels = self.options, self.rows.y[pool]
         if total > len(labels):
@@ -159,7 +170,7 @@ class Task:
             owners = np.empty(len(self.rows.y), object)
             for id_, own in enumerate(self._partition(np.arange(len(owners)), clients, seed)):
                 owners[own] = id_
-            return self._split_within(np.full(len(owners), TRAIN), owners)
+            return self._split_dealt(owners)
         split = self._partition(self._pool, clients + self._held_out, seed)
         held = splits.held_out(len(split), self._held_out, seed)
         given = np.flatnonzero(self.rows.split == VALIDATION)

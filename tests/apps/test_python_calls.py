@@ -1,6 +1,7 @@
 """The Python call of each command, and the run folders of `fit`."""
 
 import ast
+import functools
 import os
 from pathlib import Path
 
@@ -128,6 +129,30 @@ def test_a_digest_follows_what_decides_a_run():
     relu, again, tanh = (in_memory.digest(seeded(name)) for name in ("relu", "relu", "tanh"))
     assert relu == again != tanh
 
+    def compiled(source):
+        names = {"__name__": "notebook", "functools": functools}
+        exec(f"{source}\ndef loss(y, p): return scale() * (y - p) ** 2", names)
+        (model := seeded("relu")).compile("sgd", names["loss"])
+        return in_memory.digest(model)
+
+    form = "C = {{'a': [1, {}]}}\n@functools.cache\ndef scale(): return {} * C['a'][1]"
+    assert len({compiled(form.format(*pair)) for pair in [(1, 1), (1, 1), (2, 1), (1, 2)]}) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "text"),
+    [
+        ("algorithm", federated.AdaBest(beta=0.5), "adabest(beta=0.5)"),
+        ("aggregator", federated.aggregators.Krum(keep=2), "krum(keep=2)"),
+        ("conditions", federated.Conditions(dropout=0.1), "Conditions(dropout=0.1)"),
+    ],
+)
+def test_a_stock_object_is_written_as_its_flag(name, part, text):
+    (line,) = (
+        one for one in tfgda_settings.Federate.read({name: part}).lines() if f"--{name}=" in one
+    )
+    assert line.endswith(text)
+
 
 @pytest.mark.parametrize(
     ("settings", "message"),
@@ -139,7 +164,7 @@ def test_a_digest_follows_what_decides_a_run():
         ({"privacy": federated.Privacy(8, key=bytes(16))}, "cannot be made again"),
         ({"data": object()}, "cannot be a setting"),
         ({"data": (X, Y[1:])}, "a row for each example"),
-        ({"feddyn.mu": 0.1}, "has no effect"),
+        ({"adabest.mu": 0.1}, "has no effect"),
         ({"data": (X, Y), "clients": 4, "model": lambda: 5}, "Give a Keras model"),
         ({"backbone": "hf://a/b", "method": tfgda.Recipe(warmup=3)}, "warmup is no setting"),
     ],

@@ -159,3 +159,13 @@ def test_a_budget_counts_distinct_settings(trials):
 def test_bad_input_is_refused_and_leaves_nothing(tmp_path, flags, message):
     assert_one_line(call("table", tmp_path, "federate", *flags, "--output_dir=out"), message)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+def test_with_a_personal_rival_all_cells_and_seeds_are_tested_on_the_same_rows(task):
+    common = task | {"rounds": 1, "output_dir": "out"}
+    tfgda.table(federated.federate, algorithm="fedavg", seeds=1, **common)
+    results = tfgda.table(federated.federate, algorithm=["fedavg", "ditto"], seeds=2, **common)
+    splits = [np.load(f"{folder}/split.npz") for folder in results.runs["folder"]]
+    assert len(splits) == 4 and len({frozenset(one["test_rows"]) for one in splits}) == 1
+    assert all("test_clients" in one for one in splits)

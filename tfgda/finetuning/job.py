@@ -91,11 +91,7 @@ def _results(results: dict[str, Any], summaries: Sequence[dict[str, Any]], path:
         for name, result in results.items()
     ]
     header = ["method", "test accuracy", "mean of curve", "distance", "seconds"]
-    notes, failure = [], None
-    if (size := sum(file.stat().st_size for file in path.glob("**/checkpoint/*"))) > 1e8:
-        notes = [
-            f"The checkpoints take {size / 1e6:,.0f} MB. Delete them unless you extend the run."
-        ]
+    notes, failure = runs.notes_on_size(path), None
     if diverged := [f"{s['method']} (seed {s['seed']})" for s in summaries if s["diverged"]]:
         failure = (
             f"{', '.join(diverged)} diverged and stopped; model.keras holds the best weights "

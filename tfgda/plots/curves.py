@@ -23,6 +23,7 @@ TITLES = {
     "test_mae": "test mean absolute error",
     "val_mae": "validation mean absolute error",
     "loss": "training loss",
+    "val_loss": "validation loss",
     "test_loss": "test loss",
     "client_drift": "client drift",
     "cloud_norm": "norm of the cloud model θ",

@@ -38,9 +38,15 @@ def load(
             return _images(path, trained_on, pixel_range)
         x, y = readers.load_inputs(source), readers.load_labels(source)
     else:
-        x, y = source if isinstance(source, tuple) else (source, None)
-        x, source = np.asarray(x), "the data"
+        is_pair = isinstance(source, tuple) and len(source) == 2
+        x, y = source if is_pair else (source, None)
+        try:
+            x, source = np.asarray(x), "the data"
+        except ValueError as error:
+            raise InputError("Give the data as an array, or as a tuple (x, y).") from error
         check_numbers(x, source)
+        if not x.ndim or not x.size:
+            raise InputError("The data holds no examples. Give a row for each.")
     x = x[None] if x.shape == trained_on.shape else x
     shape = x.shape[1:]
     if len(shape) != len(takes) or any(

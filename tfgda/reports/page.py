@@ -24,7 +24,7 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 td, th { padding: .25em .7em; border-bottom: 1px solid #e3e3e3; vertical-align: bottom }
 td + td { white-space: nowrap }
 td:first-child, th:first-child { text-align: left; overflow-wrap: anywhere; min-width: 9em }
-.wide { overflow-x: auto }
+.wide { overflow-x: auto; margin-bottom: 1.2em }
 .note, figcaption { color: #555 }
 .legend { display: flex; flex-wrap: wrap; gap: .1em 1.5em; padding: 0; list-style: none }
 .legend i { display: inline-block; width: 1.4em; height: .3em; margin: 0 .4em .25em 0 }
@@ -131,7 +131,7 @@ def _section(section: Section) -> Iterator[str]:
 def render(title: str, sections: Sequence[Section], lead: str = "") -> str:
     """`lead` is HTML to put first."""
     body = "\n".join(part for section in sections for part in _section(section))
-    method = note("Below: " * bool(lead) + NOTE) if body else ""
+    method = note("The sections below have the details. " * bool(lead) + NOTE) if body else ""
     return (
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import keras
+
 from tfgda.errors import InputError
 from tfgda.reports import groups, page
 from tfgda.reports.results import Results, typed
@@ -43,7 +45,7 @@ def report(
             highest whole percent that all runs reach.
         title: of the page.
     """
-    roots = [Path(getattr(one, "path", one)).expanduser() for one in folders]
+    roots = [Path(getattr(one, "path", one)).expanduser() for one in keras.tree.flatten(folders)]
     if not roots:
         raise InputError("Name the run folders, as in: tfgda-report runs/first runs/second")
     for root in (root for root in roots if not root.is_dir()):

@@ -67,7 +67,7 @@ class Results:
 
     @functools.cached_property
     def _sections(self) -> Sequence[page.Section]:
-        """Read only when they are needed, which at the command line they are not."""
+        """Not read for each run of a search, which has no use for them."""
         return page.sections_of([self._folder]) if self._given is None else self._given
 
     def _each_run(self) -> list[tuple[Group, Run]]:
@@ -121,12 +121,14 @@ class Results:
         return loading.load_model(runs.model_file(self._folder))
 
     def to_markdown(self) -> str:
-        """The tables that it prints."""
-        return "\n".join(map(tables.as_markdown, self._shown))
+        """The tables that it prints, and their notes."""
+        notes = (f"{tables.escaped(note)}\n" for note in self._notes)
+        return "\n".join([*map(tables.as_markdown, self._shown), *notes])
 
     def to_latex(self) -> str:
-        """The tables that it prints, for LaTeX's `booktabs`."""
-        return "\n".join(map(tables.as_latex, self._shown))
+        """The tables that it prints, for LaTeX's `booktabs`. Their notes are comments."""
+        lines = (line for note in self._notes for line in note.translate(tables.LATEX).splitlines())
+        return "\n".join(map(tables.as_latex, self._shown)) + "".join(f"% {one}\n" for one in lines)
 
     def _save(self, title: str, lead: str | None = None) -> None:
         """Writes the page and the tables. By default the page leads with all that is shown."""

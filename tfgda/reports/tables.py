@@ -12,6 +12,10 @@ from tfgda.reports import figures
 from tfgda.reports.groups import Group, Run
 
 Row = dict[str, Any]
+_SYMBOLS = zip(
+    "±αβμσθε", ("pm", "alpha", "beta", "mu", "sigma", "theta", "varepsilon"), strict=True
+)
+LATEX = {ord(symbol): f"$\\{name}$" for symbol, name in _SYMBOLS}
 _SCORES = {
     "test_accuracy": "test accuracy",
     "test_all_clients_accuracy": "of all clients' mean",
@@ -113,13 +117,14 @@ def as_html(lines: Sequence[Sequence[str]]) -> str:
     return _typeset(lines, "html")
 
 
+def escaped(text: str) -> str:
+    """For Markdown."""
+    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", text)
+
+
 def as_markdown(lines: Sequence[Sequence[str]]) -> str:
-    escaped = [[re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", cell) for cell in line] for line in lines]
-    return _typeset(escaped, "pipe")
+    return _typeset([list(map(escaped, line)) for line in lines], "pipe")
 
 
 def as_latex(lines: Sequence[Sequence[str]]) -> str:
-    symbols = {"±": "pm", "α": "alpha", "β": "beta", "μ": "mu", "σ": "sigma", "θ": "theta"}
-    symbols["ε"] = "varepsilon"
-    commands = {ord(symbol): f"$\\{name}$" for symbol, name in symbols.items()}
-    return _typeset(lines, "latex_booktabs").translate(commands)
+    return _typeset(lines, "latex_booktabs").translate(LATEX)

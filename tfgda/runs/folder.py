@@ -111,6 +111,12 @@ def model_file(run: Path) -> Path:
     return run / best["folder"] / "model.keras"
 
 
+def notes_on_size(path: Path) -> list[str]:
+    size = sum(file.stat().st_size for file in path.glob("**/checkpoint/*"))
+    remedy = "Delete the folders named checkpoint unless you extend the runs."
+    return [f"The checkpoints take {size / 1e6:,.0f} MB. {remedy}"] * (size > 1e8)
+
+
 def rows_of(folder: Path, split: str) -> bytes:
     """Equal for two runs that have the same rows in this split."""
     with np.load(folder / "split.npz") as saved:

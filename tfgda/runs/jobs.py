@@ -38,7 +38,10 @@ def quietly(verbose: int) -> Iterator[None]:
 def callbacks_of(options: Any, folder: Path) -> list[keras.callbacks.Callback]:
     """The user's, for the run in `folder`."""
     given = options.callbacks or ()
-    return list(given(folder)) if callable(given) else list(map(copy.copy, given))
+    own = keras.tree.flatten(given(folder) if callable(given) else given)
+    if not all(isinstance(one, keras.callbacks.Callback) for one in own):
+        raise InputError(f"callbacks must be Keras callbacks, got {own!r:.80}.")
+    return own if callable(given) else list(map(copy.copy, own))
 
 
 class Job(NamedTuple):
@@ -48,12 +51,11 @@ class Job(NamedTuple):
     check: Callable[[Any], Mapping[str, Any]] = lambda _: {}
 
     def call(self, given: Mapping[str, Any], verbose: int) -> Results:
-        for name in given:
-            if "." in name:
-                own = {n: one.default for n, one in self.settings.declared().items() if one.default}
-                dotted.check_applies(self.settings, name, [own | self.settings.converted(given)])
+        for name in (name for name in given if "." in name):
+            dotted.check_applies(self.settings, name, [self.settings.converted(given)])
         with quietly(verbose):
             results = self.run(self.settings.read(given))
+        results._sections  # noqa: B018 (read now, since a longer run may later fill the folder)
         if results.failure:
             warnings.warn(as_keywords(results.failure), RuntimeWarning, stacklevel=3)
         return results

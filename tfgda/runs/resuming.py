@@ -22,13 +22,20 @@ def _read(folder: Path, options: Any) -> dict[str, Any]:
     return records.read(folder / records.RUN, options.name, "length", "reached", "done")
 
 
+def _check_defaults(
+    saved: Mapping[str, Any], now: Mapping[str, Any], path: Path, remedy: str
+) -> None:
+    unset = {"personal_models": False}  # which is only recorded where it holds
+    differences.check_same({**unset, **saved}, {**unset, **now}, path, remedy)
+
+
 def _unfinished(options: Any, identity: Mapping[str, str], length: int) -> Path | None:
     """The latest run of this very command that was cut short, and is not running."""
     for path in sorted(options.output_dir.parent.glob(f"*/{records.RUN}"), reverse=True):
         with contextlib.suppress(InputError, OSError):
             record = _read(path.parent, options)
             if record["identity"] == identity and record["reached"] < record["length"] == length:
-                differences.check_same(record["defaults"], options.default.used, path, "")
+                _check_defaults(record["defaults"], options.default.used, path, "")
                 with files.claimed(path.parent):
                     return path.parent
     return None
@@ -90,7 +97,7 @@ class Command(Folders):
         if (self._path / "flags.txt").exists():
             remedy += f". Its own flags are --flagfile={self._path}/flags.txt"
         identities.check_same(saved["identity"], identity, self._path, remedy)
-        differences.check_same(saved["defaults"], self._default.used, self._path, remedy)
+        _check_defaults(saved["defaults"], self._default.used, self._path, remedy)
         if length < saved["reached"]:
             flag = identity["the unit of length"]
             raise InputError(

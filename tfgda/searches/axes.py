@@ -117,6 +117,7 @@ class Condition(NamedTuple):
 def _named(kind: Any, name: str, cases: Any) -> list[Condition]:
     """From a dict of labels and their settings, or from texts such as IID(partition=iid)."""
     if not isinstance(cases, Mapping):
+        cases = cases if isinstance(cases, list | tuple) else [cases]
         found = [isinstance(one, str) and re.fullmatch(r"(.+?)\((.*)\)", one) for one in cases]
         if not all(found):
             raise InputError(
@@ -125,6 +126,8 @@ def _named(kind: Any, name: str, cases: Any) -> list[Condition]:
             )
         pairs = ((match[1], filter(None, dotted.split_list(match[2]))) for match in found if match)
         cases = {own: dict(one.partition("=")[::2] for one in texts_) for own, texts_ in pairs}
+    if not all(isinstance(given, Mapping) for given in cases.values()):
+        raise InputError(f"Give each label of {name} its settings, as in {{'a': {{'alpha': 1}}}}.")
     return [
         Condition({name: str(own)}, kind.converted(given), str(own)) for own, given in cases.items()
     ]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tfgda.callbacks import scoring
 from tfgda.errors import InputError, check_count
-from tfgda.runs import identities, jobs
+from tfgda.runs import file_names, identities, jobs
 from tfgda.searches import axes
 from tfgda.searches.axes import Axis, Condition, Point
 from tfgda.searches.experiment import Experiment
@@ -37,10 +37,6 @@ class Cell(NamedTuple):
         """An axis that the `point` lacks has its first value."""
         return {**self.given, **{axis.name: axis.values[0] for axis in self.axes}, **point}
 
-    def name_at(self, point: Point) -> str:
-        parts = self.contender, axes.label(self.condition.settings), axes.label(point)
-        return " ".join(filter(None, parts))
-
 
 class Plan:
     """Making one checks all that needs no data, so that no value is refused after hours."""
@@ -54,8 +50,12 @@ class Plan:
         trials: int | None,
         metric: str | None,
         *,
-        as_written: bool = False,
+        is_sweep: bool = False,
     ) -> None:
+        for name, own in (("vary", vary), ("across", across)):
+            if not isinstance(own, Mapping):
+                raise InputError(f"Give {name} as a dict, as in {name}={{'rounds': [50, 100]}}.")
+        self._is_sweep = is_sweep
         self.experiment = experiment = Experiment(jobs.of(job))
         self.kind = kind = experiment.kind
         if metric is not None and not metric.startswith("val_"):
@@ -72,11 +72,12 @@ class Plan:
                 )
         for own in (self.vary, self.across):
             if kind.contender in own:  # the same as repeating the flag
-                given |= kind.converted({kind.contender: list(own.pop(kind.contender))})
+                given |= kind.converted({kind.contender: own.pop(kind.contender)})
         #: Those of `vary` that change the problem. The best value would only be the easiest.
         self.moved = [name for name in self.vary if self._is_condition(name, given)]
         self.across |= {name: self.vary.pop(name) for name in self.moved}
-        self.axes = [axes.axis_of(kind, *pair, as_written=as_written) for pair in self.vary.items()]
+        # The folders of a sweep's points are named by their values as the user wrote them.
+        self.axes = [axes.axis_of(kind, *pair, as_written=is_sweep) for pair in self.vary.items()]
         self.conditions = axes.conditions_of(kind, self.across)
         self.given = {n: v for n, v in given.items() if n not in (kind.contender, "output_dir")}
         self._make_cells(given)
@@ -120,10 +121,17 @@ class Plan:
     def _without_probe(self, cell: Cell) -> Cell:
         """A method that found its own rates would be tuned more than its rivals."""
         tuned = any(axis.name.endswith("learning_rate") for axis in cell.axes)
-        if self.kind.name == "finetune" and len(self.contenders) > 1 and not tuned:
+        is_alone = self._is_sweep and len(self.contenders) == 1  # a table may get rivals later
+        if self.kind.name == "finetune" and not (is_alone or tuned):
             rate = self.experiment.read(cell.at({})).head_learning_rate
             return cell._replace(given=cell.given | ({"head_learning_rate": rate} if rate else {}))
         return cell
+
+    def name_of(self, cell: Cell, point: Point, *more: str) -> str:
+        """Of a point's folder. Beside a personal algorithm, its rivals have other test rows."""
+        is_personal = (self.experiment.defaults | self.experiment.for_all).get("personal_models")
+        parts = cell.contender, axes.label(cell.condition.settings), axes.label(point), *more
+        return file_names.unique(" ".join(filter(None, [*parts, is_personal and "by client"])))
 
     def identity(self, program: str) -> dict[str, str]:
         """What all points share. Files are known by their bytes."""

@@ -47,12 +47,11 @@ def sweep(
     """
     if not vary:
         raise InputError("There is nothing to search. Give --vary, as in --vary=batch_size=16,64.")
-    # The folders of its points are named by their values as the user wrote them.
-    plan = Plan(job, settings, vary, across or {}, trials, metric, as_written=True)
+    plan = Plan(job, settings, vary, across or {}, trials, metric, is_sweep=True)
     tried: list[Tried] = []
 
     def score(cell: Cell, point: Point, _: Any) -> float:
-        name = file_names.unique(cell.name_at(point))
+        name = plan.name_of(cell, point)
         summaries = plan.experiment.run(cell.at(point), plan.output_dir / name)
         tried.append(Tried.of(plan, cell, point, name, summaries))
         search.write_points(plan.output_dir / "points.csv", search.rows_of(plan, tried))

@@ -6,11 +6,12 @@ import shutil
 from collections.abc import Mapping
 from typing import Any
 
+from tfgda import runs
 from tfgda.errors import InputError, check_choice, check_count
 from tfgda.reports import figures, groups
 from tfgda.reports.report import check_target
 from tfgda.reports.results import Results
-from tfgda.runs import file_names, identities, jobs
+from tfgda.runs import identities, jobs
 from tfgda.searches import axes, flag_files, pivot, pruning, search
 from tfgda.searches.axes import Point
 from tfgda.searches.plan import Cell, Plan
@@ -106,6 +107,8 @@ def table(
         flag_files.of_search(plan, **own)
         results = pivot.results(plan, entries, score, spread, target)
         results._save(", ".join(plan.contenders))
+        for note in runs.notes_on_size(plan.output_dir):
+            print(note)
     return results
 
 
@@ -125,7 +128,7 @@ def _try(
 ) -> float | None:
     given, summaries = cell.at(point), []
     lengths = axes.label({name: given[name] for name in identities.LENGTHS if name in given})
-    inner = f"tuning/{file_names.unique(f'{cell.name_at(point)} {lengths}')}"
+    inner = f"tuning/{plan.name_of(cell, point, lengths)}"
     folders = [plan.output_dir / inner / f"seed_{plan.seed + at}" for at in range(seeds)]
     watcher = pruning.Watcher(plan, trial, folders[0])
     for at, folder in enumerate(folders):
@@ -147,7 +150,7 @@ def _enter(
     best = max(own, key=lambda one: (one.score, bool(one.summaries)), default=None)
     point, found = best.point if best else {}, list[groups.Run]()
     for seed in seeds if best is None or best.score > -math.inf else ():
-        folder = plan.output_dir / file_names.unique(cell.name_at(point)) / f"seed_{seed}"
+        folder = plan.output_dir / plan.name_of(cell, point) / f"seed_{seed}"
         (summary,) = plan.experiment.run(cell.at(point) | {"seed": seed}, folder)
         name = pivot.score_of(score, summary)
         value = figures.figure(figures.estimate(name, [summary[name]]), name)
