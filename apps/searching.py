@@ -35,7 +35,7 @@ def define() -> None:
     flags.DEFINE_string(
         "metric",
         None,
-        "Chooses the best setting. Unset: val_accuracy, or val_mae for a regression.",
+        "Chooses the best setting. Unset: val_accuracy, val_mae, or a table's --score.",
     )
 
 

@@ -159,3 +159,11 @@ def test_loss_weights_and_a_config_at_another_rate():
     config = keras_internals.config_at_rate(model.optimizer, 2.0)
     assert config == model.optimizer.get_config() | {"learning_rate": 2.0}
     assert float(model.optimizer.learning_rate) == 0.5
+
+
+def test_the_global_seed_and_what_compile_was_given_are_read():
+    keras.utils.set_random_seed(5)
+    model, metric = classifier(), keras.metrics.AUC()
+    model.compile("sgd", "mse", metrics=[metric])
+    assert keras_internals.global_seed() == 5
+    assert keras_internals.compiled_with(model)[1:] == ["mse", [metric], None]

@@ -14,6 +14,7 @@ from keras.src.models.functional import Functional
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 from keras.src.random import seed_generator
 from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
+from keras.src.utils import rng_utils
 
 from tfgda.swapping import swapped
 
@@ -199,6 +200,11 @@ class WatchfulScope(keras.StatelessScope):
         if id(update[0]) not in self.state_mapping:
             self.strangers.append(update[0])
         super().add_update(update)
+
+
+def global_seed() -> int | None:
+    """The last that `keras.utils.set_random_seed` was given."""
+    return rng_utils.get_random_seed()
 
 
 def is_seed(variable: Any) -> bool:

@@ -1,8 +1,12 @@
 """Loads users' `.keras` files, and copies their models."""
 
+import contextlib
 import copy
 import inspect
+import json
 import os
+import re
+import textwrap
 import warnings
 import weakref
 import zipfile
@@ -36,10 +40,25 @@ def load_model(path: str | os.PathLike[str], compile: bool = True) -> keras.Mode
     except InputError:
         raise
     except (ValueError, TypeError, KeyError, OSError, zipfile.BadZipFile) as error:
+        if unknown := re.search(r"Could not locate \w+ '(.+?)'", str(error)):
+            raise InputError(
+                f"{path} needs {unknown[1]}, which Keras does not know. Use it from Python, with "
+                "that registered by keras.saving.register_keras_serializable or in a "
+                "keras.saving.custom_object_scope."
+            ) from error
         raise InputError(
-            f"{path} cannot be loaded: {first_line(error)[:200]} Load a model with custom or "
-            "Lambda layers in Python, and use tfgda.adapt or federated.Simulation."
+            f"{path} cannot be loaded: {textwrap.shorten(first_line(error), 200)} Load a model "
+            "with custom or Lambda layers in Python, and give that in place of its path."
         ) from error
+
+
+def stock_loss(path: Path) -> Any:
+    """That with which a file's model was compiled, or None if it has none or a custom one."""
+    with zipfile.ZipFile(path) as archive:
+        compiled = json.loads(archive.read("config.json")).get("compile_config") or {}
+    with contextlib.suppress(ValueError, TypeError):
+        return keras.saving.deserialize_keras_object(compiled.get("loss"))
+    return None
 
 
 def own_objects(model: keras.Model) -> Any:

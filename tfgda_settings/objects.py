@@ -31,6 +31,11 @@ def text_of(part: Any, known: Mapping[str, str]) -> str:
 
 def _settings(part: Any) -> dict[str, Any]:
     """The arguments that make an equal object, but for those that have their default."""
+    if hasattr(part, "apply_gradients"):
+        raise InputError(
+            "Each run needs an optimizer of its own. Give its class, or text such as "
+            "'sgd(momentum=0.9)', or give a model that is compiled with it."
+        )
     kind, own = type(part), getattr(part, "__dict__", {})
     parameters = inspect.signature(kind).parameters
     with contextlib.suppress(TypeError, ValueError, SyntaxError):
@@ -43,10 +48,10 @@ def _settings(part: Any) -> dict[str, Any]:
             for left_out in itertools.combinations(doubtful, count):
                 fewer = {name: value for name, value in settings.items() if name not in left_out}
                 with contextlib.suppress(ValueError):
-                    if not hasattr(part, "apply_gradients") and vars(kind(**fewer)) == own:
+                    if vars(kind(**fewer)) == own:
                         return fewer
     raise InputError(
-        f"Each run needs a {kind.__name__} of its own, and this one cannot be made again from its "
-        "attributes. Give its class, or text such as 'sgd(momentum=0.9)'. In a class of your own, "
+        f"Each run needs its own {kind.__name__}, and this one cannot be made again from its "
+        "attributes. Give its class, or its name and settings as text. In a class of your own, "
         "keep each argument as a plain attribute of the same name."
     )

@@ -1,7 +1,6 @@
 """Each client's own results in a trial's folder: its scores, and any model of its own."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Collection, Hashable, Mapping
 from pathlib import Path
 from typing import Any
@@ -45,12 +44,18 @@ class ClientReport:
             return self.simulation.get_weights()
         return self.simulation.get_client_weights(client, tuning_epochs)
 
+    def scores(self, positive: str | None) -> tuple[dict[Hashable, Any], dict[str, Any]]:
+        """Each client's, and those of all rows together."""
+        weights_of = self._weights_of if self.personal else None
+        return scores.of_clients(self.learner, self.test, weights_of, positive)
+
     def write_scores(self, path: Path, positive: str | None, tuning_epochs: int) -> dict[str, Any]:
         """Returns what belongs in the summary."""
-        score = functools.partial(scores.of_clients, self.learner, self.test, positive=positive)
-        rows, pooled = score(self._weights_of if self.personal else None)
+        rows, pooled = self.scores(positive)
         if tuning_epochs:
-            tuned, together = score(lambda id_: self._weights_of(id_, tuning_epochs))
+            tuned, together = scores.of_clients(
+                self.learner, self.test, lambda id_: self._weights_of(id_, tuning_epochs), positive
+            )
             for row, after in zip(
                 [*rows.values(), pooled], [*tuned.values(), together], strict=True
             ):

@@ -181,6 +181,9 @@ class Trial:
         if options.quantization:
             summary["bit_operations"] = bit_operations(self._learner.model)
         summary["class_names"] = self._learner.class_names
+        if options.per_client and not options.privacy and self._deal.validation:
+            ranked = self._report_on(self._deal.validation).scores(self._task.labels.positive)[1]
+            summary |= {f"val_{n}": ranked[n] for n in ("auroc", "auprc", "rmse") if n in ranked}
         if not options.watch:
             summary |= self._conclude(folder)
         folder.write_summary(summary)
@@ -229,13 +232,14 @@ class Trial:
             path, self.simulation.evaluate_clients(self._clients(by_class)), held
         )
 
+    def _report_on(self, held: Owned) -> ClientReport:
+        own, y, simulation = self._learner, self._task.rows.y, self.simulation
+        rows = {id_: (self._x[at], own.indices(y[at])) for id_, at in held.items()}
+        personal = self._alone or self.options.local_layers or simulation.algorithm.personalizes
+        return ClientReport(simulation, own, self._deal.train, rows, bool(personal))
+
     def _report_clients(self, folder: RunFolder) -> dict[str, Any]:
-        options, own, y = self.options, self._learner, self._task.rows.y
-        test = {id_: (self._x[at], own.indices(y[at])) for id_, at in self._deal.test.items()}
-        personal = (
-            self._alone or bool(options.local_layers) or self.simulation.algorithm.personalizes
-        )
-        report = ClientReport(self.simulation, own, self._deal.train, test, personal)
+        options, report = self.options, self._report_on(self._deal.test)
         report.save_models(folder.path / "clients", self._save_model)
         positive, epochs = self._task.labels.positive, options.tuning_epochs or 0
         return report.write_scores(folder.path / "clients.csv", positive, epochs)

@@ -11,6 +11,7 @@ from federated.execution.federation import Federation
 from federated.fitting.progress import LogReader
 from federated.runtime import backend
 from tfgda.runs import RunFolder
+from tfgda.runs.metric_names import stable
 
 #: Keras hands these to callbacks as floats.
 _COUNTS = (
@@ -43,7 +44,8 @@ class Recorder(LogReader, keras.callbacks.History):
         self._live, self._listener = False, listener
 
     def _columns(self) -> list[str]:
-        return list(dict.fromkeys([*(self.rows[0] if self.rows else ["round"]), *self._scored]))
+        logged = (name for row in self.rows for name in row)
+        return list(dict.fromkeys(["round", *logged, *stable(dict.fromkeys(self._scored))]))
 
     def summary(self, federation: Federation, name: str, scored_round: int) -> dict[str, Any]:
         """All but the scores."""
@@ -73,6 +75,7 @@ class Recorder(LogReader, keras.callbacks.History):
         self._live = True
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        logs = stable(logs)
         counts = {name: int(logs[name]) for name in _COUNTS if name in logs}
         self.rows.append({"round": epoch + 1, **logs, **counts})
         total = self.params["epochs"]
@@ -80,7 +83,7 @@ class Recorder(LogReader, keras.callbacks.History):
             self.model.stop_training = True
         if not self._live:
             return
-        self._folder.extend_metrics(self.rows, self._columns())
+        self._folder.extend_metrics(self.rows, self._columns)
         if (
             self._reports
             and not sys.stdout.isatty()
@@ -91,4 +94,4 @@ class Recorder(LogReader, keras.callbacks.History):
             print(f"  round {epoch + 1}/{total}: {shown}", flush=True)
 
     def on_train_end(self, logs: Any = None) -> None:
-        self._folder.extend_metrics(self.rows, self._columns())
+        self._folder.extend_metrics(self.rows, self._columns)

@@ -230,17 +230,44 @@ def test_a_fit_writes_a_folder_that_resumes_reports_and_predicts_raw_rows(tmp_pa
 
 @pytest.mark.slow
 def test_an_adapted_models_fit_writes_a_folder_with_the_weights_that_it_ends_on(tmp_path):
+    keras.utils.set_random_seed(7)
     (model := tfgda.adapt(network(), 3, "fast")).compile()
+    with pytest.raises(ValueError, match="shape"):
+        model.fit(X[:, :2], Y, output_dir="run")  # which must not spoil the folder
+    model.compile()
     stop = keras.callbacks.EarlyStopping(patience=9, restore_best_weights=True)
     wrong = X, (Y + 1) % 3  # so that the first epoch is the best
     model.fit(X, Y, 30, 3, 0, [stop], validation_data=wrong, output_dir="run")
     assert (summary(tmp_path / "run")["scored_step"], len(metrics(tmp_path / "run"))) == (3, 9)
-    row = tfgda.report("run").table.iloc[0]
+    row = tfgda.report(["run"]).runs.iloc[0]
+    assert row["seed"] == 7
     assert row["val_loss"] == pytest.approx(model.evaluate(*wrong, verbose=0)[0], 1e-5)
     scores = tfgda.predict("run", (X, Y)).attrs["scores"]
     assert scores["accuracy"] == np.mean(np.argmax(model(X), axis=1) == Y)
     with pytest.raises(InputError, match="another run"):
         model.fit(X, Y, output_dir="run")
+
+
+@pytest.mark.slow
+def test_fits_with_a_custom_loss_and_unnamed_metrics_resume_report_and_predict():
+    def own_loss(y, p):
+        return keras.losses.binary_crossentropy(y, p)
+
+    def fit(seed, rounds):
+        model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1, "sigmoid")])
+        model.compile("sgd", own_loss, metrics=[keras.metrics.AUC()])
+        simulation = federated.Simulation(model, federated.FedAvg(), {0: data}, seed=seed)
+        simulation.fit(rounds, test_data=data, verbose=0, output_dir=f"runs/{seed}")
+        return model
+
+    data = X, (Y == 0).astype("float32")
+    *_, model = fit(0, 1), fit(0, 2), fit(1, 2)
+    results = tfgda.report("runs")
+    assert results.table["seeds"].item() == 2 and results.curves["test_auc"].notna().sum() == 4
+    found = tfgda.predict("runs/1", X)["probability_1"]
+    np.testing.assert_allclose(found, np.ravel(model(X)), rtol=1e-5)
+    with pytest.raises(InputError, match="needs own_loss"):
+        tfgda.loading.load_model("runs/1/model.keras")
 
 
 def test_a_plain_keras_file_predicts_and_is_scored(tmp_path):

@@ -169,3 +169,15 @@ def test_with_a_personal_rival_all_cells_and_seeds_are_tested_on_the_same_rows(t
     splits = [np.load(f"{folder}/split.npz") for folder in results.runs["folder"]]
     assert len(splits) == 4 and len({frozenset(one["test_rows"]) for one in splits}) == 1
     assert all("test_clients" in one for one in splits)
+
+
+@pytest.mark.slow
+def test_a_table_of_auroc_is_tuned_by_auroc():
+    dose = np.random.default_rng(0).normal(size=200)
+    data = pd.DataFrame({"site": [*"ab"] * 100, "dose": dose, "ill": dose > 1})
+    columns = {"client_column": "site", "label_column": "ill", "rounds": 2, "seeds": 1}
+    vary = {"learning_rate": [0.1]}
+    results = tfgda.table(federated.federate, data=data, vary=vary, score="test_auroc", **columns)
+    assert pd.read_csv(results.path / "tuning.csv")["val_auroc"].item() > 0.9
+    assert results.table["test_auroc"].item() > 0.9 and "val_auroc" in str(results)
+    assert results.clients["client"].tolist() == ["a", "b"]

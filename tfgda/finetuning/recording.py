@@ -1,6 +1,7 @@
 """The run folder of a plain `model.fit`."""
 
 import math
+import shutil
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,11 +9,12 @@ from typing import Any
 
 import keras
 
-from tfgda import files, plots, runs, saving
+from tfgda import files, keras_internals, plots, runs, saving
 from tfgda.callbacks import StepLogger
 from tfgda.callbacks.steps import rows_of
 from tfgda.checkpoints.cadence import Cadence
 from tfgda.optimizers import FAST
+from tfgda.runs.metric_names import stable
 from tfgda_settings import records
 
 
@@ -20,6 +22,13 @@ class Recording(StepLogger):
     """Place it after the `others`, one of which may end the fit on earlier weights."""
 
     def __init__(self, path: Path, x: Any, others: Sequence[keras.callbacks.Callback]) -> None:
+        # A fit that failed in its first epoch has left nothing of worth.
+        left = {one.name for one in path.iterdir()} if path.is_dir() else set()
+        if left == {records.RUN, "tensorboard"} and "settings" in records.read(
+            path / records.RUN, None
+        ):
+            shutil.rmtree(path / "tensorboard")
+            (path / records.RUN).unlink()
         runs.check_unused(path)
         super().__init__(tensorboard_dir=path / "tensorboard")
         self._root, self._x, self._others = path, x, others
@@ -51,7 +60,7 @@ class Recording(StepLogger):
         self._cadence.tick(epoch, self._write_metrics)
 
     def _write_metrics(self) -> None:
-        self._folder.write_metrics(rows_of(self.record))
+        self._folder.write_metrics(rows_of(stable(self.record)))
 
     def _scored_step(self) -> int:
         for other in reversed(self._others):
@@ -76,7 +85,7 @@ class Recording(StepLogger):
         self._folder.write_summary(
             {
                 "method": model.method,
-                "seed": None,  # Keras does not tell
+                "seed": keras_internals.global_seed(),
                 "steps": self.step,
                 "scored_step": at,
                 "diverged": not math.isfinite((logs or {}).get("loss", 0)),

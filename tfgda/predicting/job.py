@@ -16,10 +16,13 @@ from tfgda.errors import InputError, check_count
 from tfgda.outputs import probabilities, unweighted
 from tfgda.predicting import inputs, labels, table_inputs
 from tfgda.reports.figures import cell
+from tfgda.reports.results import Results
+from tfgda.runs import jobs
 
 
 def _load(path: Path) -> keras.Model:
-    model = loading.load_model(path)
+    model = loading.load_model(path, compile=False)  # predicting needs no custom loss or metric
+    model.loss = loading.stock_loss(path)
     ends = [getattr(model, name, None) or () for name in ("inputs", "outputs")]
     if list(map(len, ends)) != [1, 1] or len(model.outputs[0].shape) != 2:
         raise InputError(
@@ -93,8 +96,8 @@ def predict(
     ```
 
     Args:
-        run: a run folder, the `Results` of one, or a `.keras` file. Of several runs it takes the
-            best by validation.
+        run: a run folder, the `Results` of one, or a `.keras` file. Of a job's several runs, it
+            takes the best by validation.
         data: an image, a folder of images, a table, an NPZ or NPY file; or a DataFrame, `x` or
             `(x, y)`.
         output: a new CSV file to write, or an open one.
@@ -115,7 +118,7 @@ def predict(
             raise InputError(f"{output} exists already. Choose a new --output.")
         if not output.parent.is_dir():
             raise InputError(f"There is no folder {output.parent}. Create it, or change --output.")
-    if not isinstance(run := getattr(run, "path", run), str | os.PathLike):
+    if not isinstance(run := run.path if isinstance(run, Results) else run, str | os.PathLike):
         raise InputError(f"Give a run folder or a .keras file, not a {type(run).__name__}.")
     path = runs.model_file(Path(run).expanduser())
     model, classes = _load(path), saving.class_names(path)
@@ -125,7 +128,8 @@ def predict(
     found = _inputs(
         model, path, data, batch_size, label_column=label_column, encoding=encoding, **named
     )
-    outputs = _outputs(model, found, batch_size)
+    with jobs.quietly(1):
+        outputs = _outputs(model, found, batch_size)
     table, outputs, chosen = _table(model, found, outputs, classes, saving.class_weights(path))
     given = found.labels
     if given is None and classes and isinstance(found.names, list):

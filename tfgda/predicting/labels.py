@@ -68,7 +68,7 @@ def score(
     y = np.array([exact.get(w, loose.get(key, -1)) for w, key in zip(written, keys, strict=True)])
     has = (keys != "") | (y >= 0)
     if unknown := sorted(set(written[has & (y < 0)])):
-        result = "count as errors" if (y >= 0).any() else "are not scored"
+        result = "count as wrong" if (y >= 0).any() else "are not scored"
         warnings.warn(
             f"The labels {some(unknown)} are none of the model's classes, {some(classes)}, "
             f"and {result}.",

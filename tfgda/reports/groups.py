@@ -74,6 +74,11 @@ class Run:
         pairs = zip(self.metrics[self.unit], self.metrics.get(metric, ()), strict=False)
         return {int(at): value for at, value in pairs if np.isfinite(value)}
 
+    @property
+    def is_baseline(self) -> bool:
+        """Trained alone or pooled, which sends nothing."""
+        return self.path.resolve().parts[-3:-2] == ("comparisons",)
+
     def bytes_by_round(self) -> dict[int, float]:
         """Sent and received so far."""
         totals = np.cumsum(self.metrics["bytes_down"] + self.metrics["bytes_up"])
@@ -212,8 +217,10 @@ def _folders_apart(alike: Sequence[Run]) -> Sequence[Path | None]:
     """A seed that was run twice is no second sample, so folders tell such runs apart."""
     # A `fit` does not know how its clients were dealt, but its user may have a folder for each way.
     above = [run.path.parent if run.is_of_fit else run.command_folder for run in alike]
+    # An unseeded run is a sample of its own.
+    seeds = [run.path if run.summary["seed"] is None else run.summary["seed"] for run in alike]
     for folders in ([None] * len(alike), above):
-        if len({*zip(folders, (run.summary["seed"] for run in alike), strict=True)}) == len(alike):
+        if len({*zip(folders, seeds, strict=True)}) == len(alike):
             return folders
     return [run.command_folder for run in alike]
 

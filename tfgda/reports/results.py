@@ -110,6 +110,19 @@ class Results:
         ]
         return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
+    @property
+    def clients(self) -> pd.DataFrame:
+        """A row for each run's clients that have test rows of their own, with their scores."""
+        found = ((group, run, run.path / "clients.csv") for group, run in self._each_run())
+        frames = [
+            pd.read_csv(path, converters={"client": str}).assign(
+                **_identity(group), seed=run.summary["seed"]
+            )
+            for group, run, path in found
+            if path.exists()
+        ]
+        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
     def plot(self, metric: str | None = None) -> Figure:
         """Each setting's mean curve, by default of its test score. Save it with `savefig`."""
         if not self._sections:

@@ -19,6 +19,7 @@ LATEX = {ord(symbol): f"$\\{name}$" for symbol, name in _SYMBOLS}
 _SCORES = {
     "test_accuracy": "test accuracy",
     "test_all_clients_accuracy": "of all clients' mean",
+    "test_auroc": "test AUROC",
     "test_mae": "test error",
     "val_accuracy": "validation accuracy",
     "val_mae": "validation error",
@@ -58,7 +59,9 @@ def _figures(run: Run) -> Row:
     if "monitor" in run.flags and "scored_round" in found:
         found["best_round"] = found["scored_round"]
     if "bytes_up" in found:
-        found["traffic_mb"] = (found["bytes_up"] + found["bytes_down"]) / 1e6
+        found["traffic_mb"] = (
+            0 if run.is_baseline else (found["bytes_up"] + found["bytes_down"]) / 1e6
+        )
     if accuracies := sorted(run.client_accuracies()):
         found["worst_tenth_accuracy"] = np.mean(accuracies[: math.ceil(len(accuracies) / 10)])
     return found
@@ -127,4 +130,5 @@ def as_markdown(lines: Sequence[Sequence[str]]) -> str:
 
 
 def as_latex(lines: Sequence[Sequence[str]]) -> str:
-    return _typeset(lines, "latex_booktabs").translate(LATEX)
+    text = _typeset(lines, "latex_booktabs").translate(LATEX)
+    return re.sub(r"(?<= )-(?=\d)", "$-$", text)

@@ -7,7 +7,7 @@ import json
 import math
 import platform
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ import numpy as np
 
 from tfgda import files
 from tfgda.errors import InputError
+from tfgda.runs.metric_names import stable
 
 FORMAT_VERSION = 2
 _OF_A_RUN = ("flags.txt", "run.json")
@@ -144,13 +145,16 @@ class RunFolder:
     def write_metrics(self, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:
         write_table(self.path / "metrics.csv", rows, columns)
 
-    def extend_metrics(self, rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> None:
-        """Takes all rows so far. The first call replaces the file, and later ones add to it."""
-        if self._written:
-            self.append_metrics(rows[self._written :], columns)
+    def extend_metrics(
+        self, rows: Sequence[Mapping[str, Any]], columns: Callable[[], Sequence[str]]
+    ) -> None:
+        """Takes all rows so far. It adds the new ones to the file, unless they have new columns."""
+        new = rows[self._written :]
+        if self._written and all(row.keys() <= set(self._columns) for row in new):
+            self.append_metrics(new, self._columns)
         else:
-            self.write_metrics(rows, columns)
-            self._columns = columns
+            self._columns = columns()
+            self.write_metrics(rows, self._columns)
         self._written = len(rows)
 
     def append_metrics(self, rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> None:
@@ -163,6 +167,6 @@ class RunFolder:
             writer.writerows(rows)
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
-        content = {"format_version": FORMAT_VERSION, **summary, "versions": versions()}
+        content = {"format_version": FORMAT_VERSION, **stable(summary), "versions": versions()}
         text = json.dumps(_without_nan(content), indent=2)
         files.write_text(self.path / "summary.json", f"{text}\n")

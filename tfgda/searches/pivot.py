@@ -95,7 +95,7 @@ def _cost(row: Row, name: str, ending: str) -> str:
 def _blocks(
     plan: Plan, columns: Sequence[Sequence[tuple[Entry, Row]]], ending: str
 ) -> Iterator[list[list[str]]]:
-    labels = [condition.label or "all" for condition in plan.conditions]
+    labels = [condition.label or "mean" for condition in plan.conditions]
     rows = [row for column in columns for _, row in column]
 
     def block(
@@ -116,9 +116,9 @@ def _blocks(
         for label, at in zip(labels, targets, strict=True)
     ]
     unit = "rounds" if plan.kind.contender == "algorithm" else "steps"
-    yield block(f"{unit} to the target", lambda _, row: _cost(row, "to_target", ending), aimed)
+    yield block(f"{unit} to an accuracy", lambda _, row: _cost(row, "to_target", ending), aimed)
     if unit == "rounds":
-        yield block("MB to the target", lambda _, row: _cost(row, "mb_to_target", ending), aimed)
+        yield block("MB to an accuracy", lambda _, row: _cost(row, "mb_to_target", ending), aimed)
     yield block(
         "chosen",
         lambda entry, row: axes.label(entry.best.point) if entry.best and row["seeds"] else "",
@@ -134,7 +134,7 @@ def _method(plan: Plan, entries: Sequence[Entry], spread: str) -> Iterator[str]:
             len(plan.contenders) > 1
         )
     if plan.axes:
-        counts = {entry.cell.contender: len(entry.tried) for entry in entries}
+        counts = {entry.cell.contender: len(entry.tried) or 1 for entry in entries}
         same = len({*counts.values()}) == 1
         budget = (
             str(max(counts.values()))

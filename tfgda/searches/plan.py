@@ -20,7 +20,7 @@ _OF_THE_DATA = (
     *("label_column", "client_column", "group_column"),
 )
 #: Parts of the names of metrics of which more is better.
-_MERITS = ("accuracy", "auc", "precision", "recall", "f1", "iou", "r2")
+_MERITS = ("accuracy", "auc", "auroc", "auprc", "precision", "recall", "f1", "iou", "r2")
 
 
 class Cell(NamedTuple):
@@ -61,6 +61,8 @@ class Plan:
         if metric is not None and not metric.startswith("val_"):
             raise InputError("--metric must be of the validation data, such as val_accuracy.")
         self._metric, given = metric, kind.converted(settings)
+        #: Chooses if the runs have it, and no metric is named.
+        self.preferred: str | None = None
         self.vary, self.across = dict(vary), dict(across)
         for name in (*vary, *across):
             if name in _OF_THE_SEARCH or (name in _OF_THE_DATA and name in vary):
@@ -147,13 +149,21 @@ class Plan:
         """The one that chooses, given the `scores` of a run."""
         known = (*scoring.ERRORS, *_MERITS)
         choices = [n for n in scores if n.startswith("val_") and any(part in n for part in known)]
-        metric = self._metric or ("val_mae" if "val_mae" in scores else "val_accuracy")
+        usual = next((n for n in (self.preferred, "val_mae") if n in choices), "val_accuracy")
+        metric = self._metric or usual
         if metric not in choices:
             remedy = (
                 f"Use {' or '.join(choices)}." if choices else "Leave some data to validate on."
             )
             raise InputError(f"These runs have no {metric} to choose by. {remedy}")
         return metric
+
+    def merit_so_far(self, logs: Mapping[str, Any]) -> float:
+        """A metric such as AUROC is only scored at a run's end, so the loss stands in for it."""
+        wanted = self._metric or self.preferred
+        if wanted is None or wanted in logs:
+            return self.merit(logs)
+        return -logs["val_loss"] if math.isfinite(logs["val_loss"]) else -math.inf
 
     def merit(self, scores: Mapping[str, Any]) -> float:
         """The higher the better."""

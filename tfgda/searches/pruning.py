@@ -60,7 +60,7 @@ class Watcher:
     def __call__(self, share: float, scores: Mapping[str, float]) -> bool:
         percent = int(100 * share + 1e-9) // _STEP * _STEP
         if not self.pruned and percent > max((at for at, _ in self._scores), default=-1):
-            self.pruned = self._report(percent, self._plan.merit(scores))
+            self.pruned = self._report(percent, self._plan.merit_so_far(scores))
             files.write_text(
                 self._path, json.dumps({"scores": self._scores, "pruned": self.pruned})
             )

@@ -75,6 +75,12 @@ class Tried(NamedTuple):
         return tried
 
     @property
+    def rank(self) -> tuple[float, bool, float]:
+        """Accuracies on a few rows often tie, and then the loss decides."""
+        losses = [one.get("val_loss") or 0 for one in self.summaries]
+        return self.score, bool(losses), -sum(losses)
+
+    @property
     def diverged(self) -> bool:
         return bool(self.summaries) and self.score == -math.inf
 

@@ -71,7 +71,7 @@ def sweep(
 def _conclude(plan: Plan, tried: list[Tried]) -> Results:
     path, metric = plan.output_dir, tried[0].metric
     by_cell = [[one for one in tried if one.cell is cell] for cell in plan.cells]
-    chosen = [max(own, key=lambda one: one.score) for own in by_cell]
+    chosen = [max(own, key=lambda one: one.rank) for own in by_cell]
     if all(one.diverged for one in chosen):
         raise InputError(
             f"Every point diverged. Search lower learning rates. The runs are in {path}."
@@ -80,7 +80,7 @@ def _conclude(plan: Plan, tried: list[Tried]) -> Results:
     notes, best, sections = list(search.warnings_of(plan, chosen)), {}, []
     for condition in plan.conditions:
         own = [one for one in chosen if one.cell.condition is condition]
-        best[condition.label] = winner = max(own, key=lambda one: one.score)
+        best[condition.label] = winner = max(own, key=lambda one: one.rank)
         name = (
             f"{file_names.unique(f'best {condition.label}')}.flags"
             if condition.label

@@ -62,7 +62,7 @@ def table(
         trials: the budget: how many settings each cell may try. By default its whole grid, or 20
             if there is a range.
         tuning_seeds: how many each setting is tried with.
-        metric: chooses the best setting. By default val_accuracy, or val_mae for a regression.
+        metric: chooses the best setting. By default the `score`, on validation data.
         pruner: drops hopeless settings early: one of Optuna's, its name with any settings, or
             None. Its steps are percents of a run. "median" drops a setting that, in the second
             half of its run, has yet to reach the median of two or more earlier ones.
@@ -82,6 +82,7 @@ def table(
     pruning.pruner_of(pruner)
     plan = Plan(job, settings, vary or {}, across or {}, trials, metric)
     plan.experiment.for_all["baselines"] = False  # they would be the same in every cell
+    plan.preferred = score and score.replace("test_", "val_", 1)
     _check_budgets(plan)
     own: dict[str, Any] = {
         "trials": plan.trials,
@@ -147,7 +148,7 @@ def _enter(
 ) -> pivot.Entry:
     """Runs the cell's best setting with the `seeds`."""
     own = [one for one in tried if one.cell is cell]
-    best = max(own, key=lambda one: (one.score, bool(one.summaries)), default=None)
+    best = max(own, key=lambda one: one.rank, default=None)
     point, found = best.point if best else {}, list[groups.Run]()
     for seed in seeds if best is None or best.score > -math.inf else ():
         folder = plan.output_dir / plan.name_of(cell, point) / f"seed_{seed}"
