@@ -20,9 +20,9 @@ def define() -> None:
     flags.DEFINE_integer("tuning_seeds", 1, "How many seeds each setting is tried with.")
     flags.DEFINE_string(
         "pruner",
-        "median",
-        "Drops hopeless settings: median, percentile, successive_halving, hyperband or none, with "
-        "any of Optuna's settings as in 'median(n_warmup_steps=20)'. A step is 1% of a run.",
+        "hopeless",
+        "Drops settings early: hopeless, median, percentile, successive_halving, hyperband or "
+        "none, with any settings as in 'median(n_warmup_steps=20)'. A step is 1% of a run.",
     )
     flags.DEFINE_string(
         "score", None, "What to show. Unset: test_accuracy, or test_mae for a regression."

@@ -14,7 +14,7 @@ import federated
 import tfgda
 from federated.execution.federation import Federation
 from programs import assert_one_line, call, ctrl_c, metrics, stopping, succeed, summary
-from tfgda.searches import axes, search
+from tfgda.searches import axes, pruning, search
 from tfgda_settings import Federate
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("no_pictures", "quick_lowering")]
@@ -181,3 +181,13 @@ def test_a_table_of_auroc_is_tuned_by_auroc():
     assert pd.read_csv(results.path / "tuning.csv")["val_auroc"].item() > 0.9
     assert results.table["test_auroc"].item() > 0.9 and "val_auroc" in str(results)
     assert results.clients["client"].tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize(("score", "is_dropped"), [(0.79, False), (0.7, True)])
+def test_a_setting_just_below_the_median_is_not_hopeless(score, is_dropped):
+    study = optuna.create_study(direction="maximize", pruner=pruning.pruner_of("hopeless"))
+    for earlier in (0.8, 0.82):
+        (trial := study.ask()).report(earlier, 50)
+        study.tell(trial, earlier)
+    (trial := study.ask()).report(score, 50)
+    assert trial.should_prune() == is_dropped

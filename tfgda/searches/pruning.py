@@ -14,6 +14,7 @@ from tfgda_settings import parts
 from tfgda_settings.defaults import Defaults
 
 _PRUNERS = {
+    "hopeless": "tfgda.searches.hopeless:Hopeless",
     "median": "optuna.pruners:MedianPruner",
     "percentile": "optuna.pruners:PercentilePruner",
     "successive_halving": "optuna.pruners:SuccessiveHalvingPruner",

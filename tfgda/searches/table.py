@@ -28,7 +28,7 @@ def table(
     trials: int | None = None,
     tuning_seeds: int = 1,
     metric: str | None = None,
-    pruner: Any = "median",
+    pruner: Any = "hopeless",
     score: str | None = None,
     spread: str = "sd",
     target: float | None = None,
@@ -64,8 +64,8 @@ def table(
         tuning_seeds: how many each setting is tried with.
         metric: chooses the best setting. By default the `score`, on validation data.
         pruner: drops hopeless settings early: one of Optuna's, its name with any settings, or
-            None. Its steps are percents of a run. "median" drops a setting that, in the second
-            half of its run, has yet to reach the median of two or more earlier ones.
+            None. Its steps are percents of a run. "hopeless" drops a setting that, in the second
+            half of its run, is below the median of two or more earlier ones, and 5% below the best.
         score: what the table shows. By default test_accuracy, or test_mae for a regression.
         spread: what ± stands for: "sd", or "interval" for half a 95% interval of the mean.
         target: the test accuracy to which rounds and bytes are counted. By default, in each
