@@ -10,6 +10,7 @@ from typing import Any
 import keras
 
 from federated.algorithms.base import Algorithm
+from federated.data import origins
 from federated.population.checks import check_clients, sizes_of
 from federated.run import Run
 from federated.simulation import Simulation
@@ -82,7 +83,7 @@ def compare(
         )
     for position, (name, algorithm) in enumerate(named.items()):
         simulation = Simulation(model, algorithm, clients, **options)
-        simulation._notes |= getattr(given, "notes", {})
+        simulation._notes |= origins.notes_of(given)
         of_fit["checkpoint_dir"] = folder and Path(folder, str(position))
         of_fit["output_dir"] = output and Path(output, inner[position])
         # Callbacks may change the learning rate.

@@ -14,6 +14,7 @@ from federated.algorithms.base import Algorithm
 from federated.bridges import tff_export
 from federated.checkpoints import description
 from federated.checkpoints.checkpointing import Author
+from federated.data import origins
 from federated.evaluation.scoring import Scorer
 from federated.execution import joining, personal
 from federated.execution.assembly import assemble
@@ -93,7 +94,7 @@ class Simulation:
         self._watch = Watch(federation, self._scorer)
         weights = self._admit.class_weight
         by_class = [weights.get(at, 1) for at in range(max(weights) + 1)] if weights else None
-        self._notes = {**getattr(clients, "notes", {}), "class_weights": by_class}
+        self._notes = {**origins.notes_of(clients), "class_weights": by_class}
 
     # So that `help` and notebooks list the settings, which `Run` declares.
     __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]

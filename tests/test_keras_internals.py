@@ -162,8 +162,8 @@ def test_loss_weights_and_a_config_at_another_rate():
 
 
 def test_the_global_seed_and_what_compile_was_given_are_read():
-    keras.utils.set_random_seed(5)
     model, metric = classifier(), keras.metrics.AUC()
+    keras.utils.set_random_seed(5)
     model.compile("sgd", "mse", metrics=[metric])
     assert keras_internals.global_seed() == 5
     assert keras_internals.compiled_with(model)[1:] == ["mse", [metric], None]

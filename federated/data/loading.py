@@ -7,15 +7,11 @@ from typing import Any
 import numpy as np
 
 from federated import trees
-from federated.data import holding_out, sources
+from federated.data import holding_out, origins, sources
 from federated.data.rows import TRAIN, Reading
 from tfgda.errors import InputError, check_count
 
-
-class Clients(dict[Hashable, tuple[Any, np.ndarray]]):
-    """`notes` go into the `model.keras` of a run on these, so that it predicts from raw data."""
-
-    notes: dict[str, Any]
+Clients = dict[Hashable, tuple[Any, np.ndarray]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,10 +98,9 @@ def load(
         labels, y = np.unique(y, return_inverse=True)
         names = [str(label) for label in labels]
     train, validation, test = (
-        Clients(
-            {id_: trees.map_leaves(lambda a, at=own: a[at], (x, y)) for id_, own in part.items()}
-        )
+        {id_: trees.map_leaves(lambda a, at=own: a[at], (x, y)) for id_, own in part.items()}
         for part in holding_out.by_client(rows.clients, split)
     )
-    train.notes = {"class_names": names or [], "encoding": fitted, "pixel_range": rows.pixel_range}
+    notes = {"class_names": names or [], "encoding": fitted, "pixel_range": rows.pixel_range}
+    origins.note(train, notes)
     return FederatedData(train, validation, test, names, fitted)
