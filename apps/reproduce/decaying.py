@@ -3,6 +3,7 @@
 A preset names it as a user would name an algorithm of their own, and so do its stored runs.
 """
 
+import numbers
 from typing import Any, NamedTuple
 
 from keras import ops
@@ -28,10 +29,11 @@ class DecayingAdaBest(federated.AdaBest):
     def __init__(
         self, beta: float = 0.96, factor: float = 0.9, window: int = 100, unequal: str = "weight"
     ) -> None:
-        if beta in (None, "auto") or not (0 <= factor <= 1 and window == int(window) >= 1):
+        is_count = isinstance(window, numbers.Integral) and not isinstance(window, bool)
+        if beta in (None, "auto") or not (0 <= factor <= 1 and is_count and window >= 1):
             raise InputError("beta and factor must be from 0 to 1, and window a count of rounds.")
         super().__init__(beta=beta, unequal=unequal)
-        self.factor, self.window = float(factor), window
+        self.factor, self.window = float(factor), int(window)
 
     def initial_server_state(self, zeros: federated.Weights) -> Any:
         return Watch(zeros, self.beta, 0.0, 0.0)

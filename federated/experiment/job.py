@@ -73,8 +73,7 @@ def _check(options: Federate) -> dict[str, Any]:
     if options.optimizer:
         length = training.length_of(options.optimizer, 1)
         options.optimizer.build(keras.optimizers.Optimizer, None, **length)
-    if "mlflow" in options.log_to:
-        tracking.mlflow_library()
+    tracking.check_installed(options.log_to)
     return shared
 
 
@@ -87,8 +86,7 @@ def _run(options: Federate) -> Results:
 def _train(options: Federate) -> Results:
     if backend.cluster.is_lead:
         resuming.check_usable(options.output_dir)
-    if "mlflow" in options.log_to:
-        tracking.mlflow_library()
+    tracking.check_installed(options.log_to)
     task = Task(options)
     options, seeds = task.options, range(options.seed, options.seed + options.seeds)
     planned = [

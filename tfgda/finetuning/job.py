@@ -104,8 +104,7 @@ def _check(options: Finetune) -> dict[str, Any]:
     options.optimizer.build(
         keras.optimizers.Optimizer, None, **training.length_of(options.optimizer, 1)
     )
-    if "mlflow" in options.log_to:
-        tracking.mlflow_library()
+    tracking.check_installed(options.log_to)
     return {}
 
 

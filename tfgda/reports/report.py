@@ -9,6 +9,7 @@ import keras
 from tfgda.errors import InputError
 from tfgda.reports import groups, page
 from tfgda.reports.results import Results, typed
+from tfgda_settings import records
 
 _FILES = ("report.html", "table.md", "table.tex", "table.csv")
 
@@ -17,7 +18,7 @@ def _check_folder(path: Path) -> None:
     """Only an earlier report may be replaced."""
     there = [path / name for name in _FILES if (path / name).exists()]
     is_report = there and there[0].name == _FILES[0] and page.NOTE.encode() in there[0].read_bytes()
-    if there and (not is_report or (path / "experiment.json").exists()):
+    if there and (not is_report or (path / records.EXPERIMENT).exists()):
         raise InputError(f"{there[0]} exists, and is no report's. Choose another --output_dir.")
 
 

@@ -85,11 +85,14 @@ def row_of(group: Group, target: float | None) -> Row:
     return row
 
 
-def _to_target(row: Row) -> str:
-    if "to_target" in row:
-        return figures.figure(row, "to_target")
+def short_of_target(row: Row) -> str:
+    """What stands for the mean where some seeds never got there."""
     count = row.get("seeds_at_target")
     return "" if count is None else f"{count} of {row['seeds']} seeds" if count else "not reached"
+
+
+def _to_target(row: Row) -> str:
+    return figures.figure(row, "to_target") if "to_target" in row else short_of_target(row)
 
 
 def cells(rows: Sequence[Row]) -> list[list[str]]:

@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,17 +16,23 @@ def _numbers(logs: Mapping[str, Any]) -> dict[str, float]:
     return {n: v for n, v in logs.items() if isinstance(v, int | float) and math.isfinite(v)}
 
 
-def mlflow_library() -> Any:
+def _mlflow_library() -> Any:
     # Unless its user has decided, it must not report their use to its makers.
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     return extras.require("mlflow", "mlflow", "--log_to=mlflow")
+
+
+def check_installed(log_to: Collection[str]) -> None:
+    """A quick refusal, before any data is read."""
+    if "mlflow" in log_to:
+        _mlflow_library()
 
 
 class _MLflow:
     """A resumed run goes on in the same MLflow run, whose id is in its folder."""
 
     def __init__(self, folder: Path, name: str, options: Any) -> None:
-        self._mlflow = mlflow = mlflow_library()
+        self._mlflow = mlflow = _mlflow_library()
         self._client, self._last = mlflow.MlflowClient(), -1
         note = folder / "mlflow.txt"
         with contextlib.suppress(FileNotFoundError, mlflow.MlflowException):

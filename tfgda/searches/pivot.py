@@ -86,10 +86,7 @@ def _difference(row: Row) -> str:
 
 
 def _cost(row: Row, name: str, ending: str) -> str:
-    if name in row:
-        return _figure(row, name, ending)
-    count = row.get("seeds_at_target")
-    return "" if count is None else f"{count} of {row['seeds']} seeds" if count else "not reached"
+    return _figure(row, name, ending) if name in row else tables.short_of_target(row)
 
 
 def _blocks(
