@@ -191,3 +191,14 @@ def test_a_setting_just_below_the_median_is_not_hopeless(score, is_dropped):
         study.tell(trial, earlier)
     (trial := study.ask()).report(score, 50)
     assert trial.should_prune() == is_dropped
+
+
+@pytest.mark.parametrize(("start", "is_dropped"), [(0.3, False), (0.55, True), (-math.inf, True)])
+def test_a_slow_starter_goes_on_while_its_pace_would_catch_up(start, is_dropped):
+    study = optuna.create_study(direction="maximize", pruner=pruning.pruner_of("hopeless"))
+    for earlier in (0.8, 0.82):
+        (trial := study.ask()).report(earlier, 50)
+        study.tell(trial, earlier)
+    (trial := study.ask()).report(start, 25)
+    trial.report(0.6, 50)
+    assert trial.should_prune() == is_dropped
