@@ -290,6 +290,18 @@ def test_a_plain_keras_file_predicts_and_is_scored(tmp_path):
     assert tfgda.predict("largest.keras", "d.npz").attrs["scores"]["accuracy"] == 2 / 3
 
 
+def test_a_plain_keras_file_takes_image_files_only_if_it_scales_them_itself():
+    keras.utils.save_img("grey.png", np.full((8, 8, 3), 51), scale=False)
+    pool = keras.layers.GlobalAveragePooling2D
+    keras.Sequential([keras.Input((8, 8, 3)), pool()]).save("unknown.keras")
+    with pytest.raises(InputError, match="how its pixels were scaled"):
+        tfgda.predict("unknown.keras", "grey.png")
+    layers = keras.Input((8, 8, 3)), keras.layers.Rescaling(1 / 255), pool()
+    keras.Sequential(list(layers)).save("scales.keras")
+    found = tfgda.predict("scales.keras", "grey.png").select_dtypes("floating")
+    np.testing.assert_allclose(found, [[0.2] * 3], rtol=1e-5)
+
+
 @pytest.fixture
 def mlflow(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")

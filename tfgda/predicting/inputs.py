@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -81,10 +80,9 @@ def _images(path: Path, trained_on: Examples, pixel_range: Sequence[int] | None)
     if None in shape:
         raise InputError("The model takes images of any size. Give an NPZ of those that you want.")
     if trained_on.scale is None:
-        warnings.warn(
-            "The model does not say how its pixels were scaled, and gets them from 0 to 255. If it "
-            "needs others, give an NPZ of such.",
-            stacklevel=2,
+        raise InputError(
+            "The model does not say how its pixels were scaled. Give an NPZ of arrays like those "
+            "it was trained on, or save it with a first layer such as Rescaling(1 / 255)."
         )
     skipped: list[Path] = []
     paths = images.find(path, skipped) if path.is_dir() else [path]

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import pandas as pd
 
-from tfgda import footprint, loading, runs, saving
+from tfgda import footprint, keras_internals, loading, runs, saving
 from tfgda.data.tables import cells, is_table
 from tfgda.errors import InputError, check_count
 from tfgda.outputs import probabilities, unweighted
@@ -32,6 +32,13 @@ def _load(path: Path) -> keras.Model:
     return model
 
 
+def _pixel_scale(model: keras.Model) -> str | None:
+    """Of a model from elsewhere. Only its own rescaling of bytes, as by 1/255, gives it away."""
+    layers = keras_internals.all_layers(model)
+    factors = (one.scale for one in layers if isinstance(one, keras.layers.Rescaling))
+    return "0 to 255" if 1 / 256 <= np.max(next(factors, 1)) <= 1 / 32 else None
+
+
 def _inputs(
     model: keras.Model, path: Path, data: Any, batch_size: int, **of_tables: Any
 ) -> inputs.Inputs:
@@ -46,10 +53,8 @@ def _inputs(
         raise InputError("The model was trained on a table. Give a CSV, Excel or Parquet file.")
     for name in filter(of_tables.get, of_tables):
         raise InputError(f"--{name} has no effect: the data is no table. Drop it.")
-    # A model from elsewhere may want pixels on any scale, which only its maker knows.
-    found = inputs.load(
-        data, saving.examples(path) or saving.Examples(takes, None), takes, saving.pixel_range(path)
-    )
+    trained_on = saving.examples(path) or saving.Examples(takes, _pixel_scale(model))
+    found = inputs.load(data, trained_on, takes, saving.pixel_range(path))
     batch = min(batch_size, len(found.names)), *found.read(slice(1)).shape[1:]
     footprint.check_batch(model, batch, training=False)
     return found
