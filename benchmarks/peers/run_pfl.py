@@ -46,7 +46,7 @@ def main() -> None:
     tensors = [(torch.tensor(x).to(device), torch.tensor(y).long().to(device)) for x, y in clients]
     sampler = get_user_sampler("minimize_reuse", list(range(len(clients))))
     data = FederatedDataset(lambda user: Dataset(tensors[user], user_id=str(user)), sampler)
-    network = Network(args.workload).to(device)
+    network = Network(args.workload, args.precision).to(device)
     model = PyTorchModel(network, torch.optim.SGD, torch.optim.SGD(network.parameters(), lr=1.0))
     clock = Clock()
     FederatedAveraging().run(
@@ -61,7 +61,7 @@ def main() -> None:
         NNTrainHyperParams(
             local_batch_size=args.workload.batch_size,
             local_num_epochs=args.workload.epochs,
-            local_learning_rate=workloads.LEARNING_RATE,
+            local_learning_rate=args.workload.learning_rate,
         ),
         NNEvalHyperParams(local_batch_size=None),
         callbacks=[clock],
