@@ -4,9 +4,9 @@ import time
 from typing import Any
 
 import keras
+import keras_models
 
 import federated
-import keras_models
 import workloads
 
 

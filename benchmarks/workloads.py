@@ -28,7 +28,7 @@ class Workload:
     batch_size: int = 50
     learning_rate: float = LEARNING_RATE
     vocabulary: int = 0  # if inputs are tokens
-    ragged: bool = False  # whether clients differ in size, and texts in length, with a label a token
+    ragged: bool = False  # unequal clients and texts, with a label for each token
 
     @property
     def sizes(self) -> list[int]:

@@ -24,6 +24,48 @@ def gradient(function: Callable[[Any], Any], at: Any) -> Any:
     return tape.gradient(value, at)
 
 
+def pull_back(
+    function: Callable[..., list[Any]], at: Sequence[Any], gradients: Sequence[Any]
+) -> list[Any]:
+    """The gradients of the arguments of `function`, given the `gradients` of its results."""
+    if keras.config.backend() == "jax":
+        import jax
+
+        return list(jax.vjp(function, *at)[1](list(gradients)))
+    import tensorflow as tf
+
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(at)
+        results = function(*at)
+    return tape.gradient(results, list(at), list(gradients), unconnected_gradients="zero")
+
+
+def scan(
+    step: Callable[..., Any], start: Sequence[Any], rows: Sequence[Any], reverse: bool = False
+) -> tuple[list[Any], list[Any]]:
+    """`jax.lax.scan` over lists. On TensorFlow, Keras's own can only stack what it carries."""
+    if keras.config.backend() == "jax":
+        import jax
+
+        return jax.lax.scan(step, list(start), list(rows), reverse=reverse)
+    import tensorflow as tf
+
+    length = rows[0].shape[0]
+    # Outside the loop only to find the types. Nothing reads it, so it is never computed.
+    example = step(list(start), [one[0] for one in rows])[1]
+    stacks = [tf.TensorArray(one.dtype, length, element_shape=one.shape) for one in example]
+
+    def turn(count: Any, carried: list[Any], stacks: list[Any]) -> Any:
+        at = length - 1 - count if reverse else count
+        carried, results = step(carried, [tf.gather(one, at) for one in rows])
+        return count + 1, carried, [s.write(at, r) for s, r in zip(stacks, results, strict=True)]
+
+    first = 0, list(start), stacks
+    _, carried, stacks = tf.while_loop(lambda count, *_: count < length, turn, first)
+    shapes = ((length, *one.shape) for one in example)
+    return carried, list(map(tf.ensure_shape, (one.stack() for one in stacks), shapes))
+
+
 def traced_bytes(function: Callable[..., Any], types: Sequence[tuple[Any, Any]]) -> int:
     """The size of all that `function` computes from these shapes and dtypes, without running it."""
     if keras.config.backend() == "jax":

@@ -84,7 +84,7 @@ def assemble(
     if run.privacy:
         coverage.check(trainer, run.class_weight, run.keep_client_models)
     device = runtime.Runtime(
-        runtime.choose_lowering(model) if run.lowering == "auto" else run.lowering,
+        runtime.choose_lowering(stateless.suits_xla) if run.lowering == "auto" else run.lowering,
         run.chunk_size,
         bytes_per_client=stateless.bytes_per_client,
         fallback=run.lowering == "auto",

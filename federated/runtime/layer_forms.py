@@ -6,27 +6,31 @@ The model, its variables and its saved form stay as they are.
 import contextlib
 import contextvars
 import functools
+import math
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from keras import layers
 
-from tfgda import convolution, keras_internals
+from tfgda import keras_internals
 from tfgda.errors import check_choice
+from tfgda.forms import convolution, pooling, recurrent
 from tfgda.swapping import swapped
 
 #: Which convolutions become matrix products: none; those of few input channels; all, through
-#: patches; or all, the large ones through a Fourier transform.
+#: patches; or all, with fewer products where that pays.
 FORMS = ("native", "shallow", "patches", "spectral")
-_SHALLOW_CHANNELS = 4
+_BESIDE_KERNELS = "by size"  # for TensorFlow's own CPU kernels
+_SHALLOW_CHANNELS, _WIDEST_POOL = 4, 3
+_COST_OF_PATCHES = 1.3  # over that of those kernels
 
 _FORM = contextvars.ContextVar("layer_form", default="native")
 
 
 def choose(lowering: str, accelerator: str | None) -> str:
     if lowering not in ("xla", "vmap"):
-        return "native"
+        return _BESIDE_KERNELS if lowering == "graph" and not accelerator else "native"
     # Under `vmap` a convolution is a grouped one, which is slow for few channels in a group.
     on_gpu = "shallow" if lowering == "vmap" else "native"
     form = os.environ.get("TFGDA_CONVOLUTION") or (on_gpu if accelerator else "spectral")
@@ -44,33 +48,44 @@ def use(form: str) -> Iterator[None]:
 
 def _replacement(layer: Any, form: str) -> tuple[str, Callable[..., Any]] | None:
     """The method to replace and its faster form. Subclasses may mean something else by it."""
-    if getattr(layer, "data_format", None) != "channels_last":
-        return None
+    if recurrent.is_plain(layer):
+        return "inner_loop", functools.partial(recurrent.inner_loop, layer)
     if convolution.is_plain(layer):
+        settings = {"strides": layer.strides, "padding": layer.padding}
+        if form == _BESIDE_KERNELS:
+            return "convolution_op", functools.partial(convolution.by_map_size, **settings)
         if form == "shallow" and layer.kernel.shape[2] > _SHALLOW_CHANNELS:
             return None
-        settings = {"strides": layer.strides, "padding": layer.padding}
         product = functools.partial(convolution.conv2d, **settings, spectral=form == "spectral")
         return "convolution_op", product
-    if (
-        type(layer) is layers.MaxPooling2D
-        and layer.padding == "valid"
-        and tuple(layer.pool_size) == tuple(layer.strides) == (2, 2)
-    ):
-        return "call", convolution.max_pool_2x2
+    if type(layer) is layers.MaxPooling2D and layer.data_format == "channels_last":
+        settings = {"size": layer.pool_size, "strides": layer.strides, "padding": layer.padding}
+        if form != _BESIDE_KERNELS and max(layer.pool_size) <= _WIDEST_POOL:
+            return "call", functools.partial(pooling.max_pool, **settings)
     return None
 
 
-def beat_native_kernels(model: Any) -> bool:
-    """Whether XLA with these forms outruns TensorFlow's own CPU kernels on `model`.
+@contextlib.contextmanager
+def weighing(model: Any) -> Iterator[list[tuple[float, float]]]:
+    """Collects for each convolution that is called its cost on TensorFlow's kernels, and in XLA."""
+    costs: list[tuple[float, float]] = []
 
-    XLA's convolutions are many times slower than those, and patches somewhat slower.
-    """
-    found = [layer for layer in keras_internals.all_layers(model) if hasattr(layer, "kernel_size")]
-    return not found or (
-        all(_replacement(layer, "spectral") for layer in found)
-        and any(convolution.suits_spectral(c.kernel.shape, c.strides) for c in found if c.built)
-    )
+    def note(layer: Any, convolve: Callable[..., Any], x: Any, kernel: Any) -> Any:
+        y = convolve(x, kernel)
+        direct = math.prod(y.shape[1:3]) * math.prod(kernel.shape)
+        share = convolution.share_of_products(x.shape, kernel.shape, layer.strides, layer.padding)
+        is_dense = layer.kernel_size == (1, 1)
+        costs.append((direct, direct * (share if share < 1 or is_dense else _COST_OF_PATCHES)))
+        return y
+
+    with contextlib.ExitStack() as undo:
+        for layer in keras_internals.all_layers(model):
+            if convolution.is_plain(layer):
+                noting = functools.partial(note, layer, layer.convolution_op)
+                undo.enter_context(swapped(layer, "convolution_op", noting))
+            elif hasattr(layer, "kernel_size"):
+                costs.append((0, math.inf))  # XLA's own is thirty times slower
+        yield costs
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from federated import runtime, trees
 from federated.population import examples
 from federated.population.examples import Examples
 from federated.population.population import ClientData
-from federated.runtime import type_trees
+from federated.runtime import layer_forms, type_trees
 from federated.training import batches, compatibility, false_labels, heads, padding, precision
 from federated.training.batches import Batch
 from federated.training.randomness import Seeds
@@ -116,7 +116,9 @@ class StatelessModel:
             self.outputs = keras.tree.map_structure(lambda t: keras.KerasTensor(t.shape), y_pred)
             return loss
 
-        forward_bytes = self._trace(trace)
+        with layer_forms.weighing(model) as costs:
+            forward_bytes = self._trace(trace)
+        self.suits_xla = sum(native - compiled for native, compiled in costs) >= 0
         for variable in (one for one in strangers if not keras_internals.is_seed(one)):
             raise InputError(
                 f"A training step changes the variable {variable.path}, which is none of the "

@@ -12,8 +12,9 @@ import keras
 from keras import layers
 from keras.saving import deserialize_keras_object, serialize_keras_object
 
-from tfgda import convolution, keras_internals, resizing
+from tfgda import keras_internals, resizing
 from tfgda.errors import InputError
+from tfgda.forms import convolution
 from tfgda.layers import FeatureNormalization
 from tfgda.optimizers import FAST
 from tfgda.optimizers.groups import RESNET_RATE, usual_backbone_rate
