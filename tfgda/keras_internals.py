@@ -14,6 +14,7 @@ from keras.src.models.functional import Functional
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 from keras.src.random import seed_generator
 from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
+from keras.src.saving.keras_saveable import KerasSaveable
 from keras.src.utils import rng_utils
 
 from tfgda.swapping import swapped
@@ -205,6 +206,43 @@ class WatchfulScope(keras.StatelessScope):
 def global_seed() -> int | None:
     """The last that `keras.utils.set_random_seed` was given."""
     return rng_utils.get_random_seed()
+
+
+# Bookkeeping, much of it by `id`; what `fit` leaves behind; and what calling or seeding sets.
+_UNTRACED = {
+    *("_tracker", "_inbound_nodes", "_outbound_nodes", "_nodes", "_loss_ids", "_losses", "_called"),
+    *("_call_signature", "call_signature_parameters", "_parent_path", "_build_shapes_dict"),
+    *("_trainable_variables_indices", "_exclude_from_weight_decay_cache", "_initial_seed"),
+    *("history", "train_function", "test_function", "predict_function", "stop_training"),
+    *("_jax_state", "_jax_state_synced", "_eval_epoch_iterator", "supports_jit"),
+    *("_distribute_strategy", "_distribution_strategy", "_tracked"),
+}
+
+
+def traced_attributes(thing: Any) -> dict[str, Any]:
+    """Its `vars`, without those of Keras's objects that no trace of them depends on."""
+    if not type(thing).__module__.startswith("keras") and not isinstance(thing, KerasSaveable):
+        return vars(thing)
+    skipped = {"name", "_name"} if isinstance(thing, keras.KerasTensor) else _UNTRACED
+    # TensorFlow's tracking keeps its own under `_self_`.
+    return {n: v for n, v in vars(thing).items() if n not in skipped and n[:6] != "_self_"}
+
+
+def stateful_variables(thing: Any) -> list[Any]:
+    """Those that it holds itself, and that a stateless call of it is given."""
+    if isinstance(thing, keras.Layer):
+        return [*thing._trainable_variables, *thing._non_trainable_variables]
+    if isinstance(thing, keras.random.SeedGenerator):
+        return [thing.state]
+    if isinstance(thing, keras.Optimizer):
+        return [variable for variable in thing.variables if len(variable.shape)]
+    return thing.variables if isinstance(thing, keras.Metric) else []
+
+
+def habits_of(variable: Any) -> list[Any]:
+    """What a trace depends on besides its name, shape and dtype."""
+    names = "trainable", "constraint", "regularizer", "overwrite_with_gradient", "_autocast"
+    return [getattr(variable, name) for name in names]
 
 
 def is_seed(variable: Any) -> bool:

@@ -1,5 +1,8 @@
 """An algorithm and a model as an iterative process of federated computations."""
 
+from collections.abc import Callable
+from typing import Any
+
 import federated_language as fl
 import numpy as np
 from keras import ops
@@ -23,6 +26,7 @@ from federated.runtime.builder import Builder, Placed
 from federated.scheduling.ledger import Assignment, ClientConfig, Rates, Settings
 from federated.training import batches
 from federated.training.trainer import Trainer
+from federated.trees import Tree
 from federated.weights import Weights
 
 _FLOAT, _INT, _KEY = (
@@ -69,8 +73,12 @@ class Process:
         def constants() -> ClientModel:
             return trees.map_leaves(lambda t: ops.convert_to_tensor(np.asarray(t)), start)
 
-        start_server = self._build.local(lambda: server.start(constants()))
-        self.initial_client_state = self._build.local(lambda: client.start(constants()))
+        def starting(begin: Callable[[ClientModel], Tree]) -> Any:
+            # Typed without the constants, which would be copied into the trace.
+            result = self._build.result_type(begin, type_trees.type_of(start))
+            return self._build.local(lambda: begin(constants()), result=result)
+
+        start_server, self.initial_client_state = starting(server.start), starting(client.start)
         self.initialize = fl.federated_computation(
             lambda: fl.federated_eval(start_server, fl.SERVER)
         )

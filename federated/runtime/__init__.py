@@ -8,6 +8,7 @@ from federated.runtime.layer_forms import fast_layers
 from federated.runtime.local import local_computation
 from federated.runtime.lowering import choose_lowering
 from federated.runtime.programs import Program, run_briefly
+from federated.runtime.remembering import remembered
 from federated.runtime.stacking import federated_stack
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "install_runtime",
     "local_computation",
     "loop",
+    "remembered",
     "run_briefly",
     "value_and_grad",
     "vectorize",

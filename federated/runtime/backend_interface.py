@@ -33,6 +33,7 @@ class Backend(abc.ABC):
     lowerings: tuple[str, ...]
     quickest_lowering: str  # to a first result
     pruning_lowering: str  # the quickest that leaves out what no result needs
+    stores_programs = False  # whether `stored` may give one
     cluster = Cluster()
 
     @abc.abstractmethod
@@ -73,6 +74,18 @@ class Backend(abc.ABC):
 
         It may destroy the `donated` arguments, to reuse their memory.
         """
+
+    def stored(self, digest: str, lowering: str) -> Traced | None:
+        """What `trace` gave in an earlier process, if the cache on disk holds it."""
+        return None
+
+    @abc.abstractmethod
+    def settings(self) -> list[Any]:
+        """Those of the backend's own on which a trace depends."""
+
+    @abc.abstractmethod
+    def is_constant(self, thing: Any) -> bool:
+        """Whether it is a tensor whose values are known."""
 
     def vectorize(self, function: FlatFunction) -> FlatFunction:
         """Maps `function` over the first axis of all arguments."""

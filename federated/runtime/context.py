@@ -44,6 +44,8 @@ class Runtime(fl.framework.SyncContext):
     ) -> None:
         self.lowering = check_choice(f"lowering on {backend.name}", lowering, backend.lowerings)
         self.vectorized = lowering == "vmap"
+        #: To where the programs read it.
+        self.to_device = backend.to_all_devices if self.vectorized else backend.to_device
         self.devices = backend.devices() if self.vectorized else 1
         self._bytes_per_client, self._chosen = bytes_per_client, chunk_size is not None
         if chunk_size is None:
@@ -71,10 +73,6 @@ class Runtime(fl.framework.SyncContext):
     def compilations(self) -> int:
         """How many programs have been lowered, or taken over from an earlier run."""
         return sum(len(program.lowered) for program in self._programs)
-
-    def to_device(self, array: Any) -> Tensor:
-        """To where the programs read it."""
-        return (backend.to_all_devices if self.vectorized else backend.to_device)(array)
 
     def layout(self, steps: np.ndarray) -> layout.Layout:
         """For cohorts whose clients typically take so many `steps`, the most first."""

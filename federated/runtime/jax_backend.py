@@ -2,30 +2,26 @@
 
 import functools
 import hashlib
-import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import federated_language as fl
 import jax
 import jax.numpy as jnp
 
-from federated.runtime import jax_sharding
+from federated.runtime import disk_cache, jax_sharding
 from federated.runtime.backend_interface import Backend, FlatFunction, Traced
 from federated.runtime.jax_cluster import JaxCluster, reporting_losses
 from federated.weights import Tensor
 
-_CACHE_BYTES = 2**30
-
 
 def _use_disk_cache() -> None:
     """Leaves alone a cache that the user has set up, or turned off."""
-    if jax.config.jax_compilation_cache_dir is None:
-        caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-        jax.config.update("jax_compilation_cache_dir", str(caches / "tfgda" / "jax"))
+    if jax.config.jax_compilation_cache_dir is None and (root := disk_cache.root()):
+        jax.config.update("jax_compilation_cache_dir", str(root / "jax"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
         if jax.config.jax_compilation_cache_max_size < 0:
-            jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+            jax.config.update("jax_compilation_cache_max_size", disk_cache.MOST_BYTES)
 
 
 class JaxBackend(Backend):
@@ -92,6 +88,13 @@ class JaxBackend(Backend):
         # The text does not say which Python function a callback is.
         digest = None if "callback" in text else hashlib.sha256(text.encode()).hexdigest()
         return Traced(digest, compile_)
+
+    def settings(self) -> list[Any]:
+        return [self.accelerator(), jax.config.jax_enable_x64]
+
+    def is_constant(self, thing: Any) -> bool:
+        is_array = isinstance(thing, jax.Array) and not isinstance(thing, jax.core.Tracer)
+        return is_array and not thing.is_deleted() and thing.is_fully_addressable
 
     def vectorize(self, function: FlatFunction) -> FlatFunction:
         return jax.vmap(function)

@@ -14,6 +14,7 @@ from federated import trees
 from federated.runtime import type_trees
 from federated.runtime.backend_interface import FlatFunction
 from federated.runtime.backends import backend
+from federated.runtime.remembering import remembered
 from federated.trees import Tree
 from federated.weights import Tensor
 from tfgda.errors import InputError
@@ -69,15 +70,17 @@ def local_computation(
             type_trees.type_of(parameters[0] if arity == 1 else parameters) if arity else None
         )
         call = _Caller(function, parameter, arity)
-        result_type = (
-            _infer_result(call, parameter) if result is None else type_trees.type_of(result)
-        )
+        if result is None:
+            result_type = remembered(lambda: _infer_result(call, parameter), call)
+        else:
+            result_type = type_trees.type_of(result)
         leaf_types = type_trees.leaf_types(result_type)
 
         def flat(*leaves: Tensor) -> list[Tensor]:
             results = zip(type_trees.flatten(call(*leaves), result_type), leaf_types, strict=True)
             return [ops.convert_to_tensor(leaf, t.dtype.name) for leaf, t in results]
 
+        flat.result_type = result_type  # type: ignore[attr-defined]
         key = uuid.uuid4().bytes
         _FUNCTIONS[key] = flat
         signature = fl.FunctionType(parameter, result_type)

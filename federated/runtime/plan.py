@@ -20,8 +20,6 @@ from federated.trees import Tree
 from federated.weights import Tensor
 from tfgda.errors import InputError
 
-blocks = fl.framework
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Slot:
@@ -90,7 +88,7 @@ class Plan:
 
     def __init__(self, computation: fl.Computation) -> None:
         self.phases = [Phase()]
-        function = self._evaluate(computation.to_building_block(), {})
+        function = self._evaluate(computation.to_proto(), {})
         parameter_type, argument = computation.type_signature.parameter, None
         if parameter_type is not None:
             argument = _nest(parameter_type, lambda t, varies: Slot(t, varies, 0), False)
@@ -98,35 +96,43 @@ class Plan:
         self.result: list[Slot] = trees.leaves(function(argument))
 
     def _evaluate(self, node: Any, scope: dict[str, Tree]) -> Tree:
-        """Returns nested tuples of slots, or a Python function of such tuples."""
-        match node:
-            case blocks.Reference():
-                return scope[node.name]
-            case blocks.Selection():
-                return self._evaluate(node.source, scope)[node.as_index()]
-            case blocks.Struct():
-                return tuple(self._evaluate(child, scope) for child in node.children())
-            case blocks.Block():
-                for name, value in node.locals:
-                    scope = {**scope, name: self._evaluate(value, scope)}
-                return self._evaluate(node.result, scope)
-            case blocks.Lambda():
-                return lambda arg: self._evaluate(node.result, {**scope, node.parameter_name: arg})
-            case blocks.Call():
-                argument = None if node.argument is None else self._evaluate(node.argument, scope)
-                return self._evaluate(node.function, scope)(argument)
-            case blocks.Literal():
-                constant = functools.partial(ops.array, node.value, node.type_signature.dtype.name)
-                return self._call(lambda: [constant()], node.type_signature, None)
-            case blocks.CompiledComputation():
-                function = local.function_of(node.to_proto())
-                return functools.partial(self._call, function, node.type_signature.result)
-            case blocks.Intrinsic():
+        """Returns nested tuples of slots, or a Python function of such tuples.
+
+        It reads the proto, since building blocks would parse the type of every node, for seconds.
+        """
+        kind = node.WhichOneof("computation")
+        own = getattr(node, kind)
+        match kind:
+            case "reference":
+                return scope[own.name]
+            case "selection":
+                return self._evaluate(own.source, scope)[own.index]
+            case "struct":
+                return tuple(self._evaluate(child.value, scope) for child in own.element)
+            case "block":
+                for entry in own.local:
+                    scope = {**scope, entry.name: self._evaluate(entry.value, scope)}
+                return self._evaluate(own.result, scope)
+            case "lambda":
+                return lambda arg: self._evaluate(own.result, {**scope, own.parameter_name: arg})
+            case "call":
+                argument = self._evaluate(own.argument, scope) if own.HasField("argument") else None
+                return self._evaluate(own.function, scope)(argument)
+            case "literal":
+                block = fl.framework.Literal.from_proto(node)
+                constant = functools.partial(
+                    ops.array, block.value, block.type_signature.dtype.name
+                )
+                return self._call(lambda: [constant()], block.type_signature, None)
+            case "tensorflow" | "xla":
+                function: Any = local.function_of(node)
+                return functools.partial(self._call, function, function.result_type)
+            case "intrinsic":
                 return self._intrinsic(node)
-        raise InputError(f"This runtime cannot execute {type(node).__name__} nodes.")
+        raise InputError(f"This runtime cannot execute {kind.capitalize()} nodes.")
 
     def _intrinsic(self, node: Any) -> Callable[[Tree], Tree]:
-        match node.uri.removeprefix("federated_"):
+        match node.intrinsic.uri.removeprefix("federated_"):
             case "broadcast" | "zip_at_clients" | "zip_at_server":
                 return lambda value: value
             case "value_at_clients" | "value_at_server":
@@ -147,9 +153,11 @@ class Plan:
             case "weighted_mean":
                 return lambda arg: self._mean(*arg)
             case "aggregate":
-                return lambda arg: self._aggregate(node.type_signature.parameter[2].result, *arg)
+                running = fl.Type.from_proto(node.type).parameter[2].result
+                return lambda arg: self._aggregate(running, *arg)
         raise InputError(
-            f"This runtime has no {node.uri}. Write it with federated_aggregate or federated_sum."
+            f"This runtime has no {node.intrinsic.uri}. Write it with federated_aggregate or "
+            "federated_sum."
         )
 
     def _phase(self, index: int) -> Phase:

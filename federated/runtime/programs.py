@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from federated.runtime import layer_forms
+from federated.runtime import disk_cache, layer_forms, remembering, type_trees
 from federated.runtime.backend_interface import FlatFunction, Traced
 from federated.runtime.backends import backend
 from federated.weights import Tensor
@@ -54,13 +54,26 @@ class Program:
         return tuple(tuple(arguments[index].shape) for index in self._dynamic)
 
     def trace(self, arguments: Sequence[Any]) -> Traced:
-        shapes, lowering = self._shapes(arguments), self._lowering
+        shapes = self._shapes(arguments)
         with _TRACING:
             if shapes not in self._traced:
-                with layer_forms.use(layer_forms.choose(lowering, backend.accelerator())):
-                    traced = backend.trace(self._function, arguments, lowering, self._donated)
-                self._traced[shapes] = traced
+                self._traced[shapes] = self._recall_or_trace(arguments)
         return self._traced[shapes]
+
+    def _recall_or_trace(self, arguments: Sequence[Any]) -> Traced:
+        lowering, key = self._lowering, None
+        form = layer_forms.choose(lowering, backend.accelerator())
+        if backend.stores_programs and lowering != "eager":
+            types = list(map(type_trees.type_of, arguments))
+            key = remembering.key_of(self._function, types, lowering, form)
+        digest = key and disk_cache.read(key)
+        if isinstance(digest, bytes) and (traced := backend.stored(digest.decode(), lowering)):
+            return traced
+        with layer_forms.use(form):
+            traced = backend.trace(self._function, arguments, lowering, self._donated)
+        if key and traced.digest and not traced.captured:
+            disk_cache.write(key, traced.digest.encode())
+        return traced
 
     def compiled(self, arguments: Sequence[Any]) -> FlatFunction:
         shapes = self._shapes(arguments)

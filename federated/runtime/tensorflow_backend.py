@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from federated.runtime import graph_digest
+from federated.runtime import disk_cache, graph_digest
+from federated.runtime import tensorflow_programs as programs
 from federated.runtime.backend_interface import (
     Backend,
     FlatFunction,
@@ -47,6 +48,7 @@ def _safe_on_several_threads() -> Iterator[None]:
 class TensorFlowBackend(Backend):
     name = "tensorflow"
     lowerings = ("xla", "graph", "eager")
+    stores_programs = True
     quickest_lowering, pruning_lowering = "eager", "graph"
 
     def accelerator(self) -> str | None:
@@ -78,26 +80,50 @@ class TensorFlowBackend(Backend):
         if lowering == "eager":
             return Traced(None, lambda: lambda *args: function(*map(self.to_device, args)))
         specs = [tf.TensorSpec(array.shape, array.dtype) for array in example]
-        graph, device = _trace(function, specs, xla=lowering == "xla"), self.device()
+        graph = _trace(function, specs, xla=lowering == "xla")
+        digest = graph_digest.of(graph.graph)
+        digest = digest and f"{lowering}_{self.device()[1:4]}_{digest}"
 
+        def compile_() -> FlatFunction:
+            if digest and disk_cache.root() and not (graph.captured_inputs or self.accelerator()):
+                stored = disk_cache.read(digest)
+                if not stored and (stored := programs.serialize(graph, digest, lowering)):
+                    disk_cache.write(digest, stored)
+                if stored:
+                    return self._runner(programs.load(digest, stored), lowering)
+            # Calling `graph` itself would check each argument in Python, for a millisecond in all.
+            return self._runner(lambda *tensors: graph.inference_fn.call_flat(*tensors), lowering)
+
+        return Traced(digest, compile_, graph.captured_inputs)
+
+    def stored(self, digest: str, lowering: str) -> Traced | None:
+        if not (stored := disk_cache.read(digest)):
+            return None
+        return Traced(digest, lambda: self._runner(programs.load(digest, stored), lowering))
+
+    def _runner(self, call: FlatFunction, lowering: str) -> FlatFunction:
         guard: Any = _safe_on_several_threads if lowering == "graph" else contextlib.nullcontext
+        device = self.device()
 
         def run(*args: Any) -> Sequence[Tensor]:
-            # Calling `graph` itself would check each argument in Python, for a millisecond in all.
             tensors = [tf.constant(a) if isinstance(a, np.ndarray) else a for a in args]
             try:
                 # Here, because each thread has its own default device.
                 with tf.device(device), guard():
-                    return graph.inference_fn.call_flat(*tensors) or ()
+                    return call(*tensors) or ()
             except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
                 if lowering == "xla":
                     raise UnsupportedOperationError(error.message) from error
                 raise
 
-        digest = graph_digest.of(graph.graph)
-        return Traced(
-            digest and f"{lowering} {device} {digest}", lambda: run, graph.captured_inputs
-        )
+        return run
+
+    def settings(self) -> list[Any]:
+        return [self.device()]
+
+    def is_constant(self, thing: Any) -> bool:
+        is_tensor = isinstance(thing, tf.Tensor) and not tf.is_symbolic_tensor(thing)
+        return is_tensor and thing.dtype.is_numpy_compatible
 
     def while_loop(
         self, condition: Callable[..., Tensor], body: FlatFunction, start: Sequence[Tensor]

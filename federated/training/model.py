@@ -31,6 +31,16 @@ class ModelWeights(NamedTuple):
     frozen: Weights  # all else; it never travels
 
 
+class _Survey(NamedTuple):
+    updated: list[bool]  # for each weight that does not train
+    pads: bool
+    has_masks: bool
+    outputs: fl.Type
+    forward_bytes: int
+    suits_xla: bool
+    has_own_seeds: bool  # generators that are none of the model's variables
+
+
 class StatelessModel:
     """The model's step, with its variables passed in and out.
 
@@ -45,6 +55,7 @@ class StatelessModel:
         outputs: a `KerasTensor` for each of the model's.
         has_masks: whether any of those carries a mask.
         pads: whether a short batch may be padded to the full size. `padding_trial` has to agree.
+        suits_xla: whether that beats TensorFlow's own CPU kernels on its convolutions.
         bytes_per_client: an estimate of the memory that a client at work needs.
     """
 
@@ -91,7 +102,7 @@ class StatelessModel:
         return calls[-1][0] if calls else None
 
     def _survey(self) -> None:
-        """Traces a training step, to see which weights it updates and what memory it needs."""
+        """Finds which weights a training step updates, and what memory it needs."""
         model = self.keras_model
         weights = {id(weight) for weight in model.weights}
         extra = [] if self.augmentation is None else self.augmentation.variables
@@ -101,38 +112,49 @@ class StatelessModel:
         self.variables = ModelWeights(
             Weights(model.trainable_weights), Weights(others), Weights([])
         )
-        updated: list[bool] = []
-        strangers: list[Any] = []
+        found = runtime.remembered(self._trace_step, self, keep=lambda one: not one.has_own_seeds)
+        survey = _Survey(*found)
+        self.pads, self.has_masks, self.suits_xla = survey.pads, survey.has_masks, survey.suits_xla
+        self.outputs = trees.map_leaves(
+            lambda one: keras.KerasTensor(one.shape), type_trees.as_tree(survey.outputs)
+        )
+        # The backward pass and the patches of convolutions; optimizer, algorithm and reports.
+        self.bytes_per_client = 4 * survey.forward_bytes + 12 * type_trees.size_in_bytes(
+            type_trees.type_of(self.variables.trainable)
+        )
+        pairs = list(zip(others, survey.updated, strict=True))
+        self.variables = self.variables._replace(
+            statistics=Weights(variable for variable, moves in pairs if moves),
+            frozen=Weights(variable for variable, moves in pairs if not moves),
+        )
+
+    def _trace_step(self) -> _Survey:
+        model, found, strangers = self.keras_model, list[Any](), list[Any]()
 
         def trace(before: ModelWeights, batch: Batch) -> Tensor:
             key = ops.array(0, "int32")
             loss, y_pred, scope = self.step(before, self.empty_metrics(), batch, key)
             strangers[:] = scope.strangers
-            after = map(scope.get_current_value, others)
-            updated[:] = map(operator.is_not, before.statistics.tensors, after)
-            self.pads = padding.suits_losses(model, y_pred, scope.losses)
+            after = map(scope.get_current_value, model.non_trainable_weights)
             masks = map(keras_internals.mask_of, keras.tree.flatten(y_pred))
-            self.has_masks = any(mask is not None for mask in masks)
-            self.outputs = keras.tree.map_structure(lambda t: keras.KerasTensor(t.shape), y_pred)
+            found[:] = (
+                list(map(operator.is_not, before.statistics.tensors, after)),
+                padding.suits_losses(model, y_pred, scope.losses),
+                any(mask is not None for mask in masks),
+                type_trees.type_of(y_pred),
+            )
             return loss
 
         with layer_forms.weighing(model) as costs:
             forward_bytes = self._trace(trace)
-        self.suits_xla = sum(native - compiled for native, compiled in costs) >= 0
         for variable in (one for one in strangers if not keras_internals.is_seed(one)):
             raise InputError(
                 f"A training step changes the variable {variable.path}, which is none of the "
                 "model's, so clients would lose that change. Make it a weight of a layer."
             )
         self._seeds.add(strangers)
-        # The backward pass and the patches of convolutions; optimizer, algorithm and reports.
-        self.bytes_per_client = 4 * forward_bytes + 12 * type_trees.size_in_bytes(
-            type_trees.type_of(self.variables.trainable)
-        )
-        self.variables = self.variables._replace(
-            statistics=Weights(v for v, moves in zip(others, updated, strict=True) if moves),
-            frozen=Weights(v for v, moves in zip(others, updated, strict=True) if not moves),
-        )
+        suits_xla = bool(sum(native - compiled for native, compiled in costs) >= 0)
+        return _Survey._make([*found, forward_bytes, suits_xla, bool(strangers)])
 
     @property
     def weights_type(self) -> ModelWeights:

@@ -84,10 +84,13 @@ def _agree(short: Tensor, padded: Tensor, tolerance: float) -> bool:
 
 def passes(model: StatelessModel, clients: Iterable[Examples], form: Examples) -> bool:
     """Whether outputs, loss, statistics and metrics are the same both ways."""
+    rows = _rows(clients, form)
+    return rows is not None and runtime.remembered(lambda: _tried(model, rows), model, rows)
+
+
+def _tried(model: StatelessModel, rows: Examples) -> bool:
     roots = filter(None, (model.keras_model, model.augmentation))
     layers = [layer for root in roots for layer in keras_internals.all_layers(root)]
-    if (rows := _rows(clients, form)) is None:
-        return False
     # Each half pads the other, so that whichever holds a batch's maximum is padding once.
     weights, turned = _lively(model), examples.take(rows, np.roll(range(_PADDED), _REAL))
     (leaves, structure), others = trees.flatten((weights, rows)), trees.leaves((weights, turned))

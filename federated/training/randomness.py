@@ -25,13 +25,15 @@ class Seeds:
     def __init__(self, variables: Iterable[Any]) -> None:
         self.unseeded = keras.random.SeedGenerator(0)
         self._streams = [(self.unseeded.state, -1)]
-        self._by_start: dict[bytes, int] = {}
         self.add(variables)
 
     def add(self, variables: Iterable[Any]) -> None:
+        def start(variable: Any) -> bytes:
+            return np.asarray(variable.numpy()).tobytes()
+
+        by_start = {start(variable): stream for variable, stream in self._streams[1:]}
         for variable in variables:
-            start = np.asarray(variable.numpy()).tobytes()
-            stream = self._by_start.setdefault(start, len(self._streams) - 1)
+            stream = by_start.setdefault(start(variable), len(self._streams) - 1)
             self._streams.append((variable, stream))
 
     def states(self, key: Tensor) -> list[tuple[Any, Tensor]]:
