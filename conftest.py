@@ -11,7 +11,9 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")  # tests leave the home folder alone
+os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")
+# Tests leave the home folder alone, and patch what the cache cannot see. Its own tests turn it on.
+os.environ.setdefault("TFGDA_CACHE", "off")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin
 # Without bytecode, each process compiles our packages again, and stock TFF takes twice as long.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -88,7 +90,7 @@ def no_grappler(monkeypatch: pytest.MonkeyPatch) -> None:
 def quick_lowering(monkeypatch: pytest.MonkeyPatch, no_grappler: None) -> None:
     """For tests that are not about compiling: TensorFlow's graphs start three times as soon."""
     if on_tensorflow():
-        monkeypatch.setattr("federated.runtime.choose_lowering", lambda _: "graph")
+        monkeypatch.setattr("federated.runtime.choose_lowering", lambda *_: "graph")
 
 
 @pytest.fixture(autouse=True)

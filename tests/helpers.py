@@ -8,7 +8,7 @@ import federated
 from federated import trees
 from federated.runtime import backend
 
-COMPILED_LOWERINGS = [name for name in backend.lowerings if name != "eager"]
+COMPILED_LOWERINGS = [name for name in backend.lowerings if name not in ("eager", "mixed")]
 ALGORITHMS = {
     "fedavg": federated.FedAvg,
     "fedprox": federated.FedProx,

@@ -159,12 +159,13 @@ def mask_of(tensor: Any) -> Any:
 
 @contextlib.contextmanager
 def with_mask(tensor: Any, mask: Any) -> Iterator[None]:
-    """For a tensor that has none."""
-    set_keras_mask(tensor, mask)
+    """Within it, the tensor's mask hides what this one does, too."""
+    own = get_keras_mask(tensor)
+    set_keras_mask(tensor, mask if own is None else keras.ops.logical_and(own, mask))
     try:
         yield
     finally:
-        set_keras_mask(tensor, None)
+        set_keras_mask(tensor, own)
 
 
 def with_moments(layer: Any, moments: Callable[..., Any]) -> AbstractContextManager[None]:
@@ -315,6 +316,14 @@ def inner_layers(layer: Any) -> list[Any]:
 def is_graph(layer: Any) -> bool:
     """Whether all that `layer` does is to call the layers of its graph."""
     return getattr(type(layer), "call", None) in (Functional.call, keras.Sequential.call)
+
+
+def calls_in(model: Any) -> list[tuple[Any, list[Any], list[Any]]]:
+    """Each operation of a graph in order, with its flat inputs and outputs. Empty for others."""
+    graph = getattr(model, "_functional", model) if is_graph(model) else None
+    by_depth = getattr(graph, "_nodes_by_depth", {})
+    nodes = (node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth])
+    return [(n.operation, n.input_tensors, n.outputs) for n in nodes if not n.is_input]
 
 
 def run_graph(model: Any, inputs: Any, call: Callable[..., Any]) -> Any:

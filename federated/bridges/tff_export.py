@@ -9,6 +9,7 @@ from keras import ops
 
 from federated import runtime, trees
 from federated.execution.federation import Federation
+from federated.population.population import data_type
 from federated.runtime import type_trees
 from federated.training.local_layers import ModelState
 from tfgda.errors import InputError
@@ -55,7 +56,8 @@ def write(federation: Federation, folder: Path) -> None:
         raise InputError("An export holds up to 1 GiB of weights. Use a smaller model.")
     from federated.runtime import graph_defs  # imports TensorFlow
 
-    process, constants = federation.process, trees.map_leaves(np.asarray, federation.start.frozen)
+    constants = trees.map_leaves(np.asarray, federation.start.frozen)
+    process = federation.process_for(data_type(federation.population.form))  # of rows, not features
     computations = {
         "initialize": process.initialize,
         "next": process.next,

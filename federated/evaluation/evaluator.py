@@ -7,6 +7,7 @@ import federated_language as fl
 import numpy as np
 
 from federated import runtime
+from federated.execution.features import Features
 from federated.population import examples, tf_data
 from federated.population.checks import check_clients, common_form
 from federated.population.population import ClientData, Population
@@ -38,8 +39,9 @@ class Evaluator:
         check_values: ValueChecks,
         batch_size: int,
         executor: runtime.Runtime,
+        features: Features | None,
     ) -> None:
-        self._check_values = check_values
+        self._check_values, self._features = check_values, features
         self._model, self._batch_size, self._runtime = model, batch_size, executor
         self._computations: dict[fl.Type, tuple[Any, ...]] = {}
         self._results: Any = None
@@ -54,8 +56,13 @@ class Evaluator:
             else {None: examples.to_examples(data, name, model)}
         )
         named = {f"client {id_!r} of {name}" if several else name: e for id_, e in sets.items()}
-        for owner, held in named.items():
-            if examples.count(held) and examples.row_shapes(held) != examples.row_shapes(like):
+        forms = {
+            examples.signature(held): owner
+            for owner, held in reversed(named.items())
+            if examples.count(held)
+        }
+        for owner, held in ((owner, named[owner]) for owner in forms.values()):
+            if examples.row_shapes(held) != examples.row_shapes(like):
                 raise InputError(
                     f"The rows of {owner} have shapes {examples.row_shapes(held)}, but the "
                     f"clients' have {examples.row_shapes(like)}. Give both the same features."
@@ -70,11 +77,15 @@ class Evaluator:
         pieces: dict[Hashable, examples.Examples] = {}
         owners: dict[Hashable, list[Hashable]] = {}
         for id_, held in sets.items():
-            for start in range(0, examples.count(held), rows):
-                pieces[id_, start] = examples.take(held, slice(start, start + rows))
+            starts = range(0, examples.count(held), rows)
+            for start in starts:
+                whole = len(starts) == 1
+                pieces[id_, start] = (
+                    held if whole else examples.take(held, slice(start, start + rows))
+                )
                 owners.setdefault(id_, []).append((id_, start))
         population = Population(pieces, runtime.backend.memory() // 8)
-        population.place(self._runtime.to_device)
+        population.place(self._runtime.to_device, self._features)
         return HeldOut(population, owners)
 
     def score(self, data: HeldOut, weights: Mapping[Hashable, ModelWeights]) -> dict[str, Any]:
@@ -96,7 +107,8 @@ class Evaluator:
             for id_ in own
         ]
         arguments = weights, pieces.data(own, self._runtime.chunk_size), shorts
-        sums = self._runtime.invoke(self._computations[data_type][0], arguments)
+        computation = self._computations[data_type][0]
+        sums = self._runtime.invoke(computation, arguments, many_shapes=not self._model.pads)
         return list(map(np.asarray, sums))
 
     def _build(self, data_type: fl.Type) -> tuple[Any, ...]:

@@ -1,5 +1,7 @@
 """Fits a run to a model and its clients, and refuses what needs those to be seen."""
 
+import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,6 +25,9 @@ from federated.training.trainer import Trainer
 from federated.training.value_checks import ValueChecks
 from tfgda.data.checks import most_bytes
 from tfgda.errors import InputError
+
+_MANY_SHAPES, _MANY_CLIENTS = 3, 32
+_LIGHT_BYTES = 2e7  # that a client's steps go through in a few milliseconds
 
 
 def _batch_rows(run: Run, largest: int, row_bytes: int) -> int:
@@ -49,6 +54,31 @@ def _local_layers(run: Run, model: StatelessModel) -> LocalLayers:
     if not shares(layers) and (idle := run.parts().keys() - {"algorithm"}):
         raise InputError(f"All layers are local, so {min(idle)} has no effect. Drop it.")
     return layers
+
+
+def _runtime(run: Run, trainer: Trainer, population: Population) -> runtime.Runtime:
+    model, lowering = trainer.model, run.lowering
+    shapes = len(set(map(trainer.short_rows, set(population.sizes.values()))))
+    if lowering == "auto":
+        lowering = runtime.choose_lowering(model.suits_xla, shapes > 1)
+    if shapes > _MANY_SHAPES and lowering in ("xla", "vmap"):
+        warnings.warn(
+            f"This model's short batches cannot be padded, so the first rounds compile {shapes} "
+            "programs, one for each size. fill_last_batch=True needs only one, and so does "
+            "TensorFlow with lowering='auto'.",
+            stacklevel=4,
+        )
+    steps = run.local_steps or run.local_epochs * math.ceil(
+        population.total_size / len(population.ids) / trainer.batch_size
+    )
+    is_light = steps * model.bytes_per_client < _LIGHT_BYTES
+    return runtime.Runtime(
+        lowering,
+        run.chunk_size,
+        bytes_per_client=model.bytes_per_client,
+        fallback=run.lowering == "auto",
+        in_groups=is_light and len(population.ids) >= _MANY_CLIENTS,
+    )
 
 
 def assemble(
@@ -83,12 +113,7 @@ def assemble(
     )
     if run.privacy:
         coverage.check(trainer, run.class_weight, run.keep_client_models)
-    device = runtime.Runtime(
-        runtime.choose_lowering(stateless.suits_xla) if run.lowering == "auto" else run.lowering,
-        run.chunk_size,
-        bytes_per_client=stateless.bytes_per_client,
-        fallback=run.lowering == "auto",
-    )
+    device = _runtime(run, trainer, population)
     if runtime.backend.cluster.size > 1:
         agreement.take_weights_of_lead(model)
     return Federation(run, trainer, population, device, admit.attackers), admit

@@ -9,10 +9,10 @@ import numpy as np
 
 from federated import hooks, runtime, trees
 from federated.configured import overrides
-from federated.execution import schedulers, tunables
+from federated.execution import features, schedulers, tunables
 from federated.population.examples import Examples
 from federated.population.lazy_list import LazyList
-from federated.population.population import Population
+from federated.population.population import ClientData, Population
 from federated.round import gossip
 from federated.round.messages import ClientState, ServerState
 from federated.round.process import Process
@@ -71,9 +71,10 @@ class Federation:
     ) -> None:
         self.trainer, self.population, self.runtime = trainer, population, device
         self.budget, self.attackers = run.state_budget or StateBudget(), attackers
-        population.place(device.to_device)
         self.start = trainer.model.read()
         self.frozen = self.start.frozen.map(device.to_device)
+        self.features = features.of(run, trainer, population.form, device, lambda: self.frozen)
+        population.place(device.to_device, self.features)
         self.local_mean = trainer.layers.local(self.start)
         work = run.local_epochs, run.batch_size, run.algorithm.by_size and not run.privacy
         rules = Rules(run.seed, run.learning_rate_decay, *work, run.local_steps)
@@ -100,10 +101,14 @@ class Federation:
         self.scheduler = schedulers.choose(run, self.ledger, self.population.ids, traffic)
 
     def build(self, trainer: Trainer) -> None:
-        self.trainer, start = trainer, trainer.layers.split(self.start)
-        peers = gossip.of(self.run.algorithm, self.population.sizes, start.statistics)
-        self.process = Process(self.run, trainer, peers, self.population.data_type, start)
+        self.trainer = trainer
+        self.process = self.process_for(self.population.data_type)
         self.block_programs: dict[tuple[Layout, int], Any] = {}
+
+    def process_for(self, data_type: ClientData) -> Process:
+        start = self.trainer.layers.split(self.start)
+        peers = gossip.of(self.run.algorithm, self.population.sizes, start.statistics)
+        return Process(self.run, self.trainer, peers, data_type, start)
 
     def _first_states(self, weights: ModelWeights) -> tuple[ServerState, ClientState]:
         split, process = self.trainer.layers.split, self.process
@@ -239,11 +244,12 @@ class Federation:
 
     def set_weights(self, weights: ModelWeights) -> None:
         """Clients that have trained keep their local layers, and the others start from these."""
+        if not all(map(np.array_equal, weights.frozen.tensors, self.frozen.tensors)):
+            self.frozen = weights.frozen.map(self.runtime.to_device)
         if not self.ledger.counts.rounds:
-            self.start = weights
+            self.start = weights._replace(frozen=self.frozen)
             self.build(self.trainer)
             self.state, self.store.initial = self._first_states(weights)
-        self.frozen = weights.frozen.map(self.runtime.to_device)
         shared, statistics, self.local_mean = self.trainer.layers.split(weights)
         self.store.initial = self.store.initial._replace(local=self.local_mean)
         for id_ in list(self.store) if overrides(self.run.algorithm, "starting_weights") else ():
@@ -265,6 +271,4 @@ class Federation:
         self.trainer.optimizer.show_step(int(self.ledger.counts.schedule_step))
 
     def model_was_changed(self) -> bool:
-        model = self.trainer.model
-        published = model.to_list(self.weights())
-        return not all(map(np.array_equal, model.keras_model.get_weights(), published))
+        return not self.trainer.model.holds(self.weights())

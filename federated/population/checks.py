@@ -11,16 +11,20 @@ from federated.population.examples import Examples
 from tfgda.errors import InputError
 
 
-def check_clients(clients: Any, model: Any = None) -> Mapping[Hashable, Examples]:
-    """Lazy clients are checked when they are loaded. The `model` shows if datasets are batched."""
-    if tf_data.is_client_data(clients):
-        read = tf_data.read_clients(clients, model)
-        clients = {id_: tf_data.as_pair(own) for id_, own in read.items()}
+def check_mapping(clients: Any) -> None:
     if not isinstance(clients, Mapping) or not clients:
         raise InputError(
             "clients must be a dict from each client's id to its (x, y), and not empty. "
             "The functions of federated.partition and federated.data make one."
         )
+
+
+def check_clients(clients: Any, model: Any = None) -> Mapping[Hashable, Examples]:
+    """Lazy clients are checked when they are loaded. The `model` shows if datasets are batched."""
+    if tf_data.is_client_data(clients):
+        read = tf_data.read_clients(clients, model)
+        clients = {id_: tf_data.as_pair(own) for id_, own in read.items()}
+    check_mapping(clients)
     return lazy.map_clients(
         lambda id_, data: examples.to_examples(data, f"client {id_!r}", model), clients
     )
@@ -32,11 +36,6 @@ def sizes_of(clients: Mapping[Hashable, Examples]) -> Mapping[Hashable, int]:
     return {id_: examples.count(client) for id_, client in clients.items()}
 
 
-def _signature(own: Examples) -> tuple[Any, ...]:
-    arrays, structure = trees.flatten(own)
-    return structure, *((array.shape[1:], array.dtype) for array in arrays)
-
-
 def check_loaded(id_: Hashable, loaded: Examples, size: int, form: Examples) -> Examples:
     """A lazy client must be as it was announced, and suit the programs that were compiled."""
     if examples.count(loaded) != size:
@@ -44,7 +43,8 @@ def check_loaded(id_: Hashable, loaded: Examples, size: int, form: Examples) -> 
             f"Client {id_!r} was loaded with {examples.count(loaded):,} examples, but its size was "
             f"given as {size:,}. Correct the sizes."
         )
-    if _signature(loaded) != _signature(form) != _signature(common_form({id_: loaded}, form)):
+    signature = examples.signature
+    if signature(loaded) != signature(form) != signature(common_form({id_: loaded}, form)):
         raise InputError(
             f"Client {id_!r} has wider dtypes than the first clients, or sample weights that they "
             "lack. Load all clients alike."
@@ -54,9 +54,11 @@ def check_loaded(id_: Hashable, loaded: Examples, size: int, form: Examples) -> 
 
 def common_form(clients: Mapping[Any, Examples], form: Examples | None) -> Examples:
     """Arrays of no rows, with shapes and dtypes that suit `form` and all the `clients`."""
+    seen = set()
     for id_, client in clients.items():
-        if not examples.count(client):
+        if not examples.count(client) or (signature := examples.signature(client)) in seen:
             continue
+        seen.add(signature)
         own = trees.map_leaves(lambda a: np.empty((0, *a.shape[1:]), a.dtype), client)
         form = own if form is None else form
         if examples.row_shapes(own) != examples.row_shapes(form):

@@ -77,6 +77,12 @@ def to_examples(data: Any, owner: str, model: Any = None) -> Examples:
     return examples
 
 
+def signature(own: Examples) -> tuple[Any, ...]:
+    """Equal for examples that differ only in their rows."""
+    arrays, structure = trees.flatten(own)
+    return structure, *((array.shape[1:], array.dtype) for array in arrays)
+
+
 def shapes(part: Tree) -> Tree:
     return trees.map_leaves(lambda array: list(array.shape[1:]), part)
 

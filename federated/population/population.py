@@ -16,6 +16,7 @@ from federated.population.lazy_list import LazyList
 from federated.runtime import layout
 from federated.trees import Tree
 from federated.weights import Tensor
+from tfgda import host
 from tfgda.errors import InputError
 
 # Rows are counted in 32 bits, with room for the shuffle's arithmetic.
@@ -34,6 +35,15 @@ class ClientData(NamedTuple):
     sample_weight: Tree
     start: Any  # these are ints on the host, and tensors in a round
     n: Any
+
+
+def data_type(form: Examples) -> ClientData:
+    x, y, weight = trees.map_leaves(lambda a: fl.TensorType(a.dtype, (None, *a.shape[1:])), form)
+    return ClientData(x, y, weight, fl.TensorType(np.int32), fl.TensorType(np.int32))
+
+
+def _features_room() -> int:
+    return host.memory() // 8
 
 
 def _power_of_two(rows: int) -> int:
@@ -60,13 +70,24 @@ class Population:
         self.in_memory: dict[Hashable, Examples] = {}
         self.prefetchers: list[lazy.Prefetcher] = []
         self._resident: dict[Hashable, ClientData] = {}
-        self._device_rows, self._block_rows = device_bytes // self.row_bytes, 0
+        self._device_bytes, self._block_rows = device_bytes, 0
+        self._features: Any = None
+        self._featured: dict[Hashable, Examples] = {}
+        self._featured_at: Any = None
         self.add(clients)
 
-    def place(self, to_device: Callable[[Any], Tensor]) -> None:
-        """Call it before any data is asked for."""
+    def place(self, to_device: Callable[[Any], Tensor], features: Any = None) -> None:
+        """Call it before any data is asked for.
+
+        With `features`, if all fit in memory, a client's are computed when it is first read.
+        """
         self._to_device = to_device
-        if not self.prefetchers and self.total_size <= self._device_rows:
+        if (
+            features
+            and self.total_size * examples.row_bytes(features(self.form)) < _features_room()
+        ):
+            self._features = features
+        elif not self.prefetchers and self.total_size <= self._device_rows:
             # Padded, so that the same rows dealt by another seed are likely to have this shape.
             self._resident = self._upload(self.ids, layout.padded_size(self.total_size))
 
@@ -93,11 +114,16 @@ class Population:
             self.in_memory.update(clients)
 
     @property
+    def _uploaded_form(self) -> Examples:
+        return self._features(self.form) if self._features else self.form
+
+    @property
+    def _device_rows(self) -> int:
+        return self._device_bytes // examples.row_bytes(self._uploaded_form)
+
+    @property
     def data_type(self) -> ClientData:
-        x, y, weight = trees.map_leaves(
-            lambda array: fl.TensorType(array.dtype, (None, *array.shape[1:])), self.form
-        )
-        return ClientData(x, y, weight, fl.TensorType(np.int32), fl.TensorType(np.int32))
+        return data_type(self._uploaded_form)
 
     @property
     def row_bytes(self) -> int:
@@ -123,7 +149,7 @@ class Population:
 
     def expect(self, ids: Sequence[Hashable]) -> None:
         for prefetcher in self.prefetchers:
-            prefetcher.expect(filter(self.sizes.__getitem__, ids))
+            prefetcher.expect(id_ for id_ in ids if self.sizes[id_] and id_ not in self._featured)
 
     def fits_at_once(self, cohort: Sequence[Hashable]) -> bool:
         return self.is_resident or 2 * sum(map(self.sizes.__getitem__, cohort)) <= self._device_rows
@@ -168,8 +194,18 @@ class Population:
         source = next(one for one in self.prefetchers if id_ in one.clients)
         return checks.check_loaded(id_, source.take(id_), self.sizes[id_], self.form)
 
+    def _read_features(self, id_: Hashable) -> Examples:
+        if (frozen := self._features.frozen()) is not self._featured_at:
+            self._featured, self._featured_at = {}, frozen
+        if id_ not in self._featured:
+            self._featured[id_] = self._features(self._read(id_))
+        return self._featured[id_]
+
     def _upload(self, ids: Collection[Hashable], rows: int) -> dict[Hashable, ClientData]:
-        block = examples.concatenate((self._read(i) for i in ids if self.sizes[i]), self.form, rows)
+        parts = map(
+            self._read_features if self._features else self._read, filter(self.sizes.get, ids)
+        )
+        block = examples.concatenate(parts, self._uploaded_form, rows)
         x, y, weight = trees.map_leaves(self._to_device, block)
         starts = itertools.accumulate((self.sizes[id_] for id_ in ids), initial=0)
         return {

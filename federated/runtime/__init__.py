@@ -7,7 +7,7 @@ from federated.runtime.hyperparameters import Hyperparameter
 from federated.runtime.layer_forms import fast_layers
 from federated.runtime.local import local_computation
 from federated.runtime.lowering import choose_lowering
-from federated.runtime.programs import Program, run_briefly
+from federated.runtime.programs import Program, in_xla, is_mixed, run_briefly
 from federated.runtime.remembering import remembered
 from federated.runtime.stacking import federated_stack
 
@@ -19,7 +19,9 @@ __all__ = [
     "choose_lowering",
     "fast_layers",
     "federated_stack",
+    "in_xla",
     "install_runtime",
+    "is_mixed",
     "local_computation",
     "loop",
     "remembered",

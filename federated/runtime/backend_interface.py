@@ -31,6 +31,7 @@ class Traced:
 class Backend(abc.ABC):
     name: str
     lowerings: tuple[str, ...]
+    any_shape_lowerings: tuple[str, ...] = ()  # one program of these takes any number of rows
     quickest_lowering: str  # to a first result
     pruning_lowering: str  # the quickest that leaves out what no result needs
     stores_programs = False  # whether `stored` may give one
@@ -55,6 +56,10 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def to_device(self, array: Any) -> Tensor:
         """On this process's first device."""
+
+    @abc.abstractmethod
+    def lend(self, array: Any) -> Tensor:
+        """For a Keras variable to hold, or from one. Nothing that Keras does then changes it."""
 
     def to_all_devices(self, array: Any) -> Tensor:
         """Every process must give the same values."""
@@ -100,6 +105,10 @@ class Backend(abc.ABC):
         stacked. It returns the sums of the first `terms` outputs, and the others stacked.
         """
         raise NotImplementedError(f"The {self.name} backend has no vmap lowering.")
+
+    def in_xla(self, function: FlatFunction) -> FlatFunction:
+        """Compiles a part of a "mixed" program."""
+        raise NotImplementedError(f"The {self.name} backend has no mixed lowering.")
 
     @abc.abstractmethod
     def while_loop(

@@ -1,5 +1,6 @@
 """The execution context in which federated computations are called."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,11 +10,11 @@ import numpy as np
 from federated.runtime import layout
 from federated.runtime.backend_interface import FlatFunction, UnsupportedOperationError
 from federated.runtime.backends import backend
+from federated.runtime.cohort import GroupedClients, ThreadedClients, VectorizedClients
 from federated.runtime.executable import Executable, Sink
 from federated.runtime.hyperparameters import Hyperparameter, Hyperparameters
 from federated.runtime.programs import Program
 from federated.trees import Tree
-from federated.weights import Tensor
 from tfgda import host
 from tfgda.errors import InputError, check_choice, check_count
 
@@ -27,11 +28,12 @@ class Runtime(fl.framework.SyncContext):
     """Lowers each federated computation once, then runs it for any cohort.
 
     Args:
-        lowering: "xla", "eager", "graph" (TensorFlow) or "vmap" (JAX), which uses all devices.
+        lowering: "xla", "eager", "graph" or "mixed" (TensorFlow), or "vmap" (JAX).
         chunk_size: how many clients are at work at once. By default as many as the devices have
             use for, and as fit into a quarter of their memory.
         bytes_per_client: the memory that a client at work needs.
         fallback: whether to switch to "graph" on meeting an operation that XLA lacks.
+        in_groups: whether clients have so little work that one call should train several.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class Runtime(fl.framework.SyncContext):
         *,
         bytes_per_client: int = 1,
         fallback: bool = False,
+        in_groups: bool = False,
     ) -> None:
         self.lowering = check_choice(f"lowering on {backend.name}", lowering, backend.lowerings)
         self.vectorized = lowering == "vmap"
@@ -56,7 +59,7 @@ class Runtime(fl.framework.SyncContext):
         # A debugger wants one thread, and Keras's layers are not safe in more.
         self.chunk_size = 1 if lowering == "eager" else chunk_size
         self.most_lanes = -(-self.chunk_size // self.devices)
-        self._fallback = fallback
+        self._fallback, self._in_groups = fallback, in_groups
         self._programs: list[Program] = []
         # Keyed by identity: a computation's hash serializes its whole tree.
         self._executables: dict[int, tuple[fl.Computation, Executable]] = {}
@@ -87,21 +90,38 @@ class Runtime(fl.framework.SyncContext):
         self._programs.append(Program(function, self.lowering, dynamic, donated))
         return self._programs[-1]
 
-    def _program_of_settings(self, function: FlatFunction, dynamic: Sequence[int]) -> FlatFunction:
-        program = self.program(self.hyperparameters.reading(function), dynamic)
+    def _program_of_settings(
+        self, lowering: str, function: FlatFunction, dynamic: Sequence[int]
+    ) -> FlatFunction:
+        # Without arguments of varying shape, XLA can have all of it.
+        lowering = "xla" if lowering == "mixed" and not dynamic else lowering
+        self._programs.append(
+            program := Program(self.hyperparameters.reading(function), lowering, dynamic)
+        )
         return lambda *arguments: program(*arguments, self.hyperparameters.vector)
 
-    def invoke(self, comp: Any, arg: Tree, sink: Sink | None = None) -> Tree:
+    def _executable(self, comp: Any, many_shapes: bool) -> Executable:
+        lowering, clients = self.lowering, VectorizedClients if self.vectorized else ThreadedClients
+        if many_shapes and self._fallback and lowering == "xla" and "mixed" in backend.lowerings:
+            lowering = "mixed"
+        if self._in_groups and lowering == "xla":
+            clients = GroupedClients
+        make_program = functools.partial(self._program_of_settings, lowering)
+        return Executable(comp, make_program, clients, self.chunk_size)
+
+    def invoke(
+        self, comp: Any, arg: Tree, sink: Sink | None = None, *, many_shapes: bool = False
+    ) -> Tree:
         """Runs `comp`. A value at the clients is a list with an entry for each client.
 
         Args:
             comp: a federated computation.
             arg: its argument, a tuple if it has several.
             sink: takes each client's position and results as they come, in place of the lists.
+            many_shapes: whether it will meet batches of many sizes.
         """
         if id(comp) not in self._executables:
-            built = Executable(comp, self._program_of_settings, self.vectorized, self.chunk_size)
-            self._executables[id(comp)] = comp, built
+            self._executables[id(comp)] = comp, self._executable(comp, many_shapes)
         try:
             return self._executables[id(comp)][1](arg, sink)
         except UnsupportedOperationError as error:

@@ -9,7 +9,7 @@ from keras import ops
 
 from federated.runtime import layout, type_trees
 from federated.runtime.backends import backend
-from federated.runtime.cohort import MakeProgram, ThreadedClients, VectorizedClients
+from federated.runtime.cohort import MakeProgram, VectorizedClients
 from federated.runtime.plan import Slot
 from federated.runtime.stages import Stage, Stages, dynamic_positions, member, varies
 from federated.trees import Tree
@@ -65,13 +65,10 @@ class _Cohort:
 
 
 class _LoweredStage:
-    def __init__(
-        self, stage: Stage, make_program: MakeProgram, vectorized: bool, width: int
-    ) -> None:
+    def __init__(self, stage: Stage, make_program: MakeProgram, kind: type, width: int) -> None:
         self._stage, self.has_client_work = stage, stage.has_client_work
         self._server = make_program(stage.server, dynamic_positions(stage.server_inputs))
-        kind = VectorizedClients if vectorized else ThreadedClients
-        self._clients = kind(stage, make_program, width)
+        self._clients, vectorized = kind(stage, make_program, width), kind is VectorizedClients
         self._to_device = backend.to_all_devices if vectorized else backend.to_device
         count = len(stage.totals)
         add = make_program(lambda *t: [t[i] + t[count + i] for i in range(count)], ())
@@ -100,7 +97,7 @@ class _LoweredStage:
             for row, rows in stage.stacks
         }
         for clients, terms, kept in self._clients.run(
-            [client[slot] for slot in stage.client_inputs] for client in known
+            ([client[slot] for slot in stage.client_inputs] for client in known), len(cohort.kept)
         ):
             totals = self._add(totals, terms) if totals else terms
             for client, outputs in zip(clients, kept, strict=True):
@@ -125,17 +122,17 @@ class Executable:
     Args:
         computation: a federated computation.
         make_program: lowers a stage.
-        vectorized: whether a chunk of clients is one program.
+        clients: the class of `cohort` that runs a client stage.
         width: how many clients are at work at once.
     """
 
     def __init__(
-        self, computation: fl.Computation, make_program: MakeProgram, vectorized: bool, width: int
+        self, computation: fl.Computation, make_program: MakeProgram, clients: type, width: int
     ) -> None:
         stages = Stages(computation)
         self._signature, self._parameters = stages.signature, stages.parameters
         self._results = stages.results
-        self._phases = [_LoweredStage(s, make_program, vectorized, width) for s in stages.in_order]
+        self._phases = [_LoweredStage(s, make_program, clients, width) for s in stages.in_order]
         self._last_with_clients = next((p for p in self._phases[::-1] if p.has_client_work), None)
         # A client's result can leave early, unless it repeats a value of the server's.
         own = [slot for type_, slots in self._results if varies(type_) for slot in slots]

@@ -17,6 +17,7 @@ from typing import Any
 import federated_language as fl
 import keras
 import numpy as np
+import optree
 
 from federated.runtime.backends import backend
 from tfgda import keras_internals
@@ -161,6 +162,8 @@ class _Walk:
             return [thing.func, thing.args, thing.keywords]
         if type(thing) is types.BuiltinFunctionType and _is_library(thing.__self__):
             return [thing.__name__, thing.__self__]
+        if type(thing) is optree.PyTreeSpec:
+            return [thing.unflatten(range(thing.num_leaves))]
         if _is_library(thing):
             return [thing.__name__]
         if isinstance(thing, np.ndarray | np.generic) or backend.is_constant(thing):

@@ -50,6 +50,10 @@ class JaxBackend(Backend):
             return array.addressable_data(0) if len(array.devices()) > 1 else array
         return jnp.asarray(array)
 
+    def lend(self, array: Any) -> Tensor:
+        # Keras's `fit` and `evaluate` destroy the arrays that a model holds.
+        return jnp.copy(self.to_device(array))
+
     def to_all_devices(self, array: Any) -> Tensor:
         return jax_sharding.replicate(array) if self.devices() > 1 else self.to_device(array)
 

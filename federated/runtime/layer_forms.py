@@ -30,7 +30,7 @@ _FORM = contextvars.ContextVar("layer_form", default="native")
 
 def choose(lowering: str, accelerator: str | None) -> str:
     if lowering not in ("xla", "vmap"):
-        return _BESIDE_KERNELS if lowering == "graph" and not accelerator else "native"
+        return _BESIDE_KERNELS if lowering != "eager" and not accelerator else "native"
     # Under `vmap` a convolution is a grouped one, which is slow for few channels in a group.
     on_gpu = "shallow" if lowering == "vmap" else "native"
     form = os.environ.get("TFGDA_CONVOLUTION") or (on_gpu if accelerator else "spectral")

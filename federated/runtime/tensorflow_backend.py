@@ -47,7 +47,8 @@ def _safe_on_several_threads() -> Iterator[None]:
 
 class TensorFlowBackend(Backend):
     name = "tensorflow"
-    lowerings = ("xla", "graph", "eager")
+    lowerings = ("xla", "graph", "mixed", "eager")
+    any_shape_lowerings = ("graph", "mixed")
     stores_programs = True
     quickest_lowering, pruning_lowering = "eager", "graph"
 
@@ -64,6 +65,10 @@ class TensorFlowBackend(Backend):
             return array
         with tf.device(self.device()):
             return tf.identity(tf.constant(array))  # a constant starts on the host
+
+    def lend(self, array: Any) -> Tensor:
+        # No copy: a variable makes its own before it changes a buffer that it shares.
+        return array.read_value() if isinstance(array, tf.Variable) else self.to_device(array)
 
     def result_types(
         self, function: FlatFunction, types: Sequence[fl.TensorType]
@@ -102,7 +107,7 @@ class TensorFlowBackend(Backend):
         return Traced(digest, lambda: self._runner(programs.load(digest, stored), lowering))
 
     def _runner(self, call: FlatFunction, lowering: str) -> FlatFunction:
-        guard: Any = _safe_on_several_threads if lowering == "graph" else contextlib.nullcontext
+        guard: Any = _safe_on_several_threads if lowering != "xla" else contextlib.nullcontext
         device = self.device()
 
         def run(*args: Any) -> Sequence[Tensor]:
@@ -112,7 +117,7 @@ class TensorFlowBackend(Backend):
                 with tf.device(device), guard():
                     return call(*tensors) or ()
             except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
-                if lowering == "xla":
+                if lowering == "xla" or (lowering == "mixed" and "XLA" in error.message):
                     raise UnsupportedOperationError(error.message) from error
                 raise
 
@@ -124,6 +129,9 @@ class TensorFlowBackend(Backend):
     def is_constant(self, thing: Any) -> bool:
         is_tensor = isinstance(thing, tf.Tensor) and not tf.is_symbolic_tensor(thing)
         return is_tensor and thing.dtype.is_numpy_compatible
+
+    def in_xla(self, function: FlatFunction) -> FlatFunction:
+        return tf.function(function, jit_compile=True, autograph=False)
 
     def while_loop(
         self, condition: Callable[..., Tensor], body: FlatFunction, start: Sequence[Tensor]

@@ -118,28 +118,39 @@ def fold(
     """Calls `step` so many times: with the batch that `draw` gives for a number, and that number.
 
     Batches stay padded if `short` is None. Otherwise each epoch's last has that many rows, if any.
-    In an export that number is unknown, and each batch is cut by its mask.
+    Where the program takes any shape, that number is unknown, and a batch is cut by its mask.
     """
 
-    def advance(state: tuple[Tensor, Carry], rows: int | None = None) -> tuple[Tensor, Carry]:
+    def advance(state: tuple[Tensor, Carry], rows: int | None = 0) -> tuple[Tensor, Carry]:
+        """Of so many `rows`: 0 for all of them, and None for those of its mask."""
         index, carry = state
         batch = draw(index)
         if short is not None:
-            rows = ops.cast(ops.sum(batch.mask), "int32") if short_rows is None else rows
-            batch = trees.map_leaves(lambda tensor: tensor[:rows], batch._replace(mask=None))
+            end = ops.cast(ops.sum(batch.mask), "int32") if rows is None else rows or None
+            batch = trees.map_leaves(lambda tensor: tensor[:end], batch._replace(mask=None))
         return index + 1, step(carry, batch, index)
+
+    def until(end: Tensor, rows: int | None, state: tuple[Tensor, Carry]) -> tuple[Tensor, Carry]:
+        return runtime.loop(lambda s: s[0] < end, functools.partial(advance, rows=rows), state)
+
+    def full(end: Tensor, state: tuple[Tensor, Carry]) -> tuple[Tensor, Carry]:
+        batches = functools.partial(until, end, 0)
+        return runtime.in_xla(batches, state) if runtime.is_mixed() else batches(state)
 
     def epoch(state: tuple[Tensor, Carry]) -> tuple[Tensor, Carry]:
         last = state[0] + per_epoch - 1
-        state = runtime.loop(lambda inner: inner[0] < ops.minimum(last, steps), advance, state)
-        # A loop of one turn, or of none if the steps end within this epoch.
-        end = ops.minimum(last + 1, steps)
-        return runtime.loop(lambda inner: inner[0] < end, lambda s: advance(s, short_rows), state)
+        # The second is a loop of one turn, or of none if the steps end within this epoch.
+        return until(
+            ops.minimum(last + 1, steps), short_rows, full(ops.minimum(last, steps), state)
+        )
 
     short_rows = 0 if short is None else short.shape[0]
-    first = ops.zeros((), "int32"), start
-    body = epoch if short_rows else advance
-    return runtime.loop(lambda state: state[0] < steps, body, first)[1]
+    first = trees.map_leaves(ops.convert_to_tensor, (ops.zeros((), "int32"), start))
+    if short_rows == 0:
+        return full(steps, first)[1]
+    if short_rows is None and not runtime.is_mixed():
+        return until(steps, None, first)[1]
+    return runtime.loop(lambda state: state[0] < steps, epoch, first)[1]
 
 
 def fold_in_order(

@@ -122,7 +122,7 @@ class LocalTrainer:
             total_gradient=model.weights.map(ops.zeros_like) if trainer.track_gradient else None,
             carry=carry,
         )
-        short = self._config.short_batch[: 0 if trainer.fill_last_batch else None]
+        short = ops.zeros(0, "int8") if trainer.fill_last_batch else self._config.short_batch
         short = None if trainer.model.pads else short
         last = batches.fold(step, first, draw, per_epoch, steps, short)
         end = trainer.layers.split(last.weights)

@@ -15,7 +15,15 @@ from federated.population import examples
 from federated.population.examples import Examples
 from federated.population.population import ClientData
 from federated.runtime import layer_forms, type_trees
-from federated.training import batches, compatibility, false_labels, heads, padding, precision
+from federated.training import (
+    batches,
+    compatibility,
+    false_labels,
+    frozen_part,
+    heads,
+    padding,
+    precision,
+)
 from federated.training.batches import Batch
 from federated.training.randomness import Seeds
 from federated.trees import Tree
@@ -55,6 +63,7 @@ class StatelessModel:
         outputs: a `KerasTensor` for each of the model's.
         has_masks: whether any of those carries a mask.
         pads: whether a short batch may be padded to the full size. `padding_trial` has to agree.
+        last_frozen: the operations whose results `Featured` inputs bring along.
         suits_xla: whether that beats TensorFlow's own CPU kernels on its convolutions.
         bytes_per_client: an estimate of the memory that a client at work needs.
     """
@@ -64,6 +73,7 @@ class StatelessModel:
         self.keras_model, self.augmentation = model, augmentation
         self.precision: str | None = None
         self._lowered: list[Any] = []
+        self.last_frozen: list[Any] = []
         zeros = examples.concatenate([], form, batch_size)
         self._batch_type = trees.map_leaves(type_trees.type_of, Batch(*zeros, None))
         try:
@@ -161,6 +171,10 @@ class StatelessModel:
         return trees.map_leaves(type_trees.type_of, self.variables)
 
     @property
+    def fixed_batch_size(self) -> bool:
+        return any(one.shape[0] for one in getattr(self.keras_model, "inputs", None) or ())
+
+    @property
     def metrics_type(self) -> tuple[fl.Type, ...]:
         return tuple(map(type_trees.type_of, self._metrics))
 
@@ -187,12 +201,16 @@ class StatelessModel:
 
     def read(self) -> ModelWeights:
         """The Keras model's weights as they are now."""
-        return self.from_list(self.keras_model.get_weights())
+        return trees.map_leaves(lambda v: runtime.backend.lend(v.value), self.variables)
 
     def write(self, weights: ModelWeights) -> None:
         for variable, value in zip(*map(trees.leaves, (self.variables, weights)), strict=True):
-            # A copy: on JAX, Keras's `fit` and `evaluate` destroy the arrays that a model holds.
-            variable.assign(ops.copy(runtime.backend.to_device(value)))
+            variable.assign(runtime.backend.lend(value))
+
+    def holds(self, weights: ModelWeights) -> bool:
+        """Whether the Keras model has these."""
+        pairs = zip(*map(trees.leaves, (self.variables, weights)), strict=True)
+        return all(np.array_equal(variable.numpy(), value) for variable, value in pairs)
 
     def to_list(self, weights: ModelWeights) -> list[np.ndarray]:
         """In the order of `model.get_weights()`."""
@@ -272,6 +290,14 @@ class StatelessModel:
         with precision.in_bfloat16(self._lowered if training else ()):
             return forward(self.keras_model, x, training)
 
+    def _inputs_of(self, featured: frozen_part.Featured) -> Tree:
+        if featured.x is not None:
+            return featured.x
+        rows = ops.shape(trees.leaves(featured)[0])[0]
+        return trees.map_leaves(
+            lambda type_: ops.zeros((rows, *type_.shape[1:]), type_.dtype.name), self._batch_type.x
+        )
+
     def predict(self, weights: ModelWeights, x: Tree) -> Tree:
         with self._scope(weights, self.empty_metrics(), ops.array(0, "int32")):
             return self._forward(x, training=False)
@@ -286,7 +312,11 @@ class StatelessModel:
     ) -> tuple[Tensor, Tree, Any]:
         """The loss, the outputs, and the scope that holds the variables' new values."""
         model = self.keras_model
-        with self._scope(weights, metrics, key) as scope:
+        given = contextlib.ExitStack()
+        with self._scope(weights, metrics, key) as scope, given:
+            if isinstance(batch.x, frozen_part.Featured):
+                given.enter_context(frozen_part.giving(self.last_frozen, batch.x.features))
+                batch = batch._replace(x=self._inputs_of(batch.x))
             if training and self.augmentation is not None:
                 batch = batch._replace(x=self.augmentation(batch.x, training=True))
             with padding.statistics_of_real_rows(model, batch.mask):

@@ -1,6 +1,6 @@
 """A short batch as a full one whose extra rows count for nothing, for models shown to allow it.
 
-One compiled program then serves all clients. Other models get a program for each short size.
+One compiled program then serves all clients. Other models take their short batches as they are.
 """
 
 import contextlib
@@ -46,11 +46,13 @@ def suits_losses(model: Any, y_pred: Tree, added_losses: Sequence[Tensor]) -> bo
         and all(map(_is_stock, [*losses, *keras_internals.all_metrics(model)]))
         and all(compatibility.loss_name(loss) in _LOSSES_BY_ROW for loss in losses)
         and all(compatibility.loss_config(loss).get("axis", -1) == -1 for loss in losses)
-        and all(
-            len(output.shape) > 1 and keras_internals.mask_of(output) is None
-            for output in keras.tree.flatten(y_pred)
-        )
+        and all(map(_takes_mask, keras.tree.flatten(y_pred)))
     )
+
+
+def _takes_mask(output: Tensor) -> bool:
+    own = keras_internals.mask_of(output)
+    return len(output.shape) > 1 and (own is None or own.shape == output.shape[:-1])
 
 
 def _moments(rows: Tensor, axes: Sequence[int], x: Tensor, mask: Any = None) -> tuple[Any, Any]:

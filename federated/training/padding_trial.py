@@ -57,11 +57,15 @@ def _lively(model: StatelessModel) -> ModelWeights:
 def _results(model: StatelessModel, weights: ModelWeights, batch: Batch) -> Tree:
     """Of a step, with metrics over that batch and a shorter one, whose shares must be right."""
     loss, y_pred, scope = model.step(weights, model.empty_metrics(), batch, ops.array(0, "int32"))
+    masks = contextlib.ExitStack()
     if batch.mask is None:
         again, outputs = trees.map_leaves(lambda tensor: tensor[:2], (batch, y_pred))
+        for short, whole in zip(*map(trees.leaves, (outputs, y_pred)), strict=True):
+            if (mask := keras_internals.mask_of(whole)) is not None:
+                masks.enter_context(keras_internals.with_mask(short, mask[:2]))
     else:
         again, outputs = batch._replace(mask=ops.cast(ops.arange(_PADDED) < 2, "float32")), y_pred
-    with scope, compatibility.tolerating_hidden_labels(model.keras_model):
+    with scope, masks, compatibility.tolerating_hidden_labels(model.keras_model):
         padding.loss_and_metrics(model.keras_model, again, outputs, training=True)
     statistics, metrics = model.state_in(scope)
     real = [output[:_REAL] for output in keras.tree.flatten(y_pred)]
@@ -105,7 +109,7 @@ def _tried(model: StatelessModel, rows: Examples) -> bool:
             )
         except Exception:  # such as a metric that takes no row weights; backends differ in kinds
             # A model that takes batches of one size alone has no short step to compare with.
-            return any(one.shape[0] for one in getattr(model.keras_model, "inputs", None) or ())
+            return model.fixed_batch_size
     halves = any(layer.compute_dtype in ("float16", "bfloat16") for layer in layers)
     half = len(trials[0]) // 2
     pairs = (pair for own in trials for pair in zip(own[:half], own[half:], strict=True))

@@ -6,6 +6,7 @@ from federated import hooks
 from federated.training import batches, loss_scaling
 from federated.training.batches import Batch
 from federated.training.forward import Forward, RowFunction
+from federated.training.frozen_part import Featured
 from federated.trees import Tree
 from federated.weights import Tensor, Weights
 
@@ -43,7 +44,8 @@ class Step:
     @property
     def batch(self) -> Batch:
         """Its rows. `mask` is never None here."""
-        return batches.with_mask(self._batch)
+        batch = batches.with_mask(self._batch)
+        return batch._replace(x=batch.x.x) if isinstance(batch.x, Featured) else batch
 
     def forward(self, weights: Weights) -> Forward:
         """The model's pass over the batch at any weights, in training mode."""

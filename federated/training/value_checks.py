@@ -20,7 +20,7 @@ from tfgda import keras_internals
 from tfgda.errors import InputError
 from tfgda.swapping import swapped
 
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 256, 2**22
 
 
 def _tables(model: Any) -> list[tuple[Any, Any]]:
@@ -49,6 +49,36 @@ def _aligned(counts: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return counts.reshape((counts.shape + (1,) * labels.ndim)[: labels.ndim]) != 0
 
 
+def _in_groups(sets: Mapping[str, Examples]) -> Iterator[dict[str, Examples]]:
+    """Neighbours of one form, up to some megabytes of them."""
+    group, room, last = dict[str, Examples](), _BYTES_AT_ONCE, None
+    for owner, own in sets.items():
+        size, form = sum(array.nbytes for array in trees.leaves(own)), examples.signature(own)
+        if group and (size > room or form != last):
+            yield group
+            group, room = {}, _BYTES_AT_ONCE
+        group[owner], room, last = own, room - size, form
+    yield group
+
+
+def _look(model: StatelessModel, tables: Any, structure: Any, *leaves: Tensor) -> list[Tensor]:
+    """Each output's mask, then each lookup's table and extremes. The compiler drops the rest."""
+    (weights, x), lookups = structure.unflatten(leaves), []
+
+    def spy(table: int, call: Any, inputs: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs.get("reverse"):  # keras-hub's way from features back to logits
+            ids = ops.cast(inputs, "int32")
+            lookups.append(ops.stack([ops.array(table, "int32"), ops.min(ids), ops.max(ids)]))
+        return call(inputs, *args, **kwargs)
+
+    with contextlib.ExitStack() as undo:
+        for table, (layer, _) in enumerate(tables):
+            undo.enter_context(swapped(layer, "call", functools.partial(spy, table, layer.call)))
+        masks = map(keras_internals.mask_of, keras.tree.flatten(model.predict(weights, x)))
+    rows = trees.leaves(x)[0].shape[:1]
+    return [*(ops.ones(rows) if mask is None else mask for mask in masks), *lookups]
+
+
 class ValueChecks:
     """Call it with examples by their owners. `form` has the dtypes in which they will train."""
 
@@ -59,33 +89,21 @@ class ValueChecks:
         self._rows = (inputs and inputs[0].shape[0]) or _ROWS_AT_ONCE
         self._program: Any = None
         self._lock = threading.Lock()  # lazy clients are checked by the threads that load them
-        self._seen: list[Any] = []
 
     def __call__(self, sets: Mapping[str, Examples]) -> None:
-        for owner, own in sets.items():
-            if examples.count(own):
-                self._check_ids(owner, own)
-                self._check_labels(owner, own)
+        # Many small sets are checked together first, and one by one only to name the culprit.
+        for some in _in_groups({owner: own for owner, own in sets.items() if examples.count(own)}):
+            with contextlib.suppress(InputError):
+                if len(some) > 1:
+                    parts = list(some.values())
+                    self._check("", trees.map_leaves(lambda *all_: np.concatenate(all_), *parts))
+                    continue
+            for owner, own in some.items():
+                self._check(owner, own)
 
-    def _look(self, structure: Any, *leaves: Tensor) -> list[Tensor]:
-        """Each output's mask, then the extremes of each lookup. The compiler drops all the rest."""
-        (weights, x), extremes = structure.unflatten(leaves), []
-        self._seen = []
-
-        def spy(table: Any, call: Any, inputs: Tensor, *args: Any, **kwargs: Any) -> Any:
-            if not kwargs.get("reverse"):  # keras-hub's way from features back to logits
-                self._seen.append(table)
-                extremes.append(ops.cast(ops.stack([ops.min(inputs), ops.max(inputs)]), "int32"))
-            return call(inputs, *args, **kwargs)
-
-        with contextlib.ExitStack() as undo:
-            for layer, table in self._tables:
-                undo.enter_context(
-                    swapped(layer, "call", functools.partial(spy, table, layer.call))
-                )
-            outputs = keras.tree.flatten(self._model.predict(weights, x))
-        masks = map(keras_internals.mask_of, outputs)
-        return [*(ops.ones((self._rows,)) if m is None else m for m in masks), *extremes]
+    def _check(self, owner: str, own: Examples) -> None:
+        self._check_ids(owner, own)
+        self._check_labels(owner, own)
 
     def _looks(self, own: Examples) -> Iterator[list[np.ndarray]]:
         like, count = self._form._replace(sample_weight=None), examples.count(own)
@@ -101,20 +119,19 @@ class ValueChecks:
     def _build(self, x: Any) -> Any:
         self._weights = self._model.read()
         leaves, structure = trees.flatten((self._weights, x))
-        look, lowering = functools.partial(self._look, structure), runtime.backend.pruning_lowering
+        look = functools.partial(_look, self._model, self._tables, structure)
+        lowering = runtime.backend.pruning_lowering
         try:
             (program := runtime.Program(look, lowering))(*leaves)
-        except (
-            Exception
-        ):  # a lookup within a compiled loop cannot be seen; backends differ in kinds
-            self._tables = []
+        except Exception:  # a lookup within a loop cannot be seen; backends differ in kinds
+            self._tables.clear()
             return runtime.Program(look, lowering)
         return program
 
     def _check_ids(self, owner: str, own: Examples) -> None:
         for results in self._looks(own) if self._tables else ():
-            extremes = results[len(results) - len(self._seen) :]
-            for table, (low, high) in zip(self._seen, extremes, strict=True):
+            for index, low, high in results[len(keras.tree.flatten(self._model.outputs)) :]:
+                table = self._tables[index][1]
                 # Keras counts a negative id from the end.
                 if high >= (size := table.input_dim) or low < -size:
                     raise InputError(

@@ -35,9 +35,9 @@ def check_unused(path: Path) -> None:
 @functools.cache
 def versions() -> dict[str, str]:
     packages = ("tfgda", "keras", keras.config.backend(), "federated-language", "numpy")
-    installed = {d.name.replace("_", "-"): d.version for d in importlib.metadata.distributions()}
+    found = {name: importlib.metadata.distributions(name=name) for name in packages}
     return {"python": platform.python_version()} | {
-        p: installed.get(p, "unknown") for p in packages
+        name: next((one.version for one in own), "unknown") for name, own in found.items()
     }
 
 
