@@ -28,10 +28,12 @@ docs: .venv/dev
 
 benchmark: .venv/dev
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/waiting.py
 
 gpu: .venv/dev
 	$(UV) pip install --python .venv -e ".[jax-cuda]"
-	$(BIN)/python benchmarks/gpu.py
+	@# It exits with 75 after each piece but the last.
+	until $(BIN)/python benchmarks/gpu.py $(FLAGS); do [ $$? = 75 ] || exit 1; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,8 @@
 """What the commands share. It imports no Keras, so that a wrong flag fails at once."""
 
+import atexit
 import contextlib
+import gc
 import io
 import os
 import signal
@@ -64,9 +66,16 @@ def libraries(settings: type[Settings] | None = None) -> tuple[Any, Any]:
     if settings is tfgda_settings.Finetune:
         # Off by default on some CPUs, where it speeds up a ResNet on small images.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if "tfgda" not in sys.modules:
+        # The collector would go through the libraries' million objects again and again.
+        gc.disable()
+        atexit.register(gc.freeze)
     with tfgda_settings.quiet_libraries():
         import federated
         import tfgda
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
     return tfgda, federated
 
 

@@ -13,7 +13,6 @@ MOST_SECONDS = 80
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("--precision")
     parser.add_argument("--seeds", type=int, default=1)
     args = workloads.arguments(parser)
     work, options = args.workload, {"precision": args.precision, "lowering": "vmap"}

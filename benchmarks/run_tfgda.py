@@ -1,6 +1,5 @@
 """FedAvg through `Simulation.fit`, with default settings."""
 
-import time
 from typing import Any
 
 import keras
@@ -24,11 +23,11 @@ def main() -> None:
     work = args.workload
     model, clients = keras_models.compiled(work), work.clients()
     # The first round includes making the simulation: tracing, compiling and moving the data.
-    clock = [time.perf_counter()]
+    clock = workloads.Clock()
     simulation = simulate(
         work, federated.FedAvg(), model=model, clients=clients, precision=args.precision
     )
-    tick = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: clock.append(time.perf_counter()))
+    tick = keras.callbacks.LambdaCallback(on_epoch_end=clock.tick)
     simulation.fit(work.rounds, work.cohort, callbacks=[tick])
     workloads.report(args.output, clock, simulation.evaluate(clients[0])["loss"])
 

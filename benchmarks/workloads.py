@@ -3,12 +3,16 @@
 import argparse
 import dataclasses
 import json
+import os
+import time
 from collections.abc import Sequence
+from multiprocessing import connection
 from pathlib import Path
 
 import numpy as np
 
 CLASSES, LEARNING_RATE = 10, 0.1
+RESNET = "timm/resnet18.a1_in1k"
 DISTILBERT, LORA_RANK = "distilbert/distilbert-base-uncased", 8
 #: Of ResNet-18's blocks: the filters and the stride.
 RESNET_BLOCKS = ((64, 1), (64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), (512, 1))
@@ -21,7 +25,7 @@ class Workload:
     input_shape: tuple[int, ...]
     multiply_adds: int  # of a training step on one example, computed directly
     epochs: int = 1
-    rounds: int = 4
+    rounds: int = 6
     population: int = 4
     cohort: int = 4
     examples: int = 200
@@ -65,7 +69,7 @@ def _trained(first: int, *others: int) -> int:
 
 _THESIS = {"population": 10, "cohort": 10, "examples": 540, "batch_size": 45}
 _ALL = (
-    Workload("mlp", "MLP 784-100-100-10", (784,), _trained(78400, 11000), 5, 21, **_THESIS),
+    Workload("mlp", "MLP 784-100-100-10", (784,), _trained(78400, 11000), 5, 16, **_THESIS),
     Workload(
         "cnn",
         "the thesis's 5×5 CNN",
@@ -114,6 +118,18 @@ _ALL = (
         vocabulary=30522,
         learning_rate=0.01,
     ),
+    # No federation: a round is four steps of Adam on one set of images.
+    Workload(
+        "finetune",
+        "fine-tuning ResNet-18 at 128 pixels",
+        (128, 128, 3),
+        _trained(4096 * 147 * 64, 4 * 1024 * 576 * 64, 3 * 2**27),
+        population=1,
+        cohort=1,
+        examples=128,
+        batch_size=32,
+        learning_rate=1e-4,
+    ),
 )
 WORKLOADS = {workload.name: workload for workload in _ALL}
 
@@ -130,6 +146,23 @@ def arguments(parser: argparse.ArgumentParser | None = None) -> argparse.Namespa
     changes = {name: value for name in sizes if (value := getattr(args, name))}
     args.workload = dataclasses.replace(args.workload, **changes)
     return args
+
+
+class Clock(list[float]):
+    """The time at the start and after each round, less any that was spent waiting for a turn."""
+
+    def __init__(self) -> None:
+        address, self._waited = os.environ.get("TURNS"), 0.0
+        self._turns = connection.Client(address) if address else None
+        self.tick()
+
+    def tick(self, *_: object) -> None:
+        now = time.perf_counter()
+        self.append(now - self._waited)
+        if self._turns and len(self) > 1:
+            self._turns.send_bytes(b"done")
+            self._turns.recv_bytes()
+            self._waited += time.perf_counter() - now
 
 
 def report(output: Path, clock: Sequence[float], loss: float, **more: object) -> None:

@@ -185,16 +185,24 @@ def test_f14_two_processes_agree_however_often_they_evaluate(monkeypatch, capsys
 
 def test_the_lowering_follows_the_model_and_the_device(monkeypatch):
     def convolutional(layer):
-        return keras.Sequential([keras.Input((16, 16, 32)), layer])
+        return keras.Sequential([keras.Input((16, 16, 32)), layer, layers.GlobalMaxPooling2D()])
+
+    def chosen(model, sizes=(4, 4), loss="mse"):
+        model.compile("sgd", loss)
+        shapes = model.input_shape[1:], model.output_shape[1:]
+        clients = {at: [np.random.rand(n, *s) for s in shapes] for at, n in enumerate(sizes)}
+        return federated.Simulation(model, federated.FedAvg(), clients, batch_size=4).lowering
 
     monkeypatch.setattr(backend, "accelerator", lambda: None)
     native = "graph" if backend.name == "tensorflow" else "xla"
-    assert runtime.choose_lowering(classifier()) == "xla"
-    assert runtime.choose_lowering(tfgda.models.cnn((32, 32, 3), 10)) == "xla"
-    assert runtime.choose_lowering(convolutional(layers.Conv2D(32, 3))) == native
-    assert runtime.choose_lowering(convolutional(layers.DepthwiseConv2D(5))) == native
+    assert chosen(classifier(), sizes=(5, 6)) == "xla"
+    assert chosen(tfgda.models.cnn((32, 32, 3), 10)) == "xla"
+    assert chosen(convolutional(layers.Conv2D(32, 3, strides=2))) == native
+    assert chosen(convolutional(layers.DepthwiseConv2D(5))) == native
+    mixed = "mixed" if backend.name == "tensorflow" else "xla"
+    assert chosen(classifier(), (5, 6), lambda y, out: keras.ops.std(out - y)) == mixed
     monkeypatch.setattr(backend, "accelerator", lambda: "a GPU")
-    assert runtime.choose_lowering(classifier()) == ("vmap" if backend.name == "jax" else "xla")
+    assert runtime.choose_lowering(False, False) == ("vmap" if backend.name == "jax" else "xla")
 
 
 @pytest.mark.skipif(backend.name != "tensorflow", reason="JAX compiles everything with XLA")

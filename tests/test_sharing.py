@@ -111,10 +111,24 @@ def test_runs_that_would_disturb_each_other_are_refused():
         federated.fit_together([first, second], 1, callbacks=[keras.callbacks.History()])
 
 
+LOWER = {"precision": "bfloat16", "lowering": "xla"}
+
+
+def test_on_a_cpu_bfloat16_gives_way_to_float32():
+    clients = population(16)
+    with pytest.warns(UserWarning, match="trains in float32"):
+        lower = federated.Simulation(
+            classifier(), federated.FedAvg(), clients, precision="bfloat16"
+        )
+    exact = federated.Simulation(classifier(), federated.FedAvg(), clients)
+    assert lower.run_round("a")["loss"] == exact.run_round("a")["loss"]
+    assert_same(lower.get_weights(), exact.get_weights())
+
+
 def test_bfloat16_rounds_the_steps_and_leaves_the_model_as_it_is():
     model, clients = classifier(), population(16)
     config, start = model.get_config(), flat(model.get_weights())
-    lower = federated.Simulation(model, federated.FedAvg(), clients, precision="bfloat16")
+    lower = federated.Simulation(model, federated.FedAvg(), clients, **LOWER)
     exact = federated.Simulation(classifier(), federated.FedAvg(), clients)
     assert lower.evaluate(clients) == exact.evaluate(clients)
     lower.run_round("a")

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
+from keras.src.backend import compute_output_spec
 from keras.src.backend import random_seed_dtype as random_seed_dtype
 from keras.src.backend.common import global_state
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
@@ -15,6 +16,7 @@ from keras.src.optimizers.base_optimizer import BaseOptimizer
 from keras.src.random import seed_generator
 from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
 from keras.src.saving.keras_saveable import KerasSaveable
+from keras.src.trainers.trainer import model_supports_jit as model_supports_jit
 from keras.src.utils import rng_utils
 
 from tfgda.swapping import swapped
@@ -110,6 +112,12 @@ def build(model: Any, batch: tuple[Any, ...]) -> None:
     model._symbolic_build(data_batch=batch)
 
 
+def output_spec(model: Any, x: Any) -> Any:
+    """As `build` finds it, by tracing. The layers' own `compute_output_shape` may be wrong."""
+    symbolic = keras.tree.map_structure(lambda t: keras.KerasTensor(t.shape, t.dtype), x)
+    return compute_output_spec(model, symbolic, training=False)
+
+
 def forward(model: Any, x: Any, training: bool) -> Any:
     return model(x, training=training) if model._call_has_training_arg else model(x)
 
@@ -128,6 +136,26 @@ def compiled_with(model: Any) -> list[Any]:
     """The optimizer, the loss and the metrics, as they were given to `compile`."""
     config = model._compile_config.config if model.compiled else {}
     return [config.get(name) for name in ("optimizer", "loss", "metrics", "weighted_metrics")]
+
+
+def compiled_parts(model: Any) -> list[Any]:
+    """The optimizers, losses and metrics, and the functions that those wrap."""
+    parts = keras.tree.flatten(compiled_with(model))
+    for part in parts:  # which grows
+        inner = (getattr(part, name, None) for name in ("fn", "_fn", "metric", "inner_optimizer"))
+        parts += filter(None, inner)
+    return [part for part in parts if not isinstance(part, str | None)]
+
+
+def is_stock(thing: Any) -> bool:
+    """Whether the object or function is one of Keras's, keras-hub's or ours."""
+    is_ours = thing.__module__.startswith(("keras.", "keras_hub.", "tfgda."))
+    return is_ours and not isinstance(thing, keras.layers.Lambda)
+
+
+def with_xla(model: Any) -> AbstractContextManager[None]:
+    """Within it, the functions that the model makes are compiled."""
+    return swapped(model, "_jit_compile", True)
 
 
 def track_loss(model: Any, loss: Any, rows: Any) -> None:

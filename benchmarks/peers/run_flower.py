@@ -2,7 +2,6 @@
 
 import functools
 import os
-import time
 
 import torch
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
@@ -48,7 +47,7 @@ def main() -> None:
 
     @server.main()
     def serve(grid: Grid, context: Context) -> None:
-        network, clock = Network(args.workload), []
+        network, clock = Network(args.workload), workloads.Clock()
         strategy = FedAvg(
             fraction_evaluate=0.0,
             min_train_nodes=args.workload.population,
@@ -58,7 +57,7 @@ def main() -> None:
             grid,
             ArrayRecord(network.state_dict()),
             num_rounds=args.workload.rounds,
-            evaluate_fn=lambda *_: clock.append(time.perf_counter()),
+            evaluate_fn=lambda round_, *_: clock.tick() if round_ else None,
         )
         network.load_state_dict(result.arrays.to_torch_state_dict())
         workloads.report(args.output, clock, network.score(*args.workload.clients()[0]))

@@ -1,7 +1,6 @@
 """FedAvg in pfl. Under torchrun, the processes share the cohort, and any GPU."""
 
 import os
-import time
 from typing import Any
 
 import torch
@@ -30,12 +29,12 @@ from peers.torch_models import Network
 
 class Clock(TrainingProcessCallback):
     def __init__(self) -> None:
-        self.times = [time.perf_counter()]
+        self.times = workloads.Clock()
 
     def after_central_iteration(self, *args: Any, **kwargs: Any) -> tuple[bool, Metrics]:
         if ON_GPU:
             torch.cuda.synchronize()
-        self.times.append(time.perf_counter())
+        self.times.tick()
         return False, Metrics()
 
 

@@ -1,7 +1,6 @@
 """FedAvg in TensorFlow Federated 0.87, on its default C++ runtime."""
 
 import math
-import time
 
 import tensorflow as tf
 import tensorflow_federated as tff
@@ -48,11 +47,11 @@ def main() -> None:
         ),
         client_optimizer_fn=tff.learning.optimizers.build_sgdm(workloads.LEARNING_RATE),
     )
-    clock = [time.perf_counter()]
+    clock = workloads.Clock()
     state = process.initialize()
     for _ in range(args.workload.rounds):
         state = process.next(state, data).state
-        clock.append(time.perf_counter())
+        clock.tick()
     model = network(args.workload)
     process.get_model_weights(state).assign_weights_to(model)
     workloads.report(args.output, clock, loss(clients[0][1], model(clients[0][0])))

@@ -1,7 +1,5 @@
 """FedAvg as a bare PyTorch loop, with no simulator around it."""
 
-import time
-
 import torch
 
 import workloads
@@ -16,7 +14,7 @@ def main() -> None:
     tensors = [[torch.tensor(array).to(device) for array in client] for client in clients]
     weights = [weight for weight in network.parameters() if weight.requires_grad]
     optimizer = torch.optim.SGD(weights, work.learning_rate, foreach=True)
-    cloud, clock = [weight.detach().clone() for weight in weights], [time.perf_counter()]
+    cloud, clock = [weight.detach().clone() for weight in weights], workloads.Clock()
     for _ in range(work.rounds):
         cohort = [tensors[client] for client in torch.randperm(len(clients))[: work.cohort]]
         mean, rows = list(map(torch.zeros_like, cloud)), sum(len(x) for x, _ in cohort)
@@ -32,7 +30,7 @@ def main() -> None:
         cloud = mean
         if on_gpu:
             torch.cuda.synchronize()
-        clock.append(time.perf_counter())
+        clock.tick()
     loss = network.score(*clients[0])
     workloads.report(args.output, clock, loss, on_gpu=on_gpu, rounds=work.rounds - 1)
 

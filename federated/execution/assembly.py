@@ -13,10 +13,11 @@ from federated.execution.admission import Admission
 from federated.execution.federation import Federation
 from federated.population import class_weights, examples, lazy
 from federated.population.checks import check_clients, common_form, sizes_of
+from federated.population.examples import Examples
 from federated.population.population import Population
 from federated.privacy import coverage
 from federated.run import MOST_STEPS, Run
-from federated.runtime import agreement
+from federated.runtime import agreement, fingerprint
 from federated.training import padding_trial
 from federated.training.local_layers import LocalLayers
 from federated.training.model import StatelessModel
@@ -66,7 +67,7 @@ def _runtime(run: Run, trainer: Trainer, population: Population) -> runtime.Runt
             f"This model's short batches cannot be padded, so the first rounds compile {shapes} "
             "programs, one for each size. fill_last_batch=True needs only one, and so does "
             "TensorFlow with lowering='auto'.",
-            stacklevel=4,
+            stacklevel=5,
         )
     steps = run.local_steps or run.local_epochs * math.ceil(
         population.total_size / len(population.ids) / trainer.batch_size
@@ -87,16 +88,35 @@ def assemble(
     checked = check_clients(clients, model)
     class_weight = class_weights.resolve(run.class_weight, checked)
     checked = class_weights.apply(class_weight, checked)
-    sample = lazy.at_hand(checked)
-    form = common_form(sample, None)
+    form = common_form(lazy.at_hand(checked), None)
     rows = _batch_rows(run, max(sizes_of(checked).values()), examples.row_bytes(form))
     stateless = StatelessModel(model, form, rows, run.augmentation)
+    with fingerprint.unchanging(model):
+        return _federation(run, stateless, checked, class_weight, form, rows)
+
+
+def _federation(
+    run: Run,
+    stateless: StatelessModel,
+    checked: Mapping[Any, Examples],
+    class_weight: Any,
+    form: Examples,
+    rows: int,
+) -> tuple[Federation, Admission]:
+    model, sample = stateless.keras_model, lazy.at_hand(checked)
     admit = Admission(run, stateless, ValueChecks(stateless, form), class_weight, checked)
     population = Population(admit(checked), runtime.backend.memory() // 4)
     stateless.check_metrics(examples.take(max(sample.values(), key=examples.count), slice(8)))
     if stateless.pads:
         stateless.pads = padding_trial.passes(stateless, sample.values(), form)
     stateless.lower_to(run.precision)
+    if run.precision and run.lowering == "auto" and not runtime.backend.accelerator():
+        stateless.lower_to(None)
+        warnings.warn(
+            "bfloat16 is slower than float32 on a CPU, so this run trains in float32. "
+            "To have it all the same, give lowering='xla'.",
+            stacklevel=4,
+        )
     setup = run.setup(model.optimizer, set(population.sizes.values()))
     if (suited := run.algorithm._suited_to(setup)) is not run.algorithm:
         run = run.with_parts({"algorithm": suited})

@@ -4,13 +4,15 @@ It digests every object that the function can reach. That is sound only for code
 nothing else, so there is no fingerprint as soon as any code or class is the user's own.
 """
 
+import contextlib
+import contextvars
 import functools
 import hashlib
 import itertools
 import os
 import sys
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -89,10 +91,10 @@ def _surroundings() -> list[Any]:
 class _Walk:
     """Lists what it meets, breadth first, since a deep model's graph would overflow the stack."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
-        self.words: list[Any] = []
-        self._queue, self._numbers = list(roots), dict[int, int]()
-        self._variables: list[Any] = []
+    def __init__(self, roots: Iterable[Any], before: "_Walk | None" = None) -> None:
+        self.words: list[Any] = [before and before.digest]
+        self._queue, self._variables = list(roots), list[Any]()
+        self._numbers: dict[int, int] = dict(before._numbers) if before else {}
         self._arguments: set[int] = set()
         for thing in self._queue:  # which grows, and keeps each object alive and its id unique
             if type(thing) in _LITERALS:
@@ -108,6 +110,7 @@ class _Walk:
                 self._queue += parts
         constants = (one for one in self._variables if id(one) not in self._arguments)
         self.words += [self._values(variable.numpy()) for variable in constants]
+        self.digest: str = hashlib.sha256(repr(self.words).encode()).hexdigest()
 
     def _values(self, tensor: Any) -> list[Any]:
         array = np.asarray(tensor)
@@ -175,10 +178,29 @@ def _is_library(thing: Any) -> bool:
     return isinstance(thing, types.ModuleType) and _package(thing.__name__) in _LIBRARIES
 
 
-def of(*things: Any) -> str | None:
-    """The values of a model's, a metric's or an optimizer's own variables do not count."""
+def _walk(things: Iterable[Any], before: _Walk | None) -> _Walk | None:
     try:
-        words = _Walk([*_surroundings(), *things]).words
+        return _Walk([*(() if before else _surroundings()), *things], before)
     except (_UnknownError, OSError, ValueError):  # a source that is gone; an empty cell
         return None
-    return hashlib.sha256(repr(words).encode()).hexdigest()
+
+
+_SETTLED = contextvars.ContextVar[Callable[[], _Walk | None] | None]("settled", default=None)
+
+
+@contextlib.contextmanager
+def unchanging(model: Any) -> Iterator[None]:
+    """Within it, all fingerprints include the model, which is gone through only once."""
+    token = _SETTLED.set(functools.cache(lambda: _walk([model], None)))
+    try:
+        yield
+    finally:
+        _SETTLED.reset(token)
+
+
+def of(*things: Any) -> str | None:
+    """The values of a model's, a metric's or an optimizer's own variables do not count."""
+    settled = _SETTLED.get()
+    before = settled() if settled else None
+    walk = None if settled and not before else _walk(things, before)
+    return walk.digest if walk else None

@@ -36,10 +36,18 @@ def _decoded(fields: dict[str, Any]) -> fl.Type:
 
 
 def remembered(
-    find: Callable[[], Any], *inputs: Any, keep: Callable[[Any], bool] = lambda _: True
+    find: Callable[[], Any],
+    *inputs: Any,
+    keep: Callable[[Any], bool] = lambda _: True,
+    or_none: bool = False,
 ) -> Any:
-    """What `find` gives: numbers, types and lists of those, which follow from `inputs` alone."""
+    """What `find` gives: numbers, types and lists of those, which follow from `inputs` alone.
+
+    With `or_none`, it is not called for inputs about which nothing can be kept.
+    """
     key = key_of(find.__qualname__, *inputs)
+    if or_none and not key:
+        return None
     if key and (kept := disk_cache.read(key)):
         with contextlib.suppress(KeyError, AttributeError):  # a class made within a function
             return json.loads(kept, object_hook=_decoded)

@@ -14,7 +14,7 @@ from federated import runtime, trees
 from federated.population import examples
 from federated.population.examples import Examples
 from federated.population.population import ClientData
-from federated.runtime import layer_forms, type_trees
+from federated.runtime import type_trees
 from federated.training import (
     batches,
     compatibility,
@@ -25,12 +25,14 @@ from federated.training import (
     precision,
 )
 from federated.training.batches import Batch
-from federated.training.randomness import Seeds
+from federated.training.randomness import Seeds, hashed_dropout
 from federated.trees import Tree
 from federated.weights import Tensor, Weights
 from tfgda import keras_internals
 from tfgda.backend import traced_bytes
 from tfgda.errors import InputError, first_line
+from tfgda.forms import choosing
+from tfgda.swapping import swapped
 
 
 class ModelWeights(NamedTuple):
@@ -78,7 +80,7 @@ class StatelessModel:
         self._batch_type = trees.map_leaves(type_trees.type_of, Batch(*zeros, None))
         try:
             x = zeros.x if augmentation is None else augmentation(zeros.x, training=False)
-            keras_internals.build(model, (x, *zeros[1:]))
+            self._build((x, *zeros[1:]))
             self._survey()
         except InputError:
             raise
@@ -92,6 +94,23 @@ class StatelessModel:
         if augmentation is not None and augmentation.weights:
             raise InputError("The augmentation has weights. Make it a part of the model instead.")
         self._constraints = [variable.constraint for variable in model.trainable_weights]
+
+    def _build(self, batch: tuple[Tree, ...]) -> None:
+        """Keras would trace a model that is built already, only for the shapes of its outputs."""
+        model, x = self.keras_model, trees.map_leaves(type_trees.type_of, batch[0])
+
+        def outputs(*_: Any, **__: Any) -> Tree:
+            return trees.map_leaves(lambda t: ops.zeros(t.shape, t.dtype.name), known)
+
+        def find() -> fl.Type:
+            return type_trees.type_of(keras_internals.output_spec(model, batch[0]))
+
+        is_built = all(layer.built for layer in keras_internals.all_layers(model))
+        with contextlib.ExitStack() as undo:
+            if is_built and (found := runtime.remembered(find, model, x, or_none=True)):
+                known = type_trees.as_tree(found)
+                undo.enter_context(swapped(model, "call", outputs))
+            keras_internals.build(model, batch)
 
     def lower_to(self, lower: str | None) -> None:
         """Trains in "bfloat16" from now on, with float32 weights."""
@@ -155,7 +174,7 @@ class StatelessModel:
             )
             return loss
 
-        with layer_forms.weighing(model) as costs:
+        with choosing.weighing(model) as costs:
             forward_bytes = self._trace(trace)
         for variable in (one for one in strangers if not keras_internals.is_seed(one)):
             raise InputError(
@@ -163,8 +182,7 @@ class StatelessModel:
                 "model's, so clients would lose that change. Make it a weight of a layer."
             )
         self._seeds.add(strangers)
-        suits_xla = bool(sum(native - compiled for native, compiled in costs) >= 0)
-        return _Survey._make([*found, forward_bytes, suits_xla, bool(strangers)])
+        return _Survey._make([*found, forward_bytes, choosing.suits_xla(costs), bool(strangers)])
 
     @property
     def weights_type(self) -> ModelWeights:
@@ -282,6 +300,7 @@ class StatelessModel:
             keras_internals.WatchfulScope(state) as scope,
             keras_internals.with_global_generator(self._seeds.unseeded),
             runtime.fast_layers(self.keras_model),
+            hashed_dropout(self.keras_model),
         ):
             yield scope
 

@@ -1,9 +1,11 @@
 """Gives every source of randomness in a step a state that follows from the step's key."""
 
 import contextlib
+import functools
 import itertools
+import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
@@ -13,6 +15,7 @@ from keras import ops
 from federated.training import batches
 from federated.weights import Tensor
 from tfgda import keras_internals
+from tfgda.swapping import swapped
 
 
 class Seeds:
@@ -41,6 +44,27 @@ class Seeds:
             (variable, batches.mix(key, ops.array([2 * stream, 2 * stream + 1], "int32")))
             for variable, stream in self._streams
         ]
+
+
+def _dropout(layer: Any, inputs: Tensor, training: bool = False) -> Tensor:
+    if not training:
+        return inputs
+    first, second = ops.unstack(ops.cast(layer.seed_generator.next(), "int32"))
+    shape = ops.shape(inputs)
+    positions = ops.reshape(ops.arange(math.prod(shape), dtype="int32"), shape)
+    draws = batches.mix(batches.mix(second, first), batches.mix(first, positions))
+    kept = draws >= int(layer.rate * 2**31)
+    return ops.where(kept, inputs * (1 / (1 - layer.rate)), ops.zeros((), inputs.dtype))
+
+
+@contextlib.contextmanager
+def hashed_dropout(model: Any) -> Iterator[None]:
+    """Within it, `Dropout` draws by a hash. XLA's own generator can take a quarter of a step."""
+    with contextlib.ExitStack() as undo:
+        for layer in keras_internals.all_layers(model):
+            if type(layer) is keras.layers.Dropout and 0 < layer.rate < 1 and not layer.noise_shape:
+                undo.enter_context(swapped(layer, "call", functools.partial(_dropout, layer)))
+        yield
 
 
 class _Keyed:

@@ -29,12 +29,16 @@ def is_plain(layer: Any) -> bool:
     )
 
 
+def on_cpu() -> bool:
+    return all(device.startswith("cpu") for device in keras.distribution.list_devices())
+
+
 def use_fastest_forms(model: keras.Model) -> None:
     """On a CPU, has the model's convolutions of small maps run as matrix products.
 
     The backends' own gradients are up to 100 times slower there. The saved model is unchanged.
     """
-    if all(device.startswith("cpu") for device in keras.distribution.list_devices()):
+    if on_cpu():
         for layer in filter(is_plain, keras_internals.all_layers(model)):
             # Through `vars`, which Keras does not track.
             vars(layer)["convolution_op"] = functools.partial(
@@ -46,9 +50,11 @@ def by_map_size(x: Tensor, kernel: Tensor, *, strides: Pair, padding: str) -> Te
     """Our form where it beats the backend's own CPU kernels, and those elsewhere."""
     if None not in tuple(x.shape[1:3]) and tuple(kernel.shape[:2]) != (1, 1):
         positions = x.shape[1] * x.shape[2] / (strides[0] * strides[1])
-        is_small = positions <= 4 or 8 * positions < kernel.shape[-1]
-        if is_small or share_of_products(x.shape, kernel.shape, strides, padding) < 0.5:
-            return conv2d(x, kernel, strides=strides, padding=padding)
+        # The transforms gain only where a compiler runs them, as it always does on JAX.
+        spectral = keras.config.backend() == "jax"
+        saves = spectral and share_of_products(x.shape, kernel.shape, strides, padding) < 0.5
+        if saves or positions <= 4 or 8 * positions < kernel.shape[-1]:
+            return conv2d(x, kernel, strides=strides, padding=padding, spectral=spectral)
     return ops.conv(x, kernel, strides, padding, "channels_last")
 
 
@@ -82,8 +88,12 @@ def conv2d(
 ) -> Tensor:
     """`keras.ops.conv` for images with the channels last. `spectral` allows the `bilinear` form."""
     settings = x.shape, kernel.shape, strides, padding
-    if spectral and "float32" in str(x.dtype) and share_of_products(*settings) < 1:
-        return bilinear.convolve(x, ops.convert_to_tensor(kernel), *_axes(*settings))
+    if spectral and "float64" not in str(x.dtype) and share_of_products(*settings) < 1:
+        # The transforms would lose most of 16 bits, and save more time than those do.
+        y = bilinear.convolve(
+            ops.cast(x, "float32"), ops.cast(kernel, "float32"), *_axes(*settings)
+        )
+        return ops.cast(y, x.dtype)
     zeros, live = margins(x.shape[1:3], kernel.shape[:2], strides, padding), [slice(None)] * 2
     for axis, size in enumerate(x.shape[1:3]):
         if padding == "same" and size <= strides[axis]:

@@ -31,10 +31,10 @@ def max_pool(
 
 
 def _max_pool_2x2(inputs: Tensor) -> Tensor:
-    batch, height, width, channels = inputs.shape
+    height, width, channels = inputs.shape[1:]
     rows, columns = height // 2, width // 2
-    windows = (batch, rows, 2, columns, 2, channels)
-    spread = (batch, rows, 1, columns, 1, channels)
+    windows = (-1, rows, 2, columns, 2, channels)
+    spread = (-1, rows, 1, columns, 1, channels)
 
     @ops.custom_gradient
     def pool(x: Tensor) -> tuple[Tensor, object]:

@@ -25,7 +25,7 @@ def is_plain(layer: Any) -> bool:
         and layer.cell.implementation == 2
         and getattr(layer.cell, "reset_after", True)
         and not (layer.unroll or layer.recurrent_dropout or layer.use_cudnn is True)
-        and layer.compute_dtype == layer.variable_dtype
+        and layer.compute_dtype == layer.cell.compute_dtype
     )
 
 

@@ -14,10 +14,11 @@ from keras.saving import deserialize_keras_object, serialize_keras_object
 
 from tfgda import keras_internals, resizing
 from tfgda.errors import InputError
-from tfgda.forms import convolution
+from tfgda.forms import choosing, convolution
 from tfgda.layers import FeatureNormalization
 from tfgda.optimizers import FAST
 from tfgda.optimizers.groups import RESNET_RATE, usual_backbone_rate
+from tfgda.swapping import swapped
 from tfgda.transfer import tasks
 from tfgda.transfer.graph import fresh_inputs
 from tfgda.transfer.l2_sp import pull
@@ -162,7 +163,36 @@ class AdaptedModel(keras.Model):
             )
         loss, metrics = tasks.loss_for(self.task, loss), for_task(self.task, metrics)
         weighted = weighted_metrics and for_task(self.task, weighted_metrics)
-        super().compile(optimizer, loss, loss_weights, metrics, weighted, *args, **kwargs)
+        given = optimizer, loss, loss_weights, metrics, weighted, *args
+        super().compile(*given, **kwargs)
+        named = inspect.signature(keras.Model.compile).bind(self, *given, **kwargs).arguments
+        self._chooses_xla = named.get("jit_compile", "auto") == "auto"
+
+    def _trains_in_xla(self) -> bool:
+        """Keras leaves XLA off on a CPU, where our forms in it train a ResNet faster."""
+        parts = *keras_internals.all_layers(self), *keras_internals.compiled_parts(self)
+        return (
+            keras.config.backend() == "tensorflow"
+            and convolution.on_cpu()
+            and self._chooses_xla
+            and not self.run_eagerly
+            and keras_internals.model_supports_jit(self)
+            # Code of the user's own may hold operations that XLA lacks.
+            and all(map(keras_internals.is_stock, parts))
+            and choosing.repays_compiling(self)
+        )
+
+    def make_train_function(self, force: bool = False) -> Any:
+        is_made = self.train_function is not None and not force
+        if is_made or not self._trains_in_xla():
+            return super().make_train_function(force)
+
+        def step(data: Any) -> Any:
+            with choosing.in_form(self, "spectral"):
+                return type(self).train_step(self, data)
+
+        with swapped(self, "train_step", step), keras_internals.with_xla(self):
+            return super().make_train_function(force)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**deserialize_keras_object(config))
