@@ -87,26 +87,11 @@ def unequal() -> None:
         [one.fit(1, verbose=0).history["seconds"][0] for _, one in runs.values()] for _ in "123"
     ]
     for (name, (first, simulation)), own in zip(runs.items(), np.transpose(later), strict=True):
+        ratios = first / runs["unmasked"][0], np.median(own / np.array(later)[:, 0])
         print(
-            f"{name}, {simulation.lowering}: first round {first:.1f} s, "
-            f"× {first / runs['unmasked'][0]:.2f}; later × {np.median(own / np.array(later)[:, 0]):.2f}; "
-            f"{simulation._runtime.compilations} programs"
+            f"{name}, {simulation.lowering}: first round {first:.1f} s, × {ratios[0]:.2f}; "
+            f"later × {ratios[1]:.2f}; {simulation._runtime.compilations} programs"
         )
-
-
-def scoring() -> None:
-    """30,000 clients of 10 training and 4 test rows: 100 rounds of 100, and then their scores."""
-    x = np.random.default_rng(0).standard_normal((30_000, 14, 60), "float32")
-    y = x[..., :10].argmax(axis=-1)
-    train, test = (
-        {at: (x[at, own], y[at, own]) for at in range(len(x))} for own in np.s_[:10, 10:]
-    )
-    model = tfgda.models.mlp((60,), 10)
-    model.compile("sgd", SPARSE, metrics=["accuracy"])
-    simulation = federated.Simulation(model, federated.FedAvg(), train, batch_size=10)
-    training = seconds_of(lambda: simulation.fit(100, 100, verbose=0))
-    scored = seconds_of(lambda: simulation.evaluate_clients(test))
-    print(f"training {training:.1f} s, scoring {scored:.1f} s: × {scored / training:.2f}")
 
 
 def tiny() -> None:

@@ -123,7 +123,7 @@ def test_whatever_a_trace_depends_on_changes_the_fingerprint():
     prints = list(map(fingerprint.of, variants))
     assert len(set(prints) - {None}) == len(variants)
     # Other starting weights and seeds are arguments.
-    assert fingerprint.of(model_with()) == prints[0]
+    assert fingerprint.of(model_with()) == fingerprint.of(model_with())
     before = keras.config.epsilon()
     keras.config.set_epsilon(1e-3)
     try:

@@ -101,7 +101,8 @@ class Runtime(fl.framework.SyncContext):
         return lambda *arguments: program(*arguments, self.hyperparameters.vector)
 
     def _executable(self, comp: Any, many_shapes: bool) -> Executable:
-        lowering, clients = self.lowering, VectorizedClients if self.vectorized else ThreadedClients
+        lowering = self.lowering
+        clients: type = VectorizedClients if self.vectorized else ThreadedClients
         if many_shapes and self._fallback and lowering == "xla" and "mixed" in backend.lowerings:
             lowering = "mixed"
         if self._in_groups and lowering == "xla":

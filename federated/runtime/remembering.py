@@ -15,7 +15,7 @@ from federated.runtime import disk_cache, fingerprint
 
 def key_of(*things: Any) -> str | None:
     """None if nothing about them can be kept."""
-    return disk_cache.root() and fingerprint.of(*things)
+    return fingerprint.of(*things) if disk_cache.root() else None
 
 
 def _encoded(type_: Any) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from tfgda import keras_internals
 from tfgda.forms import bilinear
 
 Tensor = Any
-Pair, Shape = tuple[int, int], Sequence[int]
+Pair = tuple[int, int]
+Shape = Sequence[int]
 
 # Thinner products run too far below the processor's rate, and larger transforms save nothing.
 _LEAST_CHANNELS, _LARGEST_MAP = 16, 256

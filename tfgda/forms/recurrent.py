@@ -83,7 +83,8 @@ def _run(gates: Gates, *arguments: Tensor) -> Sequence[Tensor]:
 
         return (ops.concatenate([before[0][1:], last[0][None]]), *last), gradient
 
-    return run(*map(ops.convert_to_tensor, arguments))
+    # The slice reads a variable now. The gradient would read it outside of any `StatelessScope`.
+    return run(*(ops.convert_to_tensor(argument)[...] for argument in arguments))
 
 
 def inner_loop(
