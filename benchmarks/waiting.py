@@ -105,6 +105,21 @@ def tiny() -> None:
     print(f"TensorFlow {np.median(ours):.3f} s, × {np.median(ours / vmap):.2f} of JAX's vmap")
 
 
+def scoring() -> None:
+    """30,000 clients of 10 training and 4 test rows: 100 rounds of 100, and then their scores."""
+    x = np.random.default_rng(0).standard_normal((30_000, 14, 60), "float32")
+    y = x[..., :10].argmax(axis=-1)
+    train, test = (
+        {at: (x[at, own], y[at, own]) for at in range(len(x))} for own in np.s_[:10, 10:]
+    )
+    model = tfgda.models.mlp((60,), 10)
+    model.compile("sgd", SPARSE, metrics=["accuracy"])
+    simulation = federated.Simulation(model, federated.FedAvg(), train, batch_size=10)
+    training = seconds_of(lambda: simulation.fit(100, 100, verbose=0))
+    scored = seconds_of(lambda: simulation.evaluate_clients(test))
+    print(f"training {training:.1f} s, scoring {scored:.1f} s: × {scored / training:.2f}")
+
+
 def frozen() -> None:
     """A head on timm's frozen ResNet-18 at 64 pixels, with its features kept and not."""
     x = np.random.default_rng(0).uniform(0, 255, (4, 100, 64, 64, 3))

@@ -59,7 +59,9 @@ def _as_one_operation(graph: Any) -> Any:
 
 
 def serialize(graph: Any, name: str, lowering: str) -> bytes | None:
-    """Its functions, with the outermost last. None if XLA cannot translate it beforehand."""
+    """Its functions, with the outermost last. None if it gives nothing, or XLA needs values."""
+    if not graph.outputs:
+        return None
     try:
         graph = _as_one_operation(graph) if lowering == "xla" else graph
     except (ValueError, tf.errors.OpError):
