@@ -79,7 +79,7 @@ def test_stored_programs_give_the_results_of_fresh_ones(lowering, cache, monkeyp
     def fitted():
         federated.runtime.programs.shared_program.cache_clear()
         model = classifier()
-        model.compile("sgd", lambda y, out: keras.ops.std(out))
+        model.compile("sgd", lambda y, out: keras.ops.std(keras.ops.erf(out)))
         options = {"batch_size": 4, "lowering": lowering}
         simulation = federated.Simulation(model, federated.FedAvg(), population(6, 6), **options)
         simulation.fit(2, verbose=0)

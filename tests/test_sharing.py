@@ -129,7 +129,7 @@ def test_bfloat16_rounds_the_steps_and_leaves_the_model_as_it_is():
     model, clients = classifier(), population(16)
     config, start = model.get_config(), flat(model.get_weights())
     lower = federated.Simulation(model, federated.FedAvg(), clients, **LOWER)
-    exact = federated.Simulation(classifier(), federated.FedAvg(), clients)
+    exact = federated.Simulation(classifier(), federated.FedAvg(), clients, lowering="xla")
     assert lower.evaluate(clients) == exact.evaluate(clients)
     lower.run_round("a")
     exact.run_round("a")

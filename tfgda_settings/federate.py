@@ -179,7 +179,7 @@ class Federate(Training):
     )
 
     lowering: str = setting(
-        "auto", "How rounds are compiled.", "auto", "xla", "graph", "vmap", "eager"
+        "auto", "How rounds are compiled.", "auto", "xla", "graph", "mixed", "vmap", "eager"
     )
     chunk_size: int | None = setting(
         None, "How many clients train at once. Unset: what suits the device.", sign="above"

@@ -49,6 +49,8 @@ _EXCHANGE = _open_exchange()
 def _as_one_operation(graph: Any) -> Any:
     """The same function as StableHLO, which spares later processes TensorFlow's translation."""
     module = compiler_ir.from_concrete_function(graph)("stablehlo_serialized")
+    if b"\0mhlo\0" in module:  # a dialect that it writes, as for `erf`, and cannot read
+        return graph
     types = {"Tout": [t.dtype for t in graph.outputs], "Sout": [t.shape for t in graph.outputs]}
 
     @tf.function(jit_compile=True, autograph=False)
