@@ -65,9 +65,10 @@ class Simulation:
         local_layers: those that each client keeps to itself: layers, their names or classes.
             `keras.layers.BatchNormalization` gives FedBN, and "head" a personal last layer.
         keep_client_models: keeps each client's latest model, for `get_weights("all_clients")`.
-        lowering: "auto", "xla", "graph" (TensorFlow), "vmap" (JAX), or "eager" for debugging.
+        lowering: "auto", "xla", "graph" or "mixed" (TensorFlow), "vmap" (JAX), or "eager".
         chunk_size: how many clients train at once. By default, what suits the device.
-        precision: "bfloat16" trains the hidden layers in that. Weights and scores stay float32.
+        precision: "bfloat16" trains the hidden layers in that, or on a CPU their large products.
+            Weights and scores stay float32.
         state_budget: a `federated.StateBudget` for the clients' state.
         server_optimizer: a Keras optimizer that takes the round's mean update as its gradient.
         aggregator: one of `federated.aggregators` or a `federated.uploads.Stage`, or a list of

@@ -132,6 +132,17 @@ def test_whatever_a_trace_depends_on_changes_the_fingerprint():
         keras.config.set_epsilon(before)
 
 
+def test_a_hub_backbone_has_the_same_fingerprint_each_time_it_is_built():
+    import keras_hub
+
+    def build():
+        keras.backend.clear_session()
+        return keras_hub.models.DistilBertBackbone(9, 1, 1, 4, 4)
+
+    _, first, second = build(), build(), build()  # Keras changes the class's bases at first
+    assert fingerprint.of(first) == fingerprint.of(second) is not None
+
+
 def test_code_of_ones_own_has_no_fingerprint(monkeypatch):
     class Own(federated.FedAvg):
         pass

@@ -12,10 +12,10 @@ import tfgda
 from federated import runtime
 from federated.training import randomness
 from helpers import COMPILED_LOWERINGS, assert_close
-from tfgda.forms import choosing, convolution, pooling
+from tfgda.forms import choosing, convolution, dense, pooled_convolution, pooling, products
 
 
-def assert_same_function(ours, theirs, *arrays):
+def assert_same_function(ours, theirs, *arrays, error=3e-6):
     """In value, and in the gradient of a random projection."""
     tensors = federated.Weights(map(ops.convert_to_tensor, arrays))
     probe = np.random.default_rng(1).normal(size=theirs(*tensors.tensors).shape).astype("float32")
@@ -30,7 +30,7 @@ def assert_same_function(ours, theirs, *arrays):
 
     for actual, expected in zip(measure(ours), measure(theirs), strict=True):
         assert actual.shape == expected.shape
-        assert_close(actual, expected, 3e-6 * np.abs(expected).max())
+        assert_close(actual, expected, error * np.abs(expected).max())
 
 
 @pytest.mark.parametrize(
@@ -105,6 +105,73 @@ def test_recurrent_layers(kind, options, masked):
         functools.partial(run, "native"),
         *(rng.normal(0, 0.5, shape).astype("float32") for shape in shapes),
     )
+
+
+def assert_same_in_form(model, shape, rounded=(), error=3e-6):
+    def run(form, x, *weights):
+        given = list(zip(model.weights, weights, strict=True))
+        with keras.StatelessScope(given), choosing.in_form(model, form, rounded):
+            return model(x)
+
+    rng, shapes = np.random.default_rng(0), [shape, *(weight.shape for weight in model.weights)]
+    arrays = [rng.normal(0, 0.5, shape).astype("float32") for shape in shapes]
+    ours, theirs = (functools.partial(run, form) for form in ("spectral", "native"))
+    assert_same_function(ours, theirs, *arrays, error=error)
+    return not np.allclose(ours(*arrays), theirs(*arrays), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("size", "options", "chunks"),
+    [
+        (8, {"activation": "relu"}, 1),
+        (11, {"use_bias": False, "padding": "same", "strides": 2}, 1),
+        (9, {"activation": "relu"}, 0),
+        (8, {"activation": ops.cos}, 0),
+    ],
+)
+def test_a_convolution_and_its_pooling(size, options, chunks, monkeypatch):
+    calls, in_chunks = [], pooled_convolution._in_chunks
+    monkeypatch.setattr(pooled_convolution, "_CACHED_VALUES", 300)
+    monkeypatch.setattr(
+        pooled_convolution, "_in_chunks", lambda *args: calls.append(args[-1]) or in_chunks(*args)
+    )
+    x = keras.Input((size, size, 2))
+    maps = keras.layers.Conv2D(4, 3, **options)(x)
+    pooled = keras.layers.Flatten()(keras.layers.MaxPooling2D()(maps))
+    # The maps have a second reader.
+    assert_same_in_form(keras.Model(x, pooled + ops.mean(maps)), (6, size, size, 2))
+    assert set(calls) == ({2} if chunks else set())
+
+
+@pytest.mark.parametrize(
+    ("equation", "output", "axes"),
+    [
+        (None, 5, 1),
+        ("abcd,de->abce", (3, 4, 5), 1),
+        ("abcd,def->abcef", (3, 4, 5, 3), 1),
+        ("abcd,cde->abe", (3, 5), 2),
+        ("abcd,bde->abce", (3, 4, 5), 0),
+    ],
+)
+def test_lora_beside_the_kernel(equation, output, axes):
+    options = {"activation": "tanh", "lora_rank": 2, "lora_alpha": 3}
+    layer = (
+        keras.layers.EinsumDense(equation, output, bias_axes="e", **options)
+        if equation
+        else keras.layers.Dense(output, **options)
+    )
+    layer.build((2, 3, 4, 6))
+    assert dense.summed_axes(layer) == axes
+    assert_same_in_form(layer, (2, 3, 4, 6), error=1e-5)
+
+
+@pytest.mark.parametrize("kind", [keras.layers.Dense, keras.layers.LSTM])
+def test_large_products_in_bfloat16_keep_eight_bits(kind, monkeypatch):
+    monkeypatch.setattr(products, "_LEAST_SIDE", 4)
+    layer = kind(4)
+    layer.build((3, 2, 5))
+    assert assert_same_in_form(layer, (3, 2, 5), [layer], error=2e-2)
+    assert not assert_same_in_form(layer, (3, 2, 5))
 
 
 def test_dropout_keeps_its_share_of_each_row_and_column_independently():

@@ -10,7 +10,7 @@ from federated.execution import fused
 from federated.runtime import backend
 from federated.runtime.programs import shared_program
 from helpers import assert_close, assert_same, classifier, flat, linear, population
-from tfgda import InputError
+from tfgda import InputError, host
 
 pytestmark = pytest.mark.usefixtures("quick_lowering")
 
@@ -111,25 +111,42 @@ def test_runs_that_would_disturb_each_other_are_refused():
         federated.fit_together([first, second], 1, callbacks=[keras.callbacks.History()])
 
 
-LOWER = {"precision": "bfloat16", "lowering": "xla"}
+# The lowerings in which whole layers are lowered, as on a GPU.
+WHOLE_LAYERS = "vmap" if "vmap" in backend.lowerings else "eager"
 
 
-def test_on_a_cpu_bfloat16_gives_way_to_float32():
-    clients = population(16)
-    with pytest.warns(UserWarning, match="trains in float32"):
+def test_a_cpu_without_bfloat16_trains_in_float32(monkeypatch):
+    monkeypatch.setattr(host, "has_bfloat16", lambda: False)
+    clients, options = population(16), {"lowering": "xla"}
+    with pytest.warns(UserWarning, match="trains in float32") as caught:
         lower = federated.Simulation(
-            classifier(), federated.FedAvg(), clients, precision="bfloat16"
+            classifier(), federated.FedAvg(), clients, precision="bfloat16", **options
         )
-    exact = federated.Simulation(classifier(), federated.FedAvg(), clients)
+    assert caught.pop(UserWarning).filename == __file__
+    exact = federated.Simulation(classifier(), federated.FedAvg(), clients, **options)
     assert lower.run_round("a")["loss"] == exact.run_round("a")["loss"]
     assert_same(lower.get_weights(), exact.get_weights())
 
 
-def test_bfloat16_rounds_the_steps_and_leaves_the_model_as_it_is():
-    model, clients = classifier(), population(16)
+@pytest.mark.parametrize(("lowering", "width"), [(WHOLE_LAYERS, 5), ("xla", 128)])
+def test_bfloat16_rounds_the_steps_and_leaves_the_model_as_it_is(lowering, width, monkeypatch):
+    def network():
+        return classifier(
+            *(
+                layers.Dense(
+                    width, "tanh", kernel_initializer=keras.initializers.Orthogonal(seed=seed)
+                )
+                for seed in (1, 2)
+            )
+        )
+
+    monkeypatch.setattr(host, "has_bfloat16", lambda: True)
+    model, clients, options = network(), population(128), {"lowering": lowering, "batch_size": 128}
     config, start = model.get_config(), flat(model.get_weights())
-    lower = federated.Simulation(model, federated.FedAvg(), clients, **LOWER)
-    exact = federated.Simulation(classifier(), federated.FedAvg(), clients, lowering="xla")
+    lower = federated.Simulation(
+        model, federated.FedAvg(), clients, precision="bfloat16", **options
+    )
+    exact = federated.Simulation(network(), federated.FedAvg(), clients, **options)
     assert lower.evaluate(clients) == exact.evaluate(clients)
     lower.run_round("a")
     exact.run_round("a")

@@ -66,6 +66,22 @@ def scan(
     return carried, list(map(tf.ensure_shape, (one.stack() for one in stacks), shapes))
 
 
+def materialized(x: Any) -> Any:
+    """The same value and gradient, each of which XLA must write out before it goes on."""
+    if keras.config.backend() == "jax":
+        import jax
+
+        return jax.lax.optimization_barrier(x)
+    import tensorflow as tf
+    from tensorflow.compiler.tf2xla.ops import gen_xla_ops
+
+    def barrier(x: Any) -> Any:
+        in_xla = tf.__internal__.get_enclosing_xla_context()  # elsewhere it has no kernel
+        return gen_xla_ops.xla_optimization_barrier([x])[0] if in_xla else x
+
+    return tf.custom_gradient(lambda x: (barrier(x), barrier))(x)
+
+
 def traced_bytes(function: Callable[..., Any], types: Sequence[tuple[Any, Any]]) -> int:
     """The size of all that `function` computes from these shapes and dtypes, without running it."""
     if keras.config.backend() == "jax":

@@ -12,6 +12,12 @@ def cores() -> int:
     return min(usable or 1, psutil.cpu_count(logical=False) or usable or 1)
 
 
+def has_bfloat16() -> bool:
+    """Whether the processor has instructions for products in that type, as far as Linux tells."""
+    info = Path("/proc/cpuinfo")
+    return info.exists() and "avx512_bf16" in info.read_text()
+
+
 def _group_limits() -> Iterator[int]:
     """Those that a container or a batch system sets, through version 2 of Linux's cgroups."""
     membership = Path("/proc/self/cgroup")

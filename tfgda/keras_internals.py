@@ -244,7 +244,7 @@ _UNTRACED = {
     *("_trainable_variables_indices", "_exclude_from_weight_decay_cache", "_initial_seed"),
     *("history", "train_function", "test_function", "predict_function", "stop_training"),
     *("_jax_state", "_jax_state_synced", "_eval_epoch_iterator", "supports_jit"),
-    *("_distribute_strategy", "_distribution_strategy", "_tracked"),
+    *("_distribute_strategy", "_distribution_strategy", "_tracked", "_functional_layer_ids"),
 }
 
 
@@ -272,6 +272,10 @@ def habits_of(variable: Any) -> list[Any]:
     """What a trace depends on besides its name, shape and dtype."""
     names = "trainable", "constraint", "regularizer", "overwrite_with_gradient", "_autocast"
     return [getattr(variable, name) for name in names]
+
+
+def kernel_without_adapter(layer: Any) -> Any:
+    return layer._kernel
 
 
 def is_seed(variable: Any) -> bool:

@@ -109,14 +109,6 @@ def _federation(
     stateless.check_metrics(examples.take(max(sample.values(), key=examples.count), slice(8)))
     if stateless.pads:
         stateless.pads = padding_trial.passes(stateless, sample.values(), form)
-    stateless.lower_to(run.precision)
-    if run.precision and run.lowering == "auto" and not runtime.backend.accelerator():
-        stateless.lower_to(None)
-        warnings.warn(
-            "bfloat16 is slower than float32 on a CPU, so this run trains in float32. "
-            "To have it all the same, give lowering='xla'.",
-            stacklevel=4,
-        )
     setup = run.setup(model.optimizer, set(population.sizes.values()))
     if (suited := run.algorithm._suited_to(setup)) is not run.algorithm:
         run = run.with_parts({"algorithm": suited})
@@ -134,6 +126,7 @@ def _federation(
     if run.privacy:
         coverage.check(trainer, run.class_weight, run.keep_client_models)
     device = _runtime(run, trainer, population)
+    stateless.lower_to(run.precision, device.lowering)
     if runtime.backend.cluster.size > 1:
         agreement.take_weights_of_lead(model)
     return Federation(run, trainer, population, device, admit.attackers), admit

@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfgda.errors import check_choice
@@ -30,6 +30,6 @@ def use(form: str) -> Iterator[None]:
         _FORM.reset(token)
 
 
-def fast_layers(model: Any) -> contextlib.AbstractContextManager[None]:
+def fast_layers(model: Any, rounded: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
     """Within it, a call of `model` takes the forms that suit the program being traced."""
-    return in_form(model, _FORM.get())
+    return in_form(model, _FORM.get(), rounded)

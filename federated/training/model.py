@@ -2,6 +2,7 @@
 
 import contextlib
 import operator
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ from federated.training.batches import Batch
 from federated.training.randomness import Seeds, hashed_dropout
 from federated.trees import Tree
 from federated.weights import Tensor, Weights
-from tfgda import keras_internals
+from tfgda import host, keras_internals
 from tfgda.backend import traced_bytes
 from tfgda.errors import InputError, first_line
 from tfgda.forms import choosing
@@ -74,7 +75,8 @@ class StatelessModel:
         compatibility.check_model(model)
         self.keras_model, self.augmentation = model, augmentation
         self.precision: str | None = None
-        self._lowered: list[Any] = []
+        self._lowered: list[Any] = []  # wholly in bfloat16
+        self._rounded: list[Any] = []  # only in their large products
         self.last_frozen: list[Any] = []
         zeros = examples.concatenate([], form, batch_size)
         self._batch_type = trees.map_leaves(type_trees.type_of, Batch(*zeros, None))
@@ -112,9 +114,18 @@ class StatelessModel:
                 undo.enter_context(swapped(model, "call", outputs))
             keras_internals.build(model, batch)
 
-    def lower_to(self, lower: str | None) -> None:
-        """Trains in "bfloat16" from now on, with float32 weights."""
-        self.precision, self._lowered = lower, precision.lowered_layers(self.keras_model, lower)
+    def lower_to(self, lower: str | None, lowering: str) -> None:
+        """Trains in "bfloat16" from now on, with float32 weights, where that is faster."""
+        self.precision, layers = lower, precision.lowered_layers(self.keras_model, lower)
+        if runtime.backend.accelerator() or lowering in ("vmap", "eager"):
+            self._lowered = layers
+        elif lowering != "graph" and host.has_bfloat16():
+            self._rounded = layers
+        elif layers:
+            warnings.warn(
+                "bfloat16 would slow this model on this processor, so it trains in float32.",
+                stacklevel=5,
+            )
 
     def _trace(self, function: Callable[[ModelWeights, Batch], Tree]) -> int:
         """Runs `function` on placeholders, and returns the bytes of its tensors."""
@@ -292,14 +303,14 @@ class StatelessModel:
 
     @contextlib.contextmanager
     def _scope(
-        self, weights: ModelWeights, metrics: Sequence[Tensor], key: Tensor
+        self, weights: ModelWeights, metrics: Sequence[Tensor], key: Tensor, training: bool = False
     ) -> Iterator[Any]:
         state = list(zip(*map(trees.leaves, (self.variables, weights)), strict=True))
         state += [*zip(self._metrics, metrics, strict=True), *self._seeds.states(key)]
         with (
             keras_internals.WatchfulScope(state) as scope,
             keras_internals.with_global_generator(self._seeds.unseeded),
-            runtime.fast_layers(self.keras_model),
+            runtime.fast_layers(self.keras_model, self._rounded if training else ()),
             hashed_dropout(self.keras_model),
         ):
             yield scope
@@ -332,7 +343,7 @@ class StatelessModel:
         """The loss, the outputs, and the scope that holds the variables' new values."""
         model = self.keras_model
         given = contextlib.ExitStack()
-        with self._scope(weights, metrics, key) as scope, given:
+        with self._scope(weights, metrics, key, training) as scope, given:
             if isinstance(batch.x, frozen_part.Featured):
                 given.enter_context(frozen_part.giving(self.last_frozen, batch.x.features))
                 batch = batch._replace(x=self._inputs_of(batch.x))

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops
 
+from tfgda import backend
+
 Tensor = Any
 
 # Of those tried, these round least: to 2e-6 of the largest output. The usual 1 and 2 give 1e-5.
@@ -102,16 +104,21 @@ def _transform(down: np.ndarray, across: np.ndarray, x: Tensor) -> Tensor:
     return ops.matmul(across, ops.reshape(x, (len(down), width, -1)))
 
 
+def _transpose(x: Tensor, order: Sequence[int]) -> Tensor:
+    """Fused with a reshape, it would divide to find each value, and be ten times slower."""
+    return backend.materialized(ops.transpose(x, order))
+
+
 def _swap_middle(x: Tensor, shape: tuple[int, int, int]) -> Tensor:
     return x if 1 in shape[1:] else ops.transpose(ops.reshape(x, (*shape, -1)), (0, 2, 1, 3))
 
 
 def convolve(x: Tensor, kernel: Tensor, down: Axis, across: Axis) -> Tensor:
     (channels, filters), tall, wide = kernel.shape[2:], len(down.kernel), len(across.kernel)
-    x = _transform(down.signal, across.signal, ops.transpose(x, (1, 2, 0, 3)))
+    x = _transform(down.signal, across.signal, _transpose(x, (1, 2, 0, 3)))
     x = ops.reshape(_swap_middle(x, (tall, down.tiles, wide)), (tall * wide, -1, channels))
     kernel = _transform(down.kernel, across.kernel, kernel)
     product = ops.matmul(x, ops.reshape(kernel, (tall * wide, channels, filters)))
     y = _transform(down.inverse, across.inverse, _swap_middle(product, (tall, wide, down.tiles)))
     y = ops.reshape(y, (len(down.inverse), len(across.inverse), -1, filters))
-    return ops.transpose(y, (2, 0, 1, 3))
+    return _transpose(y, (2, 0, 1, 3))

@@ -9,8 +9,8 @@ from typing import Any
 import keras
 from keras import layers
 
-from tfgda import keras_internals
-from tfgda.forms import convolution, pooling, recurrent
+from tfgda import backend, keras_internals
+from tfgda.forms import convolution, dense, pooled_convolution, pooling, products, recurrent
 from tfgda.swapping import swapped
 
 #: Which convolutions become matrix products: none; those of few input channels; all, through
@@ -26,23 +26,32 @@ _MANY_MULTIPLY_ADDS = 1e8
 Cost = tuple[float, float]
 
 
-def _replacement(layer: Any, form: str) -> tuple[str, Callable[..., Any]] | None:
-    """The method to replace and its faster form. Subclasses may mean something else by it."""
+def _replacements(
+    layer: Any, form: str, pairing: pooled_convolution.Pairing, rounds: bool
+) -> Iterator[tuple[str, Callable[..., Any]]]:
+    """Methods, with their faster forms. Subclasses may mean something else by them."""
     if recurrent.is_plain(layer):
-        return "inner_loop", functools.partial(recurrent.inner_loop, layer)
-    if convolution.is_plain(layer):
+        yield "inner_loop", functools.partial(recurrent.inner_loop, layer)
+    elif dense.summed_axes(layer) and (layer.lora_enabled or rounds):
+        yield "call", functools.partial(dense.call, layer)
+    elif convolution.is_plain(layer):
         settings = {"strides": layer.strides, "padding": layer.padding}
         if form == BESIDE_KERNELS:
-            return "convolution_op", functools.partial(convolution.by_map_size, **settings)
-        if form == "shallow" and layer.kernel.shape[2] > _SHALLOW_CHANNELS:
-            return None
-        product = functools.partial(convolution.conv2d, **settings, spectral=form == "spectral")
-        return "convolution_op", product
-    if type(layer) is layers.MaxPooling2D and layer.data_format == "channels_last":
+            yield "convolution_op", functools.partial(convolution.by_map_size, **settings)
+        elif form != "shallow" or layer.kernel.shape[2] <= _SHALLOW_CHANNELS:
+            product = functools.partial(convolution.conv2d, **settings, spectral=form == "spectral")
+            yield "convolution_op", product
+        if form == "spectral" and pooled_convolution.commutes(layer):
+            yield "call", functools.partial(pairing.convolve, layer)
+    elif type(layer) is layers.Flatten and form == "spectral":
+        # Fused with the layers before it, it would keep XLA from vectorizing those.
+        yield "call", lambda inputs: layers.Flatten.call(layer, backend.materialized(inputs))
+    elif type(layer) is layers.MaxPooling2D and layer.data_format == "channels_last":
         settings = {"size": layer.pool_size, "strides": layer.strides, "padding": layer.padding}
-        if form != BESIDE_KERNELS and max(layer.pool_size) <= _WIDEST_POOL:
-            return "call", functools.partial(pooling.max_pool, **settings)
-    return None
+        if form == "spectral" and pooling.is_2x2(**settings):
+            yield "call", pairing.pool
+        elif form != BESIDE_KERNELS and max(layer.pool_size) <= _WIDEST_POOL:
+            yield "call", functools.partial(pooling.max_pool, **settings)
 
 
 def _where_sizes_are_known(
@@ -53,13 +62,18 @@ def _where_sizes_are_known(
 
 
 @contextlib.contextmanager
-def in_form(model: Any, form: str) -> Iterator[None]:
-    """Within it, a call of `model` takes this form. Its variables and its saved form stay."""
+def in_form(model: Any, form: str, rounded: Sequence[Any] = ()) -> Iterator[None]:
+    """Within it, a call of `model` takes this form. Its variables and its saved form stay.
+
+    In the "spectral" form, the large products of the `rounded` layers are in bfloat16.
+    """
+    pairing, lower = pooled_convolution.Pairing(), set(map(id, rounded))
     with contextlib.ExitStack() as undo:
         for layer in keras_internals.all_layers(model) if form != "native" else ():
-            if layer.built and (replacement := _replacement(layer, form)):
-                name, faster = replacement
+            rounds = form == "spectral" and id(layer) in lower
+            for name, faster in _replacements(layer, form, pairing, rounds) if layer.built else ():
                 own = functools.partial(_where_sizes_are_known, faster, getattr(layer, name))
+                own = products.in_bfloat16()(own) if rounds else own
                 undo.enter_context(swapped(layer, name, own))
         yield
 

@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from tfgda import keras_internals
-from tfgda.forms import bilinear
+from tfgda.forms import bilinear, products
 
 Tensor = Any
 Pair = tuple[int, int]
@@ -95,20 +95,22 @@ def conv2d(
             ops.cast(x, "float32"), ops.cast(kernel, "float32"), *_axes(*settings)
         )
         return ops.cast(y, x.dtype)
-    zeros, live = margins(x.shape[1:3], kernel.shape[:2], strides, padding), [slice(None)] * 2
+    live, zeros = [slice(None)] * 2, margins(x.shape[1:3], kernel.shape[:2], strides, padding)
     for axis, size in enumerate(x.shape[1:3]):
         if padding == "same" and size <= strides[axis]:
             # The axis has one output, and all other taps fall on the padding.
-            live[axis], zeros[axis] = slice(zeros[axis][0], zeros[axis][0] + size), (0, 0)
+            live[axis] = slice(zeros[axis][0], zeros[axis][0] + size)
     kernel = kernel if live == [slice(None)] * 2 else kernel[tuple(live)]
-    return _patches(ops.pad(x, [(0, 0), *zeros, (0, 0)]) if np.any(zeros) else x, kernel, strides)
+    x = patches(x, kernel.shape[:2], strides, padding)
+    depth, filters = x.shape[-1], kernel.shape[-1]
+    y = products.matmul(ops.reshape(x, (-1, depth)), ops.reshape(kernel, (depth, filters)))
+    return ops.reshape(y, (-1, *x.shape[1:3], filters))
 
 
-def _patches(x: Tensor, kernel: Tensor, strides: Pair) -> Tensor:
-    tall, wide, channels, filters = kernel.shape
+def patches(x: Tensor, taps: Shape, strides: Pair, padding: str) -> Tensor:
+    """For each output, the inputs that it is made of."""
+    zeros, (tall, wide) = margins(x.shape[1:3], taps, strides, padding), taps
+    x = ops.pad(x, [(0, 0), *zeros, (0, 0)]) if np.any(zeros) else x
     rows, columns = x.shape[1] - tall + 1, x.shape[2] - wide + 1
     x = ops.concatenate([x[:, :, j : j + columns : strides[1]] for j in range(wide)], axis=-1)
-    x = ops.concatenate([x[:, i : i + rows : strides[0]] for i in range(tall)], axis=-1)
-    depth = tall * wide * channels
-    product = ops.matmul(ops.reshape(x, (-1, depth)), ops.reshape(kernel, (depth, filters)))
-    return ops.reshape(product, (-1, *x.shape[1:3], filters))
+    return ops.concatenate([x[:, i : i + rows : strides[0]] for i in range(tall)], axis=-1)

@@ -11,12 +11,16 @@ from tfgda.forms.convolution import margins
 Tensor = Any
 
 
+def is_2x2(size: Sequence[int], strides: Sequence[int], padding: str) -> bool:
+    return tuple(size) == tuple(strides) == (2, 2) and padding == "valid"
+
+
 def max_pool(
     inputs: Tensor, *, size: Sequence[int], strides: Sequence[int], padding: str
 ) -> Tensor:
     """As in Keras, the first of several equal maxima gets the gradient."""
-    if tuple(size) == tuple(strides) == (2, 2) and padding == "valid":
-        return _max_pool_2x2(inputs)
+    if is_2x2(size, strides, padding):
+        return max_pool_2x2(inputs)
     zeros = margins(inputs.shape[1:3], size, strides, padding)
     x = ops.pad(inputs, [(0, 0), *zeros, (0, 0)], constant_values=-np.inf)
     for axis in (2, 1):
@@ -30,22 +34,31 @@ def max_pool(
     return x
 
 
-def _max_pool_2x2(inputs: Tensor) -> Tensor:
-    height, width, channels = inputs.shape[1:]
-    rows, columns = height // 2, width // 2
-    windows = (-1, rows, 2, columns, 2, channels)
-    spread = (-1, rows, 1, columns, 1, channels)
+def windows(x: Tensor) -> Tensor:
+    """Of 2×2, along the axes 2 and 4."""
+    rows, columns = x.shape[1] // 2, x.shape[2] // 2
+    return ops.reshape(x[:, : 2 * rows, : 2 * columns], (-1, rows, 2, columns, 2, x.shape[3]))
 
+
+def peaks(windows: Tensor) -> tuple[Tensor, Tensor]:
+    """Each window's maximum, and its place from 0 to 3."""
+    a, b, c, d = (windows[:, :, i, :, j] for i in (0, 1) for j in (0, 1))
+    peak = ops.maximum(ops.maximum(a, b), ops.maximum(c, d))
+    place = ops.where(a == peak, 0, ops.where(b == peak, 1, ops.where(c == peak, 2, 3)))
+    return peak, ops.cast(place, "int8")
+
+
+def spread(values: Tensor, places: Tensor) -> Tensor:
+    """Windows of zeros, with a value at each one's place."""
+    shape = (-1, places.shape[1], 1, places.shape[2], 1, places.shape[3])
+    chosen = ops.reshape(places, shape) == np.arange(4, dtype="int8").reshape(2, 1, 2, 1)
+    return ops.where(chosen, ops.reshape(values, shape), ops.zeros((), values.dtype))
+
+
+def max_pool_2x2(inputs: Tensor) -> Tensor:
     @ops.custom_gradient
     def pool(x: Tensor) -> tuple[Tensor, object]:
-        a, b, c, d = (x[:, :, i, :, j] for i in (0, 1) for j in (0, 1))
-        peak = ops.maximum(ops.maximum(a, b), ops.maximum(c, d))
-        first = ops.where(a == peak, 0, ops.where(b == peak, 1, ops.where(c == peak, 2, 3)))
+        peak, places = peaks(x)
+        return peak, lambda *args: spread(args[-1], places)
 
-        def gradient(*args: Tensor) -> Tensor:
-            chosen = ops.reshape(first, spread) == np.arange(4, dtype="int32").reshape(2, 1, 2, 1)
-            return ops.where(chosen, ops.reshape(args[-1], spread), ops.zeros((), x.dtype))
-
-        return peak, gradient
-
-    return pool(ops.reshape(inputs[:, : 2 * rows, : 2 * columns], windows))
+    return pool(windows(inputs))

@@ -12,6 +12,7 @@ import keras
 from keras import ops
 
 from tfgda import backend
+from tfgda.forms import products
 
 Tensor = Any
 #: Gives the next states from the projected input, the projected output, and the states.
@@ -32,13 +33,15 @@ def is_plain(layer: Any) -> bool:
 def _lstm(cell: Any, x: Tensor, recurrent: Tensor, _: Tensor, c: Tensor) -> list[Tensor]:
     enter, keep, new, show = ops.split(x + recurrent, 4, axis=1)
     gate, activation = cell.recurrent_activation, cell.activation
-    c = gate(keep) * c + gate(enter) * activation(new)
+    # XLA does not vectorize a loop with all three functions in it.
+    c = backend.materialized(gate(keep) * c) + backend.materialized(gate(enter)) * activation(new)
     return [gate(show) * activation(c), c]
 
 
 def _gru(cell: Any, x: Tensor, recurrent: Tensor, h: Tensor) -> list[Tensor]:
     (x_z, x_r, x_h), (h_z, h_r, h_h) = ops.split(x, 3, axis=1), ops.split(recurrent, 3, axis=1)
     keep, reset = cell.recurrent_activation(x_z + h_z), cell.recurrent_activation(x_r + h_r)
+    keep, reset = map(backend.materialized, (keep, reset))
     return [keep * h + (1 - keep) * cell.activation(x_h + reset * h_h)]
 
 
@@ -55,15 +58,16 @@ def _run(gates: Gates, *arguments: Tensor) -> Sequence[Tensor]:
 
     @ops.custom_gradient
     def run(mask: Tensor, xs: Tensor, kernel: Tensor, bias: Tensor, *first: Tensor) -> Any:
+        times = products.Kernel(kernel)
+
         def forward(states: list[Tensor], now: list[Tensor]) -> Any:
-            recurrent = ops.matmul(states[0], kernel) + bias
+            recurrent = times.forward(states[0]) + bias
             return masked(*now, recurrent, *states), [recurrent, *states]
 
         last, (recurrents, *before) = backend.scan(forward, first, [mask, xs])
 
         def gradient(*upstream: Any) -> Any:
             d_outputs, *d_last = keras.tree.flatten(upstream)
-            transposed = ops.transpose(kernel)
 
             def backward(d_states: list[Tensor], now: list[Tensor]) -> Any:
                 d_output, shown, *inputs = now
@@ -71,13 +75,13 @@ def _run(gates: Gates, *arguments: Tensor) -> Sequence[Tensor]:
                 d_x, d_recurrent, d_h, *d_rest = backend.pull_back(
                     functools.partial(masked, shown), inputs, d_new
                 )
-                d_h += ops.matmul(d_recurrent, transposed)
+                d_h += times.backward(d_recurrent)
                 # An LSTM adds the two projections, so they have one gradient.
                 return [d_h, *d_rest], [d_x] if d_rest else [d_x, d_recurrent]
 
             steps = [d_outputs, mask, xs, recurrents, *before]
             d_first, d_steps = backend.scan(backward, d_last, steps, reverse=True)
-            d_kernel = ops.matmul(ops.transpose(_rows(before[0])), _rows(d_steps[-1]))
+            d_kernel = times.gradient(_rows(before[0]), _rows(d_steps[-1]))
             d_bias = ops.sum(_rows(d_steps[-1]), axis=0)
             return ops.zeros_like(mask), d_steps[0], d_kernel, d_bias, *d_first
 
@@ -102,8 +106,9 @@ def inner_loop(
     width = cell.kernel.shape[-1]
     biases = [ops.zeros(width, xs.dtype)] * 2
     if cell.use_bias:
-        biases = [cell.bias, biases[1]] if is_lstm else ops.unstack(cell.bias)
-    xs = ops.reshape(ops.matmul(_rows(xs), cell.kernel) + biases[0], (xs.shape[0], -1, width))
+        biases = [cell.bias, biases[1]] if is_lstm else [cell.bias[0], cell.bias[1]]
+    projected = products.matmul(_rows(xs), cell.kernel) + biases[0]
+    xs = ops.reshape(projected, (xs.shape[0], -1, width))
     gates = functools.partial(_lstm if is_lstm else _gru, cell)
     states = keras.tree.flatten(initial_state)
     outputs, *states = _run(gates, shown, xs, cell.recurrent_kernel, biases[1], *states)
