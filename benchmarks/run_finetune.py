@@ -9,6 +9,7 @@ import workloads
 def main() -> None:
     args = workloads.arguments()
     work, (x, y) = args.workload, args.workload.clients()[0]
+    keras.utils.set_random_seed(0)
     pretrained = tfgda.load_pretrained(f"hf://{workloads.RESNET}", work.input_shape[0])
     x, clock = 128 + 50 * x, workloads.Clock()
     model = tfgda.adapt(pretrained, workloads.CLASSES)

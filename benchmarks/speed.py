@@ -18,6 +18,7 @@ CORES = len(os.sched_getaffinity(0))
 AGAIN = "tfgda, run before"
 OTHERS = {
     "jax": {"tfgda on JAX": Contender(None, "-m run_tfgda", {"KERAS_BACKEND": "jax"})},
+    "bfloat16": {"tfgda, bfloat16": Contender(None, "-m run_tfgda --precision=bfloat16")},
     "flower": {"Flower": Contender("flower", "-m peers.run_flower")},
     # oneDNN speeds TFF up, and is off by default on some processors.
     "tff": {"TFF": Contender("tff", "-m peers.run_tff", {"TF_ENABLE_ONEDNN_OPTS": "1"})},
@@ -43,7 +44,7 @@ def field(workload: str, cache: str, others: list[str]) -> dict[str, Contender]:
     found = dict.fromkeys(["tfgda", AGAIN], Contender(None, "-m run_tfgda", ours))
     found |= {"pfl": contenders.pfl(CORES), "PyTorch": Contender("pfl", "-m peers.run_torch")}
     for name in others:
-        found |= OTHERS[name] if name == "jax" or workload in ("mlp", "cnn") else {}
+        found |= OTHERS[name] if name not in ("flower", "tff") or workload in ("mlp", "cnn") else {}
     return found
 
 
