@@ -137,10 +137,11 @@ def test_a_hub_backbone_has_the_same_fingerprint_each_time_it_is_built():
 
     def build():
         keras.backend.clear_session()
-        return keras_hub.models.DistilBertBackbone(9, 1, 1, 4, 4)
+        model = keras_hub.models.DistilBertBackbone(9, 1, 1, 4, 4)
+        return model, fingerprint.of(model)
 
     _, first, second = build(), build(), build()  # Keras changes the class's bases at first
-    assert fingerprint.of(first) == fingerprint.of(second) is not None
+    assert first[1] == second[1] is not None
 
 
 def test_code_of_ones_own_has_no_fingerprint(monkeypatch):

@@ -12,6 +12,7 @@ from keras import ops
 from tfgda import keras_internals
 from tfgda.errors import InputError
 from tfgda.swapping import swapped
+from tfgda.transfer.model import AdaptedModel
 
 
 def check_model(model: Any) -> None:
@@ -29,8 +30,10 @@ def check_model(model: Any) -> None:
                 f"The weight {weight.path} is float64, which this backend has turned off. Set "
                 "JAX_ENABLE_X64=1, or use float32."
             )
+    # An adapted model only chooses how Keras's own step is compiled.
+    stock = AdaptedModel if isinstance(model, AdaptedModel) else keras.Model
     for method in ("train_step", "test_step", "compute_metrics", "make_train_function"):
-        if getattr(type(model), method) is not getattr(keras.Model, method):
+        if getattr(type(model), method) is not getattr(stock, method):
             raise InputError(
                 f"{type(model).__name__} overrides {method}, which clients would not run. "
                 "Express it in compute_loss, in metrics or in a federated.Algorithm."
