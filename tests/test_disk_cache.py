@@ -151,6 +151,8 @@ def test_code_of_ones_own_has_no_fingerprint(monkeypatch):
     assert fingerprint.of(federated.FedAvg(), model_with())
     assert not fingerprint.of(Own())
     assert not fingerprint.of(model_with(activation=lambda x: x))
+    config = layers.Lambda(lambda x: 2 * x).get_config()
+    assert not fingerprint.of(layers.Lambda.from_config(config, safe_mode=False))
     for owner, name in [(layers.Dense, "call"), (federated.LocalTrainer, "train")]:
         with monkeypatch.context() as patch:
             patch.setattr(owner, name, lambda *_: None)

@@ -1,5 +1,8 @@
 """Each shortcut of the runtime gives what the plain way does."""
 
+import inspect
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -129,6 +132,34 @@ def test_the_frozen_part_ends_below_whatever_draws_or_trains(monkeypatch):
         model, below = on_a_backbone(middle)
         part = frozen_part.FrozenPart(model, model.trainable_weights)
         assert (part.last, part.needs_inputs) == ([below[last]], False)
+
+
+def test_no_augmentation_of_keras_is_taken_for_constant():
+    names = [name for name in dir(layers) if re.search("Rand|Mix|Noise|Solar|Equal|AutoC", name)]
+    needed = {"factor": 1, "stddev": 0.1, "height": 2, "width": 2}
+    needed |= {"height_factor": 0.1, "width_factor": 0.1}
+    assert len(names) > 20
+    for kind in (getattr(layers, name) for name in names):
+        given = inspect.signature(kind.__init__).parameters.values()
+        options = {p.name: needed.get(p.name, (0, 1)) for p in given if p.default is p.empty}
+        options = {name: value for name, value in options.items() if name not in ("self", "kwargs")}
+        assert not frozen_part._is_constant(kind(**options)), kind
+    assert frozen_part._is_constant(layers.Resizing(2, 2))
+
+
+def test_a_frozen_layer_that_a_wrapper_calls_too_is_not_kept(monkeypatch):
+    monkeypatch.setattr(frozen_part, "_LEAST_WEIGHTS", 1)
+    x, shared = keras.Input((2, 4)), layers.Dense(4, trainable=False)
+    model = keras.Model(x, shared(x) + layers.TimeDistributed(shared)(layers.Dense(4)(x)))
+    assert frozen_part.FrozenPart(model, model.trainable_weights).last == []
+
+
+def test_held_out_inputs_keep_their_dtype_on_the_way_to_features(monkeypatch):
+    monkeypatch.setattr(frozen_part, "_LEAST_WEIGHTS", 1)
+    model, (x, y) = on_a_backbone()[0], clients_of([9])[0]
+    simulation = federated.Simulation(model, federated.FedAvg(), {0: (abs(x).astype("uint8"), y)})
+    assert simulation._model.last_frozen
+    assert_close(simulation.evaluate((x, y))["loss"], model.evaluate(x, y, verbose=0), 1e-5)
 
 
 @pytest.mark.slow

@@ -190,16 +190,24 @@ def test_dropout_keeps_its_share_of_each_row_and_column_independently():
 
 @pytest.mark.slow
 @pytest.mark.skipif(keras.config.backend() != "tensorflow", reason="JAX always compiles")
-def test_an_adapted_model_of_large_convolutions_trains_in_xla_as_it_does_without(monkeypatch):
+@pytest.mark.parametrize(("interpolation", "compiles"), [("bilinear", True), ("bicubic", False)])
+def test_an_adapted_cnn_trains_in_xla_if_it_can_as_it_does_without(
+    interpolation, compiles, monkeypatch
+):
+    import tensorflow as tf
+
     monkeypatch.setattr(choosing, "_MANY_MULTIPLY_ADDS", 1e5)
     body = keras.layers.Conv2D(32, 3), keras.layers.MaxPooling2D(), keras.layers.Flatten()
-    source = keras.Sequential([keras.Input((10, 10, 32)), *body, keras.layers.Dense(2)])
+    resizing = keras.layers.Resizing(8, 8, interpolation)
+    source = keras.Sequential([keras.Input((10, 10, 32)), resizing, *body, keras.layers.Dense(2)])
     x, y, ends = np.random.default_rng(0).normal(size=(20, 10, 10, 32)), np.arange(20) % 3, []
     for options, chosen in [({}, True), ({"jit_compile": False}, False)]:
         model = tfgda.adapt(source, 3)
         model.compile(keras.optimizers.SGD(0.1), **options)
-        assert model._trains_in_xla() == chosen
         model.fit(x, y, 16, shuffle=False, verbose=0)
+        graphs = tf.function(model.train_function).get_concrete_function([(x[:2], y[:2])]).graph
+        functions = graphs.as_graph_def().library.function
+        assert any(one.attr["_XlaMustCompile"].b for one in functions) == (chosen and compiles)
         ends.append(model.get_weights())
     assert_close(*ends, 1e-4)
     model.compile("sgd", lambda y, logits: ops.mean(logits))

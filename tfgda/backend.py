@@ -1,5 +1,6 @@
 """What `keras.ops` does not offer, on either backend."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -80,6 +81,29 @@ def materialized(x: Any) -> Any:
         return gen_xla_ops.xla_optimization_barrier([x])[0] if in_xla else x
 
     return tf.custom_gradient(lambda x: (barrier(x), barrier))(x)
+
+
+def in_xla_or(function: Callable[..., Any], otherwise: Callable[..., Any]) -> Callable[..., Any]:
+    """Within a TensorFlow trace: `function` compiled, unless XLA lacks one of its operations."""
+    import tensorflow as tf
+    from tensorflow.python.framework import kernels
+
+    compiled = tf.function(function, jit_compile=True, reduce_retracing=True)
+    tf.function(tf.negative, jit_compile=True)(tf.zeros(()))  # XLA lists its kernels at first use
+
+    def is_known(operation: str) -> bool:
+        found = kernels.get_registered_kernels_for_op(operation).kernel
+        return any(kernel.device_type == "XLA_CPU_JIT" for kernel in found)
+
+    def call(*args: Any) -> Any:
+        if tf.distribute.has_strategy():  # whose replicas cannot meet within a compiled function
+            return otherwise(*args)
+        graph = compiled.get_concrete_function(*args).graph.as_graph_def()
+        nodes = itertools.chain(graph.node, *(one.node_def for one in graph.library.function))
+        operations = {node.op for node in nodes} - {"Placeholder"}
+        return (compiled if all(map(is_known, operations)) else otherwise)(*args)
+
+    return call
 
 
 def traced_bytes(function: Callable[..., Any], types: Sequence[tuple[Any, Any]]) -> int:

@@ -153,11 +153,6 @@ def is_stock(thing: Any) -> bool:
     return is_ours and not isinstance(thing, keras.layers.Lambda)
 
 
-def with_xla(model: Any) -> AbstractContextManager[None]:
-    """Within it, the functions that the model makes are compiled."""
-    return swapped(model, "_jit_compile", True)
-
-
 def track_loss(model: Any, loss: Any, rows: Any) -> None:
     model._loss_tracker.update_state(loss, sample_weight=rows)
 

@@ -46,13 +46,22 @@ class Features:
         executor: runtime.Runtime,
         frozen: Callable[[], Weights],
     ) -> None:
-        self._form, self._rows, self._runtime = form._replace(sample_weight=None), rows, executor
+        self._model, self._rows, self._runtime = model, rows, executor
         self._keeps_inputs, self.frozen = keeps_inputs, frozen
         self._weights = model.read()._replace(frozen=Weights([]))
-        x = examples.concatenate([], self._form, rows).x
-        function = functools.partial(_features, model)
-        self._computation = runtime.local_computation(model.weights_type, x)(function)
-        self._types: Any = type_trees.as_tree(self._computation.type_signature.result)
+        self._computations: dict[Any, Any] = {}
+        self._types: Any = type_trees.as_tree(self._computation(form).type_signature.result)
+
+    def _batch(self, own: Examples, start: int) -> Tree:
+        rows = examples.take(Examples(own.x, own.y), slice(start, start + self._rows))
+        return examples.concatenate([rows], rows, self._rows).x
+
+    def _computation(self, own: Examples) -> Any:
+        """One for each dtype, since held-out inputs may have another than the clients'."""
+        if (key := examples.signature(Examples(own.x, own.y))) not in self._computations:
+            compute = runtime.local_computation(self._model.weights_type, self._batch(own, 0))
+            self._computations[key] = compute(functools.partial(_features, self._model))
+        return self._computations[key]
 
     @property
     def by_row(self) -> bool:
@@ -63,11 +72,8 @@ class Features:
         count, weights = examples.count(own), self._weights._replace(frozen=self.frozen())
         features = trees.map_leaves(lambda t: np.empty((count, *t.shape[1:]), t.dtype), self._types)
         for start in range(0, count, self._rows):
-            rows = examples.take(Examples(own.x, own.y), slice(start, start + self._rows))
-            x = examples.concatenate([rows], self._form, self._rows).x
-            batch: list[Tensor] = trees.leaves(
-                self._runtime.invoke(self._computation, (weights, x))
-            )
+            given = weights, self._batch(own, start)
+            batch: list[Tensor] = trees.leaves(self._runtime.invoke(self._computation(own), given))
             for whole, part in zip(trees.leaves(features), batch, strict=True):
                 whole[start : start + self._rows] = np.asarray(part)[: count - start]
         return own._replace(x=Featured(own.x if self._keeps_inputs else None, features))

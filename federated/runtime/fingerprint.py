@@ -157,6 +157,8 @@ class _Walk:
         if type(thing) is types.FunctionType:
             _check_code([thing])
             code, cells = thing.__code__, (cell.cell_contents for cell in thing.__closure__ or ())
+            if code.co_filename != thing.__globals__.get("__file__"):
+                raise _UnknownError(thing)  # Keras gives a loaded lambda its own module's globals
             where = f"{thing.__globals__['__name__']} {code.co_qualname} {code.co_firstlineno}"
             return [where, thing.__defaults__, thing.__kwdefaults__, *cells]
         if type(thing) is types.MethodType:

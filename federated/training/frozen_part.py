@@ -3,11 +3,13 @@
 import collections
 import contextlib
 import functools
+import inspect
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import keras
+from keras import layers
 
 from federated.trees import Tree
 from federated.weights import Tensor
@@ -17,6 +19,7 @@ from tfgda.swapping import swapped
 # A part with fewer weights is as quick to compute as its features are to fetch.
 _LEAST_WEIGHTS = 2**16
 _INPUT = "input"
+_ALIKE_IN_TRAINING = layers.Dense, layers.EinsumDense, layers.Resizing, layers.CenterCrop
 
 
 class Featured(NamedTuple):
@@ -26,26 +29,40 @@ class Featured(NamedTuple):
     features: tuple[Tree, ...]
 
 
-def _is_constant(layer: Any) -> bool:
-    """Whether the layer itself does the same in every step, and in inference."""
+def _heeds_training(layer: Any) -> bool:
+    """Whether the layer itself may draw, or otherwise act differently in training."""
     rates = [
         value
         for name, value in vars(layer).items()
         if ("rate" in name or "drop" in name) and isinstance(value, float)
     ]
-    draws = any(rates) or (hasattr(layer, "seed_generator") and not rates)
+    if rates or isinstance(layer, _ALIKE_IN_TRAINING):
+        return any(rates)
+    if isinstance(layer, layers.BatchNormalization):
+        return layer.trainable
+    if any(isinstance(value, keras.random.SeedGenerator) for value in vars(layer).values()):
+        return True
+    # A layer that holds others only passes it on.
+    is_told = "training" in inspect.signature(layer.call).parameters
+    return is_told and not (isinstance(layer, keras.Layer) and keras_internals.inner_layers(layer))
+
+
+def _is_constant(layer: Any) -> bool:
+    """Whether the layer itself does the same in every step, and in inference."""
     return (
         type(layer).__module__.startswith(("keras.", "keras_hub."))
-        and not isinstance(layer, keras.layers.Lambda)
-        and not (isinstance(layer, keras.layers.BatchNormalization) and layer.trainable)
-        and not (draws or getattr(layer, "activity_regularizer", None))
+        and not isinstance(layer, layers.Lambda)
+        and not (_heeds_training(layer) or getattr(layer, "activity_regularizer", None))
     )
 
 
 def _all_calls(model: Any) -> Iterator[Any]:
+    """A layer that is no graph is taken to call each layer within it."""
     for operation, _, _ in keras_internals.calls_in(model):
-        yield operation
-        yield from _all_calls(operation)
+        if keras_internals.calls_in(operation) or not isinstance(operation, keras.Layer):
+            yield from (operation, *_all_calls(operation))
+        else:
+            yield from keras_internals.all_layers(operation)
 
 
 class FrozenPart:
@@ -70,12 +87,12 @@ class FrozenPart:
 
     def _is_frozen(self, operation: Any) -> bool:
         is_layer = isinstance(operation, keras.Layer)
-        layers = keras_internals.all_layers(operation) if is_layer else [operation]
+        within = keras_internals.all_layers(operation) if is_layer else [operation]
         weights = map(id, operation.weights if is_layer else ())
         return (
             self._uses[id(operation)] == 1
             and self._changing.isdisjoint(weights)
-            and all(map(_is_constant, layers))
+            and all(map(_is_constant, within))
         )
 
     def _follow(self, graph: Any, given: Sequence[Any]) -> list[Any]:

@@ -51,6 +51,10 @@ def test_a_copy_that_differs_is_refused_and_a_random_layer_is_not():
     inputs = keras.Input((6,))
     always = layers.Dropout(0.5)(layers.Dense(30)(inputs), training=True)
     tfgda.adapt(keras.Model(inputs, layers.Dense(2)(always)), 3)
+    for seed in range(8):
+        keras.utils.set_random_seed(seed)
+        flipping = [keras.Input((4, 4, 1)), layers.RandomFlip(), layers.Flatten(), layers.Dense(2)]
+        tfgda.adapt(keras.Sequential(flipping), 3)
 
 
 def test_metrics_get_what_they_take_also_after_loading(tmp_path):

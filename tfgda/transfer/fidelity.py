@@ -1,5 +1,6 @@
 """Checks that a copied graph computes what its source does."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,18 +33,27 @@ def _differ(first: Any, second: Any) -> bool:
     return False
 
 
+def _draws(layer: Any) -> bool:
+    """As Keras's augmentations do unless told otherwise. Two flips may agree by chance."""
+    training = inspect.signature(layer.call).parameters.get("training")
+    return bool(training and training.default is True) and any(
+        map(keras_internals.is_seed, layer.variables)
+    )
+
+
 def check(inputs: Any, outputs: Any, sources: Mapping[int, Any]) -> None:
     """Runs each layer beside its source, which `sources` has under the copy's id."""
 
     def call(copy: Any, *args: Any, **kwargs: Any) -> Any:
         result, source = copy(*args, **kwargs), sources.get(id(copy))
-        if source is not None and _differ(expected := source(*args, **kwargs), result):
-            is_random = _differ(expected, source(*args, **kwargs))
-            if not is_random:
-                raise InputError(
-                    f"A copy of the layer {source.name} gives other outputs than it does. Make "
-                    f"the get_config of {type(source).__name__} return all that it depends on."
-                )
+        if source is None or _draws(source):
+            return result
+        expected = source(*args, **kwargs)
+        if _differ(expected, result) and not _differ(expected, source(*args, **kwargs)):
+            raise InputError(
+                f"A copy of the layer {source.name} gives other outputs than it does. Make "
+                f"the get_config of {type(source).__name__} return all that it depends on."
+            )
         return result
 
     graph = keras.Model(inputs, outputs)

@@ -12,7 +12,7 @@ import keras
 from keras import layers
 from keras.saving import deserialize_keras_object, serialize_keras_object
 
-from tfgda import keras_internals, resizing
+from tfgda import backend, keras_internals, resizing
 from tfgda.errors import InputError
 from tfgda.forms import choosing, convolution
 from tfgda.layers import FeatureNormalization
@@ -187,11 +187,13 @@ class AdaptedModel(keras.Model):
         if is_made or not self._trains_in_xla():
             return super().make_train_function(force)
 
-        def step(data: Any) -> Any:
-            with choosing.in_form(self, "spectral"):
-                return type(self).train_step(self, data)
+        plain = self.train_step
 
-        with swapped(self, "train_step", step), keras_internals.with_xla(self):
+        def in_forms(data: Any) -> Any:
+            with choosing.in_form(self, "spectral"):
+                return plain(data)
+
+        with swapped(self, "train_step", backend.in_xla_or(in_forms, plain)):
             return super().make_train_function(force)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
