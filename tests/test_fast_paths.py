@@ -196,5 +196,5 @@ def test_what_keras_then_does_to_the_model_leaves_the_run_as_it_is():
     before = simulation.get_weights()
     model.fit(*clients[0], verbose=0)
     for weight in model.weights:
-        weight.assign_add(ops.ones_like(weight))
+        weight.assign_add(np.ones(weight.shape, "float32"))
     assert_close(simulation.get_weights(), before, 0)

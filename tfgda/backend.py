@@ -12,6 +12,10 @@ from tfgda import host
 ASSUMED_BYTES = 8 * 2**30
 
 
+def on_cpu() -> bool:
+    return all(device.startswith("cpu") for device in keras.distribution.list_devices())
+
+
 def gradient(function: Callable[[Any], Any], at: Any) -> Any:
     if keras.config.backend() == "jax":
         import jax
@@ -68,7 +72,9 @@ def scan(
 
 
 def materialized(x: Any) -> Any:
-    """The same value and gradient, each of which XLA must write out before it goes on."""
+    """The same value and gradient, each of which XLA on a CPU must write out before it goes on."""
+    if not on_cpu():
+        return x
     if keras.config.backend() == "jax":
         import jax
 

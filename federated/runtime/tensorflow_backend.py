@@ -63,7 +63,9 @@ class TensorFlowBackend(Backend):
     def to_device(self, array: Any) -> Tensor:
         if tf.is_tensor(array):
             return array
-        with tf.device(self.device()):
+        if (device := self.device()) == "/CPU:0":
+            return tf.constant(array)
+        with tf.device(device):
             return tf.identity(tf.constant(array))  # a constant starts on the host
 
     def lend(self, array: Any) -> Tensor:

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from tfgda import keras_internals
+from tfgda import backend, keras_internals
 from tfgda.forms import bilinear, products
 
 Tensor = Any
@@ -30,16 +30,12 @@ def is_plain(layer: Any) -> bool:
     )
 
 
-def on_cpu() -> bool:
-    return all(device.startswith("cpu") for device in keras.distribution.list_devices())
-
-
 def use_fastest_forms(model: keras.Model) -> None:
     """On a CPU, has the model's convolutions of small maps run as matrix products.
 
     The backends' own gradients are up to 100 times slower there. The saved model is unchanged.
     """
-    if on_cpu():
+    if backend.on_cpu():
         for layer in filter(is_plain, keras_internals.all_layers(model)):
             # Through `vars`, which Keras does not track.
             vars(layer)["convolution_op"] = functools.partial(

@@ -173,7 +173,7 @@ class AdaptedModel(keras.Model):
         parts = *keras_internals.all_layers(self), *keras_internals.compiled_parts(self)
         return (
             keras.config.backend() == "tensorflow"
-            and convolution.on_cpu()
+            and backend.on_cpu()
             and self._chooses_xla
             and not self.run_eagerly
             and keras_internals.model_supports_jit(self)
