@@ -28,7 +28,6 @@ WORKLOADS = ((32, 128), (224, 16))  # pixels, batch size
 SETTINGS = {
     "TensorFlow": {"KERAS_BACKEND": "tensorflow", "TF_ENABLE_ONEDNN_OPTS": "0"},
     "TensorFlow, oneDNN": {"KERAS_BACKEND": "tensorflow", "TF_ENABLE_ONEDNN_OPTS": "1"},
-    "TensorFlow, XLA": {"KERAS_BACKEND": "tensorflow", "JIT": "1"},
     "JAX": {"KERAS_BACKEND": "jax"},
 }
 
@@ -45,9 +44,9 @@ def plain(pretrained: keras.Model, *, our_convolutions: bool) -> keras.Model:
     return model
 
 
-def adapted(pretrained: keras.Model, method: str) -> keras.Model:
+def adapted(pretrained: keras.Model, method: str, jit_compile: Any = False) -> keras.Model:
     model = tfgda.adapt(pretrained, 10, method, batch_norm="frozen")
-    model.compile(jit_compile=True if os.environ.get("JIT") else "auto")
+    model.compile(jit_compile=jit_compile)
     return model
 
 
@@ -89,9 +88,13 @@ def measure(size: int, batch_size: int, folder: Path, only_fast: bool) -> None:
     def step(model: keras.Model) -> Callable[[], Any]:
         return lambda: model.train_on_batch(x[:batch_size], y[:batch_size])
 
+    default = adapted(pretrained, "fast", "auto")
+    if only_fast and keras.config.backend() == "jax":
+        in_turns({"default": step(default)}, 7)
+        return
     fast = adapted(pretrained, "fast")
     if only_fast:
-        in_turns({"FAST": step(fast)}, 3)
+        in_turns({"default": step(default), "jit_compile=False": step(fast)}, 7)
         return
     ours = {"ENTAME": step(adapted(pretrained, "entame")), "FAST": step(fast)}
     in_turns(

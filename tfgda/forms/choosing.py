@@ -19,7 +19,7 @@ FORMS = ("native", "shallow", "patches", "spectral")
 BESIDE_KERNELS = "by size"  # for programs that run on TensorFlow's own CPU kernels
 _SHALLOW_CHANNELS, _WIDEST_POOL = 4, 3
 _COST_OF_PATCHES = 1.3  # over that of those kernels
-# Of an example. Above it, a few dozen steps repay the seconds of compiling.
+# Of an example. Above it, about a hundred steps repay the seconds of compiling.
 _MANY_MULTIPLY_ADDS = 1e8
 
 #: Multiply-adds, or what takes as long: on TensorFlow's kernels, and in XLA.
