@@ -22,6 +22,8 @@ from tfgda.errors import InputError
 # Rows are counted in 32 bits, with room for the shuffle's arithmetic.
 MAX_EXAMPLES = 2**30
 _PREFETCHED_BYTES = 2**28
+# An upload is padded to so many rows, unless those are large.
+_LEAST_ROWS, _CHEAP_BYTES = 1024, 2**24
 
 
 class ClientData(NamedTuple):
@@ -46,9 +48,10 @@ def _features_room() -> int:
     return host.memory() // 8
 
 
-def _power_of_two(rows: int) -> int:
+def _power_of_two(rows: int, form: Examples) -> int:
     """Arrays are padded to such sizes, so that few shapes are ever compiled."""
-    return 1 << (max(rows, 1024) - 1).bit_length()
+    cheap = min(_LEAST_ROWS, _CHEAP_BYTES // examples.row_bytes(form))
+    return 1 << (max(rows, cheap, 1) - 1).bit_length()
 
 
 class Population:
@@ -158,14 +161,14 @@ class Population:
         """The clients' data in one set of arrays."""
         if self.is_resident:
             return self._resident
-        rows = _power_of_two(sum(map(self.sizes.__getitem__, cohort)))
+        rows = _power_of_two(sum(map(self.sizes.__getitem__, cohort)), self._uploaded_form)
         self._block_rows = max(self._block_rows, rows)
         return self._upload(cohort, self._block_rows)
 
     def data(self, cohort: Sequence[Hashable], at_work: int) -> Sequence[ClientData]:
         """Clients that are not on the device are uploaded when read, about `at_work` at a time."""
         sizes = [0 if id_ in self._resident else self.sizes[id_] for id_ in cohort]
-        usual_rows = _power_of_two(at_work * self.total_size // len(self.ids))
+        usual_rows = _power_of_two(at_work * self.total_size // len(self.ids), self._uploaded_form)
         starts, rows = [0], 0
         for position, size in enumerate(sizes):
             if rows and rows + size > usual_rows:
