@@ -71,6 +71,11 @@ def scan(
     return carried, list(map(tf.ensure_shape, (one.stack() for one in stacks), shapes))
 
 
+def read_now(x: Any) -> Any:
+    """For a custom gradient, which would read a variable outside of any `StatelessScope`."""
+    return keras.ops.convert_to_tensor(x)[...]  # the conversion alone keeps a `tf.Variable`
+
+
 def materialized(x: Any) -> Any:
     """The same value and gradient, each of which XLA on a CPU must write out before it goes on."""
     if not on_cpu():

@@ -88,14 +88,13 @@ def measure(size: int, batch_size: int, folder: Path, only_fast: bool) -> None:
     def step(model: keras.Model) -> Callable[[], Any]:
         return lambda: model.train_on_batch(x[:batch_size], y[:batch_size])
 
-    default = adapted(pretrained, "fast", "auto")
-    if only_fast and keras.config.backend() == "jax":
-        in_turns({"default": step(default)}, 7)
+    if only_fast:
+        jobs = {"default": step(adapted(pretrained, "fast", "auto"))}
+        if keras.config.backend() == "tensorflow":
+            jobs["jit_compile=False"] = step(adapted(pretrained, "fast"))
+        in_turns(jobs, 7)
         return
     fast = adapted(pretrained, "fast")
-    if only_fast:
-        in_turns({"default": step(default), "jit_compile=False": step(fast)}, 7)
-        return
     ours = {"ENTAME": step(adapted(pretrained, "entame")), "FAST": step(fast)}
     in_turns(
         {"plain Keras": step(plain(pretrained, our_convolutions=True)), **ours},

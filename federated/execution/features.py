@@ -71,9 +71,10 @@ class Features:
     def __call__(self, own: Examples) -> Examples:
         count, weights = examples.count(own), self._weights._replace(frozen=self.frozen())
         features = trees.map_leaves(lambda t: np.empty((count, *t.shape[1:]), t.dtype), self._types)
+        computation = self._computation(own)
         for start in range(0, count, self._rows):
             given = weights, self._batch(own, start)
-            batch: list[Tensor] = trees.leaves(self._runtime.invoke(self._computation(own), given))
+            batch: list[Tensor] = trees.leaves(self._runtime.invoke(computation, given))
             for whole, part in zip(trees.leaves(features), batch, strict=True):
                 whole[start : start + self._rows] = np.asarray(part)[: count - start]
         return own._replace(x=Featured(own.x if self._keeps_inputs else None, features))

@@ -75,8 +75,8 @@ class Pairing:
 
     def convolve(self, layer: Any, inputs: Tensor) -> Tensor:
         """As the layer's `call`."""
-        kernel = ops.convert_to_tensor(layer.kernel)[...]
-        bias = ops.convert_to_tensor(layer.bias)[...] if layer.use_bias else 0
+        kernel = backend.read_now(layer.kernel)
+        bias = backend.read_now(layer.bias) if layer.use_bias else 0
         y = layer.convolution_op(inputs, kernel)
         outputs = layer.activation(y + bias)
         pooled = functools.partial(_pooled, layer, inputs, kernel, y)

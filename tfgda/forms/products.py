@@ -59,8 +59,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
         return _product(a, b), gradient
 
-    # The slice reads a variable now. The gradient would read it outside of any `StatelessScope`.
-    return product(a, ops.convert_to_tensor(b)[...]) if _rounds(a, b) else ops.matmul(a, b)
+    return product(a, backend.read_now(b)) if _rounds(a, b) else ops.matmul(a, b)
 
 
 class Kernel:

@@ -87,8 +87,7 @@ def _run(gates: Gates, *arguments: Tensor) -> Sequence[Tensor]:
 
         return (ops.concatenate([before[0][1:], last[0][None]]), *last), gradient
 
-    # The slice reads a variable now. The gradient would read it outside of any `StatelessScope`.
-    return run(*(ops.convert_to_tensor(argument)[...] for argument in arguments))
+    return run(*map(backend.read_now, arguments))
 
 
 def inner_loop(
