@@ -99,7 +99,8 @@ def run_job(module: str, settings: type[Settings]) -> NoReturn:
         refuse_words(words)
         settings.read(given)
         warnings.filterwarnings("ignore", ".* diverged and stopped;")  # `show` makes it an error
-        show(call_of(settings)(**given))
+        with tfgda_settings.launching():
+            show(call_of(settings)(**given))
 
     run(module, main)
 

@@ -29,6 +29,7 @@ def define() -> None:
     text("output", None, "A new CSV file. Unset: the standard output.")
     text("label_column", None, "Of a table, to score by. Unset: the one that the model learned.")
     texts("id_columns", [], "Those of a table to copy, with commas between. Unset: its ids")
+    text("image_folder", None, "Where the paths in a table start. Unset: beside the table.")
     text("encoding", None, "Of a text table, such as cp1252. Unset: UTF-8.")
     texts("column_names", [], "Of a table without a header. Unset: those that the run was given")
     flags.DEFINE_integer("batch_size", 64, "How many inputs are read and scored at once.")

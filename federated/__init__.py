@@ -32,6 +32,7 @@ from federated.algorithms.fedrep import FedRep
 from federated.algorithms.fedsam import FedSAM
 from federated.algorithms.fedsmoo import FedSMOO
 from federated.algorithms.fedspeed import FedSpeed
+from federated.algorithms.lora import FedExLoRA, FFALoRA
 from federated.algorithms.mofedsam import MoFedSAM
 from federated.algorithms.moon import MOON
 from federated.algorithms.overlap import OverlapLocalSGD
@@ -68,6 +69,7 @@ __all__ = [
     "Ditto",
     "DmSGD",
     "Draw",
+    "FFALoRA",
     "FedACG",
     "FedAdagrad",
     "FedAdam",
@@ -75,6 +77,7 @@ __all__ = [
     "FedAvgM",
     "FedCM",
     "FedDyn",
+    "FedExLoRA",
     "FedGMT",
     "FedLC",
     "FedNTD",

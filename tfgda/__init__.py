@@ -15,6 +15,7 @@ from tfgda import (
 )
 from tfgda.continual_study.job import continual
 from tfgda.errors import InputError
+from tfgda.exporting import export
 from tfgda.finetuning.job import finetune
 from tfgda.predicting.job import predict
 from tfgda.quantizing import bit_operations, with_cyclic_precision
@@ -44,6 +45,7 @@ __all__ = [
     "class_names",
     "continual",
     "data",
+    "export",
     "find_rates",
     "finetune",
     "initializers",

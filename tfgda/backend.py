@@ -144,3 +144,24 @@ def device_memory() -> int | None:
     import tensorflow as tf
 
     return None if tf.config.get_visible_devices("GPU") else host.memory()
+
+
+def of_any_length(batches: Any) -> Any:
+    """A `PyDataset` whose inputs vary in length. Keras would fix one that two batches share."""
+    if keras.config.backend() == "jax":
+        return batches
+    import tensorflow as tf
+
+    x, y = batches[0]
+    signature = tf.TensorSpec((None, None), x.dtype), tf.TensorSpec((None, *y.shape[1:]), y.dtype)
+    rows = tf.data.Dataset.from_generator(
+        lambda: map(batches.__getitem__, range(len(batches))), output_signature=signature
+    )
+    return rows.apply(tf.data.experimental.assert_cardinality(len(batches)))
+
+
+def run_saved_model(path: Any, x: Any) -> Any:
+    """As a program without Keras would."""
+    import tensorflow as tf
+
+    return tf.saved_model.load(str(path)).serve(x).numpy()

@@ -1,4 +1,5 @@
-"""The two networks of the thesis's federated experiments, and two that explain themselves."""
+"""The two networks of the thesis's federated experiments, one for text, and two that explain
+themselves."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from tfgda.errors import InputError, check_choice
 from tfgda.gaussian_experts import GaussianExperts
 from tfgda.layers import NeuralAdditive
 
-__all__ = ["GaussianExperts", "cnn", "mlp", "nam", "standardization"]
+__all__ = ["GaussianExperts", "cnn", "gru", "mlp", "nam", "standardization"]
 
 _SMALLEST_CNN_SIDE = 16
 
@@ -120,3 +121,12 @@ def standardization(x: np.ndarray) -> keras.layers.Normalization:
     if separate:
         return layers.Normalization(mean=mean.tolist(), variance=variance.tolist())
     return layers.Normalization(axis=None, mean=mean.item(), variance=variance.item())
+
+
+def gru(length: int | None = 80, units: int = 256) -> keras.Model:
+    """A next-character model: from UTF-8 bytes, with 0 as padding, to logits of each next byte."""
+    characters = keras.Input((length,), dtype="int32")
+    start = keras.initializers.RandomNormal(stddev=1.0)  # Keras's is too small for plain SGD
+    x = layers.Embedding(256, 32, embeddings_initializer=start, mask_zero=True)(characters)
+    x = layers.GRU(units, return_sequences=True)(x)
+    return keras.Model(characters, layers.Dense(256)(x), name="gru")

@@ -4,7 +4,7 @@ import json
 import os
 import warnings
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,15 +60,19 @@ def save_model(
     *,
     pixel_range: Sequence[int] | None = None,
     class_weights: Sequence[float] | None = None,
+    roles: Mapping[str, Any] | None = None,
 ) -> None:
     """`x` holds training inputs, so that image files can later be put in their form.
 
     A table's `encoding` does the same for its rows. A regression has empty `class_names`.
     `pixel_range` is that of 16-bit files, and `class_weights` what each class counted in training.
+    `roles` name the columns of a table that listed the examples: text or image, label and group.
     """
     content: dict[str, Any] = {"format_version": _FORMAT_VERSION}
     content["class_names"] = None if class_names is None else list(class_names)
     content |= {"pixel_range": pixel_range, "class_weights": class_weights}
+    if roles:
+        content["roles"] = dict(roles)
     if x is not None:
         content["examples"] = Examples.of(x)._asdict()
     if encoding is not None:
@@ -135,6 +139,10 @@ def table_encoding(path: str | os.PathLike[str]) -> Any:
     encoding.column_names = notes["column_names"]
     encoding.roles = notes.get("roles", {})
     return encoding
+
+
+def roles(path: str | os.PathLike[str]) -> dict[str, Any]:
+    return _notes(path).get("roles", {})
 
 
 def pixel_range(path: str | os.PathLike[str]) -> list[int] | None:

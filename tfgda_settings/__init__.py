@@ -9,6 +9,7 @@ from tfgda_settings.errors import InputError
 from tfgda_settings.federate import Federate
 from tfgda_settings.finetune import Finetune
 from tfgda_settings.flag_lines import define, given, parse
+from tfgda_settings.launch import launching
 from tfgda_settings.presets import SIZES, settings_of, titles
 from tfgda_settings.quiet import quiet_libraries
 from tfgda_settings.ranges import Range, parse_axis
@@ -23,6 +24,7 @@ __all__ = [
     "Settings",
     "define",
     "given",
+    "launching",
     "parse",
     "parse_axis",
     "quiet_libraries",

@@ -29,6 +29,11 @@ class Federate(Training):
     )
     client_column: str | None = setting(None, "The column of a table that says whose each row is.")
     label_column: str | None = setting(None, "The column or feature to predict.")
+    text_column: str | None = setting(
+        None, "The column or feature of texts. Without a label, the next character is predicted."
+    )
+    image_column: str | None = setting(None, "The column of a table that lists image files.")
+    image_folder: str | None = setting(None, "Where their paths start. Unset: beside the table.")
     group_column: str | None = setting(
         None, "Rows that agree here, such as a patient's, stay in one split."
     )
@@ -62,15 +67,26 @@ class Federate(Training):
     )
 
     model: str | None = setting(
-        "mlp", "mlp, cnn, nam (an additive model) or a .keras file.", objects=True
+        "mlp",
+        "mlp, cnn, nam (an additive model), gru (for characters) or a .keras file.",
+        objects=True,
     )
     backbone: str | None = setting(
-        None, "A keras-hub preset or a .keras file to adapt, in place of --model.", objects=True
+        None,
+        f"A preset or a .keras file to adapt, in place of --model. Unset: for texts with labels, "
+        f"{recipes.TEXT_BACKBONE}.",
+        objects=True,
+    )
+    lora: int | None = setting(
+        None, "The rank of adapters that train and travel in place of the backbone.", sign="above"
+    )
+    max_tokens: int | None = setting(
+        None, "Keep only so many of each text. Unset: longer ones are refused.", sign="above"
     )
     method: Part | None = setting(
         None,
         f"For --backbone: {', '.join(recipes.FEDERATED.known)}, with any settings as in "
-        f"'fast(batch_norm=train)'. Unset: {recipes.CLASS_MEANS}.",
+        f"'fast(batch_norm=train)'. Unset: {recipes.CLASS_MEANS}, which with --lora is not frozen.",
         known=recipes.FEDERATED.known,
     )
     features: str | None = setting(

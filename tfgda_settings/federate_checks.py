@@ -14,6 +14,8 @@ ALGORITHMS = {
     "scaffold_m": "federated:ScaffoldM",
     "feddyn": "federated:FedDyn",
     "adabest": "federated:AdaBest",
+    "ffa_lora": "federated:FFALoRA",
+    "fedex_lora": "federated:FedExLoRA",
     "overlap_local_sgd": "federated:OverlapLocalSGD",
     **{
         name.lower(): f"federated:{name}"
@@ -24,7 +26,7 @@ ALGORITHMS = {
         )
     },
 }
-STOCK_MODELS = ("mlp", "cnn", "nam")
+STOCK_MODELS = ("mlp", "cnn", "nam", "gru")
 #: Up to so many, a data set's own clients all take part, and each is reported by name.
 FEW_CLIENTS = 32
 EACH, AUTO = "each", "auto"
@@ -32,6 +34,7 @@ DATA = (
     "a table, an NPZ, LEAF or TFF SQLite file, a folder of those or of images or IDX files, "
     "digits, synthetic(alpha=1,beta=1), or a name from keras.datasets"
 )
+_LORA_METHOD, _LORA_ALGORITHM = f"{recipes.CLASS_MEANS}(freeze=false)", "fedavg"
 ONLY_FOR = {
     "alpha": ("dirichlet",),
     "shards_per_client": ("shards",),
@@ -59,20 +62,28 @@ def _check_cluster(values: Values) -> None:
 
 
 def _read_model(values: Values) -> None:
+    default = values["default"]
+    if values["text_column"] and values["label_column"] and values["backbone"] is None:
+        values["backbone"] = default.derived("backbone", recipes.TEXT_BACKBONE)
     if values["backbone"] is None:
-        for name in ("method", "features"):
+        for name in ("method", "features", "lora", "max_tokens"):
             values.drop(name, "without --backbone. Give that, or drop it.")
         if values["model"] not in ("mlp", "cnn"):
-            values.drop("normalization", "on a .keras file or nam. Drop it.")
-        values.resolve("model", "mlp, cnn, nam or a .keras file", STOCK_MODELS)
+            values.drop("normalization", "on a .keras file, nam or gru. Drop it.")
+        values.resolve("model", "mlp, cnn, nam, gru or a .keras file", STOCK_MODELS)
         return
     for name in ("model", "normalization"):
         values.drop(name, "with --backbone. Drop one of them.")
     values.resolve_backbone()
-    default = values["default"]
+    if values["lora"]:
+        values["method"] = values["method"] or default.derived("lora_method", _LORA_METHOD)
+        if "algorithm" not in values["given"]:
+            values["algorithm"] = (default.derived("lora_algorithm", _LORA_ALGORITHM),)
     values["method"] = recipes.FEDERATED.parse(
         values["method"] or default("method", recipes.CLASS_MEANS), default
     )
+    if recipes.FEDERATED.recipe(values["method"]).freeze:
+        values.drop("lora", "on a frozen backbone. Drop it, or --method.")
     if values["quantization"] and recipes.FEDERATED.recipe(values["method"]).freeze:
         raise InputError("--quantization has no effect on a frozen backbone. Use --method=entame.")
     if values["augmentation"] and recipes.FEDERATED.recipe(values["method"]).freeze:
@@ -99,6 +110,7 @@ def settle(values: Values) -> None:
         re.fullmatch(r".+=\s*(\d+\.?\d*|\.\d+)\s*", pair) for pair in weights.split(",")
     ):
         raise InputError(f"--class_weight={weights} is neither balanced nor like 'yes=5,no=1'.")
+    values.check_listing()
     _read_model(values)
     if values["monitor"] is not None and not values["monitor"].startswith("val_"):
         raise InputError("--monitor must be a validation metric, such as val_accuracy or val_loss.")

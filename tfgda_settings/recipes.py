@@ -8,7 +8,8 @@ from tfgda_settings import parts
 from tfgda_settings.defaults import Defaults
 from tfgda_settings.errors import InputError
 
-CLASS_MEANS = "class_means"
+CLASS_MEANS, AUTO = "class_means", "auto"
+TEXT_BACKBONE = "hf://sentence-transformers/all-MiniLM-L6-v2"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +68,31 @@ class Recipe:
 
 
 @dataclasses.dataclass(frozen=True)
+class Auto(Recipe):
+    """The default: a linear probe, and then training for as long as validation gains.
+
+    Args:
+        frozen_share: of the backbone's layers, from the input on. By default by the backbone.
+        average: whether a running average of the weights is what is scored and kept.
+    """
+
+    head: str | float = "zeros"
+    normalize: bool | str = True
+    frozen_share: float | None = None
+    average: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.head, self.normalize, self.scale, self.warmup) != ("zeros", True, 1, None):
+            raise InputError(
+                "its head starts as the probe, so head, normalize, scale and warmup are fixed."
+            )
+        share = self.frozen_share or 0
+        if not (isinstance(share, int | float) and 0 <= share < 1):
+            raise InputError("frozen_share must be a number from 0 to below 1.")
+
+
+@dataclasses.dataclass(frozen=True)
 class Named:
     """A job's names for recipes, which the user's own settings override."""
 
@@ -75,7 +101,7 @@ class Named:
 
     @property
     def known(self) -> dict[str, str]:
-        return dict.fromkeys(self.recipes, f"{__name__}:Recipe")
+        return {n: f"{__name__}:{'Auto' if n == AUTO else 'Recipe'}" for n in self.recipes}
 
     def parse(self, text: str, default: Defaults) -> parts.Part:
         part = parts.parse("method", text, self.known, default, own=False)
@@ -97,7 +123,13 @@ _BOTH: dict[str, dict[str, Any]] = {
     "frozen": {"freeze": True},
 }
 ALONE = Named(
-    _BOTH | {"warmup": {"warmup": "validation"}, "lp_ft": {"warmup": 0.5}, "l2_sp": {"l2_sp": 0.01}}
+    {
+        **_BOTH,
+        "warmup": {"warmup": "validation"},
+        "lp_ft": {"warmup": 0.5},
+        "l2_sp": {"l2_sp": 0.01},
+        AUTO: {},
+    }
 )
 FEDERATED = Named(
     {
@@ -107,7 +139,7 @@ FEDERATED = Named(
     },
     refused=("learning_rate", "head_learning_rate", "layer_decay", "warmup", "l2_sp"),
 )
-TWO_RATES = ("fast", "frozen", "lp_ft")
+TWO_RATES = ("fast", "frozen", "lp_ft", AUTO)
 
 
 def rate_settings(part: parts.Part) -> tuple[str | None, str | None]:

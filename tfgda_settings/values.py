@@ -76,6 +76,17 @@ class Values(dict[str, Any]):
             raise InputError(f"--{name}={value} does not exist. Give {expected}.")
         self[name] = str(path.resolve())
 
+    def check_listing(self) -> None:
+        """The settings by which a table gives texts or images."""
+        if self["text_column"] and self["image_column"]:
+            raise InputError("A model takes texts or images. Drop --text_column or --image_column.")
+        if not self["image_column"]:
+            self.drop("image_folder", "without --image_column. Drop it.")
+        self.resolve("image_folder", "the folder at which the table's paths start")
+        for name in ("image_size", "augmentation") if self["text_column"] else ():
+            if self[name]:
+                raise InputError(f"--{name} has no effect on text. Drop it.")
+
     def resolve_backbone(self) -> None:
         name = self["backbone"]
         if name is not None and (

@@ -131,6 +131,9 @@ class Algorithm(Configured):
     def check(self, setup: Setup) -> None:
         """Raises `InputError` for a set-up under which the rules do not hold."""
 
+    def _prepare(self, model: Any) -> None:
+        """Marks which of the Keras model's weights are to travel, before any is looked at."""
+
     def _suited_to(self, setup: Setup) -> "Algorithm":
         """Itself, or a copy if its defaults depend on the set-up: runs may share one object."""
         return self

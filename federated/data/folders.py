@@ -71,12 +71,14 @@ def read_images(root: Path, paths: list[Path], skipped: list[Path], how: Reading
     check_size(3 * size**2 * len(paths), root)
     if not _are_clients(root, found, how):
         pieces = pieces_of(class_folders.load_images(root, size, how.pixel_range))
+        for one in pieces:
+            one.x.squash = how.squash
         return [one._replace(x=one.x[:], pixel_range=one.x.pixel_range) for one in pieces]
     images.warn_of(skipped)
     spellings: dict[str, str] = {}
     y = np.array([spellings.setdefault(e.names[1].casefold(), e.names[1]) for e in found])
     scale = images.find_range(paths, how.pixel_range)
-    x, owners = images.ImageFiles(paths, size, scale)[:], collections.defaultdict(list)
+    x, owners = images.ImageFiles(paths, size, scale, how.squash)[:], collections.defaultdict(list)
     for row, entry in enumerate(found):
         owners[entry.split or "train", entry.names[0]].append(row)
     return [Piece(*owner, x[rows], y[rows], scale) for owner, rows in owners.items()]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from federated.data.rows import Piece
+from federated.data.rows import Piece, Reading
 from tfgda.data.checks import check_size
 from tfgda.data.dataset import SPLITS, labels_of
 from tfgda.errors import InputError, first_line
@@ -28,7 +28,7 @@ def find(root: Path) -> list[Path]:
     return []
 
 
-def read(path: Path, split: str, regression: bool) -> list[Piece]:
+def read(path: Path, split: str, how: Reading) -> list[Piece]:
     # As Python's lists, numbers take a few times their size as text.
     check_size(2 * path.stat().st_size, path)
     pieces = []
@@ -41,7 +41,7 @@ def read(path: Path, split: str, regression: bool) -> list[Piece]:
                 raise ValueError(f"user {id_} has {len(x)} x and {len(y)} y")
             x = x.astype("float32") if x.dtype.kind in "biuf" else x
             x = x.reshape(-1, 28, 28) if x.shape[1:] == (28 * 28,) else x  # FEMNIST's images
-            y = labels_of(y, f"y of user {id_} in {path}", regression) if len(y) else y
+            y = labels_of(y, f"y of user {id_} in {path}", how.task) if len(y) else y
             pieces.append(Piece(split, id_, x, y))
     except InputError:
         raise

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from federated import trees
-from federated.data import holding_out, origins, sources
+from federated.data import holding_out, origins, sources, texts
 from federated.data.rows import TRAIN, Reading
 from tfgda.errors import InputError, check_count
 
@@ -36,6 +36,9 @@ def load(
     client_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
+    text_column: str | None = None,
+    image_column: str | None = None,
+    image_folder: str | None = None,
     drop_columns: Sequence[str] | str = (),
     categorical_columns: Sequence[str] | str = (),
     column_names: Sequence[str] | None = None,
@@ -64,6 +67,10 @@ def load(
         client_column: says whose each row of a table is.
         label_column: the column or feature to predict.
         group_column: rows with the same value here, such as a patient's, stay in one split.
+        text_column: holds the inputs, as strings for a text model's `tokenizer`. Without a label,
+            `x` and `y` are characters and those after them, for `tfgda.models.gru`.
+        image_column: lists image files, which are the inputs.
+        image_folder: where their paths start. By default beside the table.
         drop_columns: are not used.
         categorical_columns: hold categories, though their cells look like numbers.
         column_names: for tables that have no header.
@@ -83,8 +90,10 @@ def load(
     )
     columns = client_column, label_column, group_column, dropped, categorical
     header = column_names.split(",") if isinstance(column_names, str) else column_names or ()
-    how = Reading(*columns, encoding, task, subset, folders, image_size, list(header))
+    listed = text_column, image_column, image_folder
+    how = Reading(*columns, encoding, task, subset, folders, image_size, list(header), *listed)
     rows = sources.read(source, test_data, how)
+    rows = texts.prepared(rows) if text_column or rows.is_language else rows
     if rows.clients is None:
         raise InputError(
             "The data does not say whose each row is. Give a table's client_column, or read "
@@ -94,7 +103,9 @@ def load(
     split = holding_out.split_within(rows, rows.clients, test_share, validation_share, seed)
     x, fitted = rows.inputs(np.flatnonzero(split == TRAIN))
     names, y = None, rows.y
-    if y.dtype.kind != "f":
+    if rows.is_language:
+        x, y = texts.examples(x)
+    elif y.dtype.kind != "f":
         labels, y = np.unique(y, return_inverse=True)
         names = [str(label) for label in labels]
     train, validation, test = (

@@ -13,29 +13,36 @@ from federated.population import tf_data
 from tfgda.data.dataset import labels_of, split_named
 from tfgda.errors import InputError, some
 
-OPTIONS = ("label_column", "drop_columns")
+OPTIONS = ("label_column", "drop_columns", "text_column")
+_TEXTS = ("snippets", "tokens")  # of TFF's Shakespeare and Stack Overflow
 
 
 def _piece(split: str, client: Hashable, features: Any, how: Reading) -> Piece:
-    regression = how.task == "regression"
     if not isinstance(features, Mapping):
         x, y = features[:2]
-        return Piece(split, client, x, labels_of(y, f"y of client {client!r}", regression))
+        return Piece(split, client, x, labels_of(y, f"y of client {client!r}", how.task))
     label = how.label_column or next((n for n in ("label", "y") if n in features), "label")
-    for name in (label, *how.drop_columns):
+    text = how.text_column or next(
+        (n for n in _TEXTS if n in features and label not in features), None
+    )
+    if text in features and not how.label_column and label not in features:
+        x = np.asarray(features[text], object)
+        return Piece(split, client, x, np.zeros(len(x), int), is_language=True)
+    for name in filter(None, (label, text, *how.drop_columns)):
         if name not in features:
             raise InputError(
                 f"The data has no feature {name!r}. Give label_column, and any drop_columns, "
                 f"from: {some(list(features), 45)}."
             )
     rest = {n: array for n, array in features.items() if n not in (label, *how.drop_columns)}
+    rest = {text: features[text]} if text else rest
     if not rest:
         raise InputError("No feature is left to learn from. Use federated.data.read_sqlite.")
     # Beside an image, TFF's other features are labels.
     images = {n: rest[n] for n in tff_sqlite.IMAGE_SHAPES if n in rest and rest[n].ndim > 2}
     x = {n: array[:, None] if array.ndim == 1 else array for n, array in (images or rest).items()}
     y = np.asarray(features[label])
-    y = labels_of(y.astype(bytes) if y.dtype == object else y, repr(label), regression)
+    y = labels_of(y.astype(bytes) if y.dtype == object else y, repr(label), how.task)
     return Piece(split, client, next(iter(x.values())) if len(x) == 1 else x, y)
 
 

@@ -31,12 +31,16 @@ class Reading:
     folders: str | None = None
     image_size: int | None = None
     column_names: Sequence[str] = ()
+    text_column: str | None = None
+    image_column: str | None = None
+    image_folder: str | None = None
     pixel_range: tuple[int, int] | None = None  # of 16-bit images; by default their own
+    squash: bool = False  # as for `ImageFiles`
     usual_image_size: int = 32
 
     def refuse_all_but(self, names: Sequence[str], what: str) -> None:
         for name, value in vars(self).items():
-            if value and name not in (*names, "task", "pixel_range", "usual_image_size"):
+            if value and name not in (*names, "task", "pixel_range", "squash", "usual_image_size"):
                 raise InputError(f"{name} has no effect on {what}. Drop it.")
 
 
@@ -52,6 +56,7 @@ class Rows:
     column_names: Sequence[str] = ()  # if they were given
     pixel_range: tuple[int, int] | None = None  # that 16-bit image files were scaled from
     roles: Mapping[str, str] = dataclasses.field(default_factory=dict)  # see `TableEncoding`
+    is_language: bool = False  # whether the texts are all there is to predict; `y` is then 0
 
     def inputs(self, training: np.ndarray) -> tuple[Tree, Any]:
         """All rows' inputs; for a table also their encoding, which sees the `training` rows."""
@@ -70,6 +75,7 @@ class Piece(NamedTuple):
     x: Tree
     y: np.ndarray
     pixel_range: tuple[int, int] | None = None
+    is_language: bool = False
 
 
 class Table(NamedTuple):
@@ -106,6 +112,7 @@ def join(pieces: Sequence[Piece], source: object) -> Rows:
         np.repeat([SPLIT_NUMBERS[piece.split] for piece in pieces], sizes),
         None if ids[0] is None else np.repeat(ids, sizes),
         pixel_range=pieces[0].pixel_range,
+        is_language=pieces[0].is_language,
     )
 
 

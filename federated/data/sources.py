@@ -19,7 +19,7 @@ from tfgda.errors import InputError, check_choice
 
 _OF_TABLES = (
     *("client_column", "label_column", "group_column", "drop_columns", "categorical_columns"),
-    *("encoding", "column_names"),
+    *("text_column", "image_column", "image_folder", "encoding", "column_names"),
 )
 
 
@@ -51,6 +51,10 @@ def read(source: Any, test_source: Any, how: Reading) -> Rows:
     return table_rows.read(parts, how)
 
 
+def _sizes(how: Reading) -> list[str]:
+    return ["image_size"] if how.image_column else []
+
+
 def _same(first: Any, second: Any) -> bool:
     paths = [Path(one) for one in (first, second) if isinstance(one, str | os.PathLike)]
     return first is second or (len(paths) == 2 and paths[0].resolve() == paths[1].resolve())
@@ -62,7 +66,7 @@ def _parts(source: Any, how: Reading) -> list[Any]:
         how.refuse_all_but(named_features.OPTIONS, "ClientData")
         return named_features.from_client_data(source, "train", how)
     if hasattr(source, "columns") and hasattr(source, "iloc"):
-        how.refuse_all_but(_OF_TABLES[:-2], "a DataFrame")
+        how.refuse_all_but([*_OF_TABLES[:-2], *_sizes(how)], "a DataFrame")
         return [rows.Table(source)]
     if isinstance(source, Mapping | tuple | list) and source:
         how.refuse_all_but([], "arrays")
@@ -91,7 +95,7 @@ def _parts(source: Any, how: Reading) -> list[Any]:
 
 def _in_memory(data: Any, client: Any, how: Reading) -> Dataset:
     name = "the data" if client is None else f"the data of client {client!r}"
-    return in_memory.dataset_of(data, name, how.task == "regression")
+    return in_memory.dataset_of(data, name, how.task)
 
 
 def _arrays(source: Any, client: str | None, how: Reading) -> list[Piece]:
@@ -160,14 +164,14 @@ def _of_files(found: list[folders.Entry], how: Reading) -> list[Any]:
         if path.suffix.lower() == ".json":
             how.refuse_all_but([], "JSON, which is read as LEAF's")
             split = split or split_named(path.stem) or "train"
-            parts += leaf.read(path, split, how.task == "regression")
+            parts += leaf.read(path, split, how)
         elif path.suffix.lower() == ".npz":
             before = len(parts)
             parts += [p._replace(split=split or p.split) for p in _arrays(path, client, how)]
             size += sum(piece.x.nbytes for piece in parts[before:])
             check_size(size, path.parent)
         else:
-            how.refuse_all_but(_OF_TABLES, "tables")
+            how.refuse_all_but([*_OF_TABLES, *_sizes(how)], "tables")
             pairs = (unquote(name).partition("=") for name in names[:-1] if "=" in name)
             constants = tuple((column, value) for column, _, value in pairs)
             parts.append(rows.Table(path, split or "train", client, constants))

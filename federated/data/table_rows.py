@@ -4,18 +4,18 @@ import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from federated.data.rows import SPLIT_NUMBERS, Reading, Rows, Table
-from tfgda.data.tables import WORKBOOKS, cells, columns, reading, suffix_of
+from tfgda.data import images
+from tfgda.data.checks import check_size
+from tfgda.data.tables import WORKBOOKS, cells, columns, labels, listed, reading, suffix_of
 from tfgda.errors import InputError, some
 
-_MOST_OBVIOUS_CLASSES = 20
 _NOTES = re.compile("read_?me|licen[cs]e|notes|citation", re.IGNORECASE)
-_SYNONYMS = {"1", "true", "y", "yes"}, {"0", "false", "n", "no"}
-_BINARY = set().union(*_SYNONYMS)
 
 
 def _name(table: Table) -> str:
@@ -24,7 +24,8 @@ def _name(table: Table) -> str:
 
 def _joined(tables: Sequence[Table], how: Reading) -> tuple[pd.DataFrame, np.ndarray]:
     """All tables under the first spelling of each column's name, and each row's table."""
-    ids = [name for name in (how.client_column, how.group_column) if name]
+    verbatim = how.client_column, how.group_column, how.text_column, how.image_column
+    ids = list(filter(None, verbatim))
     required = [*ids, *filter(None, [how.label_column])]
     frames, known = [], dict[str, None]()
     paths = [table.source for table in tables if isinstance(table.source, Path)]
@@ -35,7 +36,7 @@ def _joined(tables: Sequence[Table], how: Reading) -> tuple[pd.DataFrame, np.nda
         outside = table.split == "test" and isinstance(table.source, Path)
         if outside and how.client_column and not reading.find_column(frame, how.client_column):
             frame[how.client_column] = table.client or table.source.stem
-        if how.label_column is None:
+        if how.label_column is None and not how.text_column:
             raise InputError(
                 f"Which column of {_name(table)} is to be predicted? Give label_column, one of: "
                 f"{some(list(frame.columns), 40)}."
@@ -50,39 +51,6 @@ def _joined(tables: Sequence[Table], how: Reading) -> tuple[pd.DataFrame, np.nda
             warnings.warn(f"{_name(table)} lacks {some(absent)}: taken as missing.", stacklevel=2)
     origin = np.repeat(np.arange(len(frames)), list(map(len, frames)))
     return frames[0] if len(frames) == 1 else pd.concat(frames, keys=map(_name, tables)), origin
-
-
-def _labels(column: pd.Series, task: str | None) -> np.ndarray:
-    numbers = cells.numbers(column)
-    numeric = column.dtype.kind != "b" and 2 * np.isnan(numbers).sum() < len(numbers)
-    distinct = np.unique(numbers[np.isfinite(numbers)])
-    fractional = bool((distinct % 1).any())
-    # Few fractions may be codes of diagnoses, and many whole numbers may be days in hospital.
-    if task is None and numeric and fractional == (len(distinct) <= _MOST_OBVIOUS_CLASSES):
-        raise InputError(
-            f"The column {column.name!r} holds {len(distinct):,} different numbers, which may be "
-            "classes or a quantity. Set task to classification or regression."
-        )
-    if task == "regression" or (task is None and numeric and fractional):
-        if (bad := ~np.isfinite(numbers)).any():
-            raise InputError(f"{cells.where(column, bad)}, which is no number. Correct the cell.")
-        return numbers
-    # Zeros in front mark a code, such as a diagnosis's 038, which is not 38.
-    written = pd.Series(pd.unique(cells.categories(column)), dtype="str")
-    are_codes = written.str.fullmatch("0[0-9]{2,}").any() or (
-        written.str.fullmatch("0[0-9]").any() and len(written) > len(distinct)
-    )
-    if numeric and not fractional and not are_codes and (np.abs(numbers) < 2**53).all():
-        return numbers.astype("int64")
-    spellings = pd.DataFrame({"key": cells.categories(column), "text": cells.as_written(column)})
-    for words in _SYNONYMS:
-        if len(found := set(spellings["key"]) & words) > 1 and spellings["key"].isin(_BINARY).all():
-            raise InputError(
-                f"The column {column.name!r} has the labels {' and '.join(sorted(found))}, which "
-                "seem to mean the same. Write them alike."
-            )
-    commonest = spellings.value_counts().reset_index().drop_duplicates("key").set_index("key")
-    return spellings["key"].map(commonest["text"]).to_numpy(str)
 
 
 def _warn_of_twins(ids: np.ndarray, name: str) -> None:
@@ -114,6 +82,18 @@ def among_texts(paths: Sequence[Path], how: Reading, *, alone: bool) -> list[Pat
     return found
 
 
+def _images(
+    column: pd.Series, tables: Sequence[Table], origin: np.ndarray, how: Reading
+) -> tuple[np.ndarray, Any]:
+    """With the range of any 16-bit files."""
+    size, paths = how.image_size or how.usual_image_size, []
+    check_size(3 * size**2 * len(column), "The list of images")
+    for at, table in enumerate(tables):
+        paths += listed.paths(column[origin == at], table.source, how.image_folder)
+    scale = images.find_range(paths, how.pixel_range)
+    return images.ImageFiles(paths, size, scale, how.squash)[:], scale
+
+
 def read(tables: Sequence[Table], how: Reading) -> Rows:
     frame, origin = _joined(tables, how)
 
@@ -121,16 +101,19 @@ def read(tables: Sequence[Table], how: Reading) -> Rows:
         return name and reading.require_column(frame.columns, name, _name(tables[0]))
 
     client, label, group = map(find, (how.client_column, how.label_column, how.group_column))
-    roles = [name for name in (client, label, group, *map(find, how.drop_columns)) if name]
+    text, image = find(how.text_column), find(how.image_column)
+    roles = [
+        name for name in (client, label, group, text, image, *map(find, how.drop_columns)) if name
+    ]
     if roles.count(label or "") > 1:
         raise InputError(f"{label!r} is the label_column, and can be nothing else. Name another.")
     ids = np.array([table.client for table in tables], object)[origin]
     ids = cells.as_written(frame[client]).astype(object) if client else ids
-    keys = cells.categories(frame[label])
-    keep = ~np.isin(keys, ("",) if "+" in keys else ("", "-")) & (ids != "")
+    labelled = ~labels.is_missing(frame[label]) if label else np.ones(len(frame), bool)
+    keep = labelled & (ids != "")
     if not keep.any():
         raise InputError(f"No row has both a client and a value in {label!r}. Name other columns.")
-    if client and 2 * ((ids == "") & (keys != "")).sum() > (keys != "").sum():
+    if client and 2 * ((ids == "") & labelled).sum() > labelled.sum():
         raise InputError(
             f"Most rows have no client in {client!r}. If its cells are merged, or name a client "
             "only on its first row, fill them down."
@@ -146,20 +129,26 @@ def read(tables: Sequence[Table], how: Reading) -> Rows:
     if client:
         _warn_of_twins(ids, client)
     if group:
-        # Loosely: to join two patients by mistake does no harm, and to part one does.
-        loose = pd.Series(cells.categories(frame[group])).str.lstrip("0")
-        alone = -1 - np.arange(len(loose))
-        groups = np.where(cells.has_no_value(frame[group]), alone, pd.factorize(loose)[0])
+        groups = labels.groups(frame[group])
     categorical = [name for name in map(find, how.categorical_columns) if name]
-    kinds, parsed = columns.infer(frame.drop(columns=roles), categorical)
+    kinds, scale = list[Any](), None
+    if text:
+        parsed = np.array(listed.texts(frame[text]), object)
+    elif image:
+        parsed, scale = _images(frame[image], tables, origin, how)
+    else:
+        kinds, parsed = columns.infer(frame.drop(columns=roles), categorical)
+    named = {"client": client, "label": label, "group": group, "text": text, "image": image}
     return Rows(
         parsed,
-        _labels(frame[label], how.task),
+        labels.single(frame[label], how.task) if label else np.zeros(len(frame), int),
         np.array([SPLIT_NUMBERS[table.split] for table in tables])[origin],
         None if ids[0] is None else ids,
         groups,
         kinds,
         np.array([f"{f}:{n}" for f, n in frame.index] if len(tables) > 1 else frame.index),
         how.column_names,
-        roles={r: n for r, n in (("client", client), ("label", label), ("group", group)) if n},
+        scale,
+        {role: name for role, name in named.items() if name},
+        is_language=not label,
     )

@@ -86,6 +86,7 @@ def assemble(
     run: Run, model: keras.Model, clients: Mapping[Any, Any]
 ) -> tuple[Federation, Admission]:
     checked = check_clients(clients, model)
+    run.algorithm._prepare(model)
     class_weight = class_weights.resolve(run.class_weight, checked)
     checked = class_weights.apply(class_weight, checked)
     form = common_form(lazy.at_hand(checked), None)

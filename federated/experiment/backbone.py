@@ -11,11 +11,14 @@ import numpy as np
 
 import tfgda
 from federated.calibration import calibrate
+from federated.data import texts
 from federated.data.rows import Rows
 from tfgda import footprint
-from tfgda.data import Batches, class_folders
+from tfgda.data import class_folders
+from tfgda.data.texts import Tokens
 from tfgda.errors import InputError
-from tfgda.transfer import preprocessing, recipe
+from tfgda.layers.transformer import tokenizer_of
+from tfgda.transfer import passes, preprocessing, recipe
 from tfgda.transfer.halves import halves
 from tfgda_settings import Federate, recipes
 
@@ -38,19 +41,40 @@ class Backbone:
         self.method = recipes.FEDERATED.recipe(options.method)
         # The simulation augments, and the saved model does not.
         self._options = dataclasses.replace(options, augmentation=False)
-        self._pretrained = preprocessing.load_backbone(options.backbone, options.image_size)
+        self._tokens: Tokens | None = None
+        self._pretrained = preprocessing.load_backbone(self._options)
 
     def reading_size(self) -> int | None:
         """The side at which image files are read. None for other data."""
-        if self._options.data == "digits" or not class_folders.holds_images(
-            Path(self._options.data)
+        data = self._options.data
+        if self._options.image_column or (
+            data != "digits" and class_folders.holds_images(Path(data))
         ):
-            return None
-        return max(preprocessing.reading_size(self._pretrained, self._options))
+            return max(preprocessing.reading_size(self._pretrained, self._options))
+        return None
+
+    @property
+    def squashes(self) -> bool:
+        return preprocessing.squashes(self._pretrained)
+
+    def tokenized(self, rows: Rows) -> Rows:
+        """With token ids in place of any texts."""
+        if not texts.are_texts(rows.x):
+            if tokenizer_of(self._pretrained):
+                raise InputError("The backbone takes text. Give --text_column.")
+            return rows
+        numbers = np.arange(len(rows.y)) if rows.origin is None else rows.origin
+        tokenizer = preprocessing.text_tokenizer(self._pretrained)
+        self._tokens = tokenizer.tokens(rows.x, lambda at: f"row {numbers[at]}")
+        return dataclasses.replace(rows, x=self._tokens[:])
 
     def adapt(self, x: np.ndarray, classes: int) -> tfgda.AdaptedModel:
         first = preprocessing.build(self._pretrained, x, self._options, preprocessing.extremes(x))
-        cut = {"features": self._options.features, "preprocessing": first}
+        cut = {
+            "features": self._options.features,
+            "preprocessing": first,
+            "lora": self._options.lora,
+        }
         return recipe.follow(self.method, self._pretrained, classes, "frozen", **cut)
 
     def calibrate(self, model: keras.Model, clients: Any, alone: bool) -> None:
@@ -61,9 +85,9 @@ class Backbone:
 
     def inputs(self, rows: Rows) -> np.ndarray:
         """What the clients train on: their features if the backbone is frozen."""
-        if rows.columns or rows.y.dtype.kind == "f":
+        if rows.columns or rows.y.dtype.kind == "f" or rows.is_language:
             raise InputError(
-                "--backbone is for classes of images or arrays. Drop it for this data."
+                "--backbone is for classes of images, texts or arrays. Drop it for this data."
             )
         if not self.method.freeze:
             return rows.x
@@ -74,5 +98,5 @@ class Backbone:
             footprint.check_batch(model, (64, *rows.x.shape[1:]), training=False)
             print(f"Computing the features of {len(rows.y):,} examples", flush=True)
             _FEATURES.clear()
-            _FEATURES[key] = halves(model)[0].predict(Batches(rows.x), verbose=0)
+            _FEATURES[key] = passes.outputs(halves(model)[0], self._tokens or rows.x)
         return _FEATURES[key]

@@ -30,6 +30,16 @@ def write_mixes(
     runs.write_table(path, rows)
 
 
+def write_rows(
+    path: Path, scores: Mapping[Hashable, Mapping[str, Any]], rows: Mapping[Hashable, np.ndarray]
+) -> None:
+    table = [
+        {"client": figures.cell(id_), "test_examples": len(rows[id_]), **own}
+        for id_, own in scores.items()
+    ]
+    runs.write_table(path, table)
+
+
 @dataclasses.dataclass(frozen=True)
 class ClientReport:
     simulation: Simulation
@@ -60,11 +70,7 @@ class ClientReport:
                 [*rows.values(), pooled], [*tuned.values(), together], strict=True
             ):
                 row |= {f"tuned_{name}": value for name, value in after.items()}
-        table = [
-            {"client": figures.cell(id_), "test_examples": len(self.test[id_][1]), **row}
-            for id_, row in rows.items()
-        ]
-        runs.write_table(path, table)
+        write_rows(path, rows, {id_: y for id_, (_, y) in self.test.items()})
         summary: dict[str, Any] = {f"test_{name}": value for name, value in pooled.items()}
         if len(rows) <= FEW_CLIENTS:
             summary["by_client"] = {str(id_): row for id_, row in rows.items()}

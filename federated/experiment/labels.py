@@ -14,27 +14,27 @@ class Labels:
     """Making one checks the labels, and the flags that name a class.
 
     Attributes:
-        distinct: the classes in order, or none for a regression.
+        distinct: the classes in order, or none for a regression or a language model.
         positive: of two classes, the one that AUPRC is about.
         weights: by a class's name, "balanced" or None.
     """
 
     def __init__(self, rows: Rows, options: Federate) -> None:
         self.regression = rows.y.dtype.kind == "f"
+        has_classes = not (self.regression or rows.is_language)
         known = rows.y[rows.split == TRAIN]
         # A client's own test rows may hold a class that training lacks. Other data is mislabelled.
         if rows.clients is not None and np.isin(rows.y[rows.split != TRAIN], known).any():
             known = rows.y
-        self.distinct, counts = np.unique(
-            known[: 0 if self.regression else None], return_counts=True
-        )
+        self.distinct, counts = np.unique(known[: None if has_classes else 0], return_counts=True)
         self.names = [str(label) for label in self.distinct]
         self.positive: str | None = None
         self.weights: dict[str, float] | str | None = options.class_weight
-        if not self.regression:
+        if has_classes:
             self._check(rows, options.data)
-        if options.class_weight and self.regression:
-            raise InputError("--class_weight has no effect on a regression. Drop it.")
+        if options.class_weight and not has_classes:
+            kind = "a regression" if self.regression else "the next character"
+            raise InputError(f"--class_weight has no effect on {kind}. Drop it.")
         if options.positive_label is not None and len(self.names) != 2:
             raise InputError("--positive_label has no effect without two classes. Drop it.")
         if len(self.names) == 2:

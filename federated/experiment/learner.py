@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 import tfgda
+from federated.data import texts
 from federated.experiment import optimizers
 from federated.experiment.backbone import Backbone
 from federated.experiment.labels import Labels
@@ -35,6 +36,7 @@ class Learner:
     class_names: list[str]  # none for a regression
     one_hot: bool = False
     adapted: tfgda.AdaptedModel | None = None  # of a backbone; the `model` may be only its top
+    is_language: bool = False
 
     def indices(self, labels: np.ndarray) -> np.ndarray:
         """The number of each label's output. Quantities stay as they are."""
@@ -43,6 +45,9 @@ class Learner:
         distinct, inverse = np.unique(labels, return_inverse=True)
         position = {name: index for index, name in enumerate(self.class_names)}
         return np.array([position[str(label)] for label in distinct], "int32")[inverse]
+
+    def examples(self, x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return texts.examples(x) if self.is_language else (x, self.targets(labels))
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
         y = self.indices(labels)
@@ -71,6 +76,8 @@ def build(options: Federate, x: np.ndarray, y: np.ndarray, task: Task, steps: in
 def _plain(options: Federate, x: np.ndarray, y: np.ndarray, task: Task, steps: int) -> Learner:
     make_optimizer = functools.partial(optimizers.build, options, steps)
     assert options.model
+    if task.rows.is_language:
+        return _language_model(options.model, x, make_optimizer)
     if options.model in STOCK_MODELS:
         # A table's encoding has standardized it, and a rare category must not be blown up.
         first = None if task.rows.columns else _preprocessing(options, x)
@@ -114,6 +121,19 @@ def _plain(options: Federate, x: np.ndarray, y: np.ndarray, task: Task, steps: i
         "sparse" in compatibility.loss_name(loss) for loss in compatibility.losses_of(model)
     )
     return Learner(model, known, one_hot=width > 1 and not sparse)
+
+
+def _language_model(source: str, windows: np.ndarray, make_optimizer: Any) -> Learner:
+    model = tfgda.models.gru() if source == "gru" else loading.fresh(source)
+    outputs = np.asarray(model(texts.examples(windows[:1])[0]))[0]
+    if outputs.shape != (texts.LENGTH, 256):
+        raise InputError(
+            f"{source} gives outputs of shape {outputs.shape}. It needs 256 for each of "
+            f"{texts.LENGTH} bytes, as tfgda.models.gru() has."
+        )
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=not are_probabilities(outputs))
+    _compile(model, make_optimizer, loss, "accuracy")
+    return Learner(model, [], is_language=True)
 
 
 def _adapted(options: Federate, source: Backbone, task: Task, steps: int) -> Learner:

@@ -20,8 +20,9 @@ def data(task: Task) -> None:
     print(f"{train:,} rows to train, {validation:,} to validate and {test:,} to test")
     positive = f"; {labels.positive} is positive" if labels.positive else ""
     classes = f"{len(labels.names)} classes: {some(labels.names, 8)}{positive}"
-    print("The label is a quantity" if labels.regression else classes)
-    if not labels.regression:
+    other = "The label is a quantity" if labels.regression else "The next character is predicted"
+    print(classes if labels.names else other)
+    if labels.names:
         counts = np.unique(task.rows.y[all_of(deal.test)], return_counts=True)[1]
         print(f"The commonest class has {counts.max() / counts.sum():.1%} of the test rows")
     for kind, title in (("number", "Numbers"), ("date", "Dates"), ("category", "Categories")):

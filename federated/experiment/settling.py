@@ -5,15 +5,27 @@ from collections.abc import Collection, Hashable
 from federated.data.rows import TRAIN, Rows
 from tfgda.errors import InputError, some
 from tfgda_settings import Federate
-from tfgda_settings.federate_checks import EACH, FEW_CLIENTS, ONLY_FOR, check_cohort
+from tfgda_settings.federate_checks import EACH, FEW_CLIENTS, ONLY_FOR, STOCK_MODELS, check_cohort
 from tfgda_settings.values import Values
 
 _MOST_CLIENTS_COMPARED = 1000
+# A row is 80 predictions, and scoring all clients' rows takes as long as several rounds.
+_FOR_LANGUAGE = {
+    "model": "gru",
+    "batch_size": 8,
+    "local_epochs": 1,
+    "learning_rate": 2.0,
+    "validation_freq": 10,
+}
 
 
 def settle(options: Federate, rows: Rows) -> Federate:
     values, natural = Values(vars(options)), rows.clients is not None
     derived = options.default.derived
+    if rows.is_language:
+        _settle_language(values, options)
+    elif options.model == "gru":
+        raise InputError("--model=gru predicts characters. Give --text_column and no label.")
     if natural:
         for name in ("clients", "partition", *ONLY_FOR):
             values.drop(name, "on data that has its own clients. Drop it.")
@@ -46,6 +58,28 @@ def settle(options: Federate, rows: Rows) -> Federate:
     return Federate(**values)
 
 
+def _settle_language(values: Values, options: Federate) -> None:
+    for name in (
+        "baselines",
+        "leave_out",
+        "tuning_epochs",
+        "local_layers",
+        "normalization",
+        "task",
+    ):
+        if values[name]:
+            raise InputError(f"--{name} is not offered for the next character. Drop it.")
+    if options.model in STOCK_MODELS and options.model != "gru":
+        values.drop("model", "on text. Use gru, or a .keras file like tfgda.models.gru().")
+    usual = dict(_FOR_LANGUAGE)
+    if options.optimizer or values["model"] not in (None, "gru"):
+        del usual["learning_rate"]
+    if options.local_steps:
+        del usual["local_epochs"]
+    for name in usual.keys() - options.given:
+        values[name] = options.default.derived(f"language_{name}", usual[name])
+
+
 def _settle_dealt(values: Values, options: Federate, rows: Rows) -> None:
     if options.personal:
         for name in ("validation_clients", "test_data"):
@@ -53,9 +87,10 @@ def _settle_dealt(values: Values, options: Federate, rows: Rows) -> None:
     else:
         for name in ("test_share", "validation_share", "positive_label"):
             values.drop(name, "unless each client is scored on its own rows. Drop it.")
-    if rows.y.dtype.kind == "f" and options.partition == "dirichlet":
-        values.drop("partition", "on a regression. Use iid or shards.")
-        values.drop("alpha", "on a regression. Drop it.")
+    if (rows.y.dtype.kind == "f" or rows.is_language) and options.partition == "dirichlet":
+        kind = "the next character" if rows.is_language else "a regression"
+        values.drop("partition", f"on {kind}. Use iid or shards.")
+        values.drop("alpha", f"on {kind}. Drop it.")
         values["partition"] = "iid"
 
 

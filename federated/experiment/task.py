@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from federated.algorithms.base import Algorithm
-from federated.data import holding_out, sources, synthetic
+from federated.data import holding_out, sources, synthetic, texts
 from federated.data.holding_out import TEST_SHARE, VALIDATION_SHARE
 from federated.data.rows import TEST, TRAIN, VALIDATION, Piece, Reading, Rows, join
 from federated.experiment import privacy, realism, settling
@@ -22,6 +22,7 @@ from tfgda.errors import InputError, some
 from tfgda_settings import Federate
 from tfgda_settings.in_memory import value_of
 from tfgda_settings.realism import synthetic as synthetic_part
+from tfgda_settings.recipes import TEXT_BACKBONE
 
 # Not --seed: all seeds are scored on the same rows.
 _SPLIT_SEED = 0
@@ -46,7 +47,7 @@ def _reading(options: Federate, backbone: Backbone | None) -> Reading:
     names = (field.name for field in dataclasses.fields(Reading))
     how = {name: getattr(options, name) for name in names if hasattr(options, name)}
     if backbone:
-        how["image_size"] = backbone.reading_size()
+        how |= {"image_size": backbone.reading_size(), "squash": backbone.squashes}
     how["usual_image_size"] = options.default("image_size", Reading.usual_image_size)
     return Reading(**how, pixel_range=options.default.kept("pixel_range"))
 
@@ -71,7 +72,15 @@ class Task:
     def __init__(self, options: Federate) -> None:
         self.backbone = Backbone(options) if options.backbone else None
         how = _reading(options, self.backbone)
-        self.rows = rows = _read(options, how)
+        rows = _read(options, how)
+        rows = texts.prepared(rows) if texts.are_texts(rows.x) else rows
+        if texts.are_texts(rows.x) and not self.backbone:
+            raise InputError(f"Texts with labels need a backbone. Give --backbone={TEXT_BACKBONE}.")
+        if rows.is_language and self.backbone:
+            raise InputError(
+                "--backbone is for texts with labels. Give --label_column, or drop it."
+            )
+        self.rows = rows = self.backbone.tokenized(rows) if self.backbone else rows
         if isinstance(rows.x, dict):
             raise InputError(
                 f"{options.data} has the features {some(list(rows.x), 10)}, and the command takes "

@@ -114,10 +114,8 @@ class Trial:
             raise InputError(f"This run has no metric {options.monitor} to monitor. {remedy}")
 
     def _clients(self, owned: Owned) -> dict[Hashable, Any]:
-        targets = self._learner.targets
-        return {
-            id_: (self._x[rows], targets(self._task.rows.y[rows])) for id_, rows in owned.items()
-        }
+        examples, y = self._learner.examples, self._task.rows.y
+        return {id_: examples(self._x[rows], y[rows]) for id_, rows in owned.items()}
 
     def _scores(self, which: str | None = None) -> dict[str, Any]:
         return {
@@ -181,7 +179,8 @@ class Trial:
         if options.quantization:
             summary["bit_operations"] = bit_operations(self._learner.model)
         summary["class_names"] = self._learner.class_names
-        if options.per_client and not options.privacy and self._deal.validation:
+        is_ranked = options.per_client and not (options.privacy or self._learner.is_language)
+        if is_ranked and self._deal.validation:
             ranked = self._report_on(self._deal.validation).scores(self._task.labels.positive)[1]
             summary |= {f"val_{n}": ranked[n] for n in ("auroc", "auprc", "rmse") if n in ranked}
         if not options.watch:
@@ -196,7 +195,10 @@ class Trial:
             self._save_model(folder.path / "model.keras")
         curves = {options.algorithm[0].text: [self._recorder.rows]}
         plots.learning_curves(curves, folder.path / "curves.png")
-        if options.per_client and not options.privacy:
+        if options.per_client and not options.privacy and self._learner.is_language:
+            scores = self.simulation.evaluate_clients(self._held_out["test"])
+            client_report.write_rows(folder.path / "clients.csv", scores, self._deal.test)
+        elif options.per_client and not options.privacy:
             return self._report_clients(folder)
         if self._learner.class_names and not options.privacy:
             self._score_mixes(folder.path / "client_mixes.csv")
@@ -222,7 +224,12 @@ class Trial:
             class_weights=[weights.get(at, 1) for at in range(len(own.class_names))]
             if weights
             else None,
+            roles=rows.roles,
         )
+        if self.options.lora and own.adapted is not None:
+            own.adapted.save_adapters(
+                path.with_name(f"{path.stem}_adapters.npz".removeprefix("model_"))
+            )
 
     def _score_mixes(self, path: Path) -> None:
         labels, test = self._learner.indices(self._task.rows.y), all_of(self._deal.test)

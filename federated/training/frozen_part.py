@@ -50,7 +50,7 @@ def _heeds_training(layer: Any) -> bool:
 def _is_constant(layer: Any) -> bool:
     """Whether the layer itself does the same in every step, and in inference."""
     return (
-        type(layer).__module__.startswith(("keras.", "keras_hub."))
+        type(layer).__module__.startswith(("keras.", "keras_hub.", "tfgda.layers.transformer"))
         and not isinstance(layer, layers.Lambda)
         and not (_heeds_training(layer) or getattr(layer, "activity_regularizer", None))
     )

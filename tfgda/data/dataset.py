@@ -86,9 +86,13 @@ def find_parts(names: Iterable[str], source: str) -> dict[Part, str]:
     return parts
 
 
-def labels_of(y: np.ndarray, name: str, regression: bool = False) -> np.ndarray:
-    """A class for each row, as whole numbers or text. With `regression`, a float."""
-    if regression:
+def labels_of(y: np.ndarray, name: str, task: str | None = None) -> np.ndarray:
+    """A class for each row, as whole numbers or text; or by the `task`, one float or several."""
+    if task == "multilabel":
+        if y.ndim != 2 or y.shape[1] < 2 or not np.isin(y, (0, 1)).all():
+            raise InputError(f"{name} must have a row of 0s and 1s for each example's labels.")
+        return y.astype("float32")
+    if task == "regression":
         check_numbers(y, name)
         y = y.astype("float64")
     elif y.dtype.kind in "US":
@@ -99,8 +103,8 @@ def labels_of(y: np.ndarray, name: str, regression: bool = False) -> np.ndarray:
             y = y.argmax(axis=1)
         if y.dtype.kind == "f" and (y % 1).any():
             raise InputError(
-                f"{name} holds {y[y % 1 != 0][0]:g}. Classes are whole numbers or text. In a "
-                "federation, set task to regression for a quantity."
+                f"{name} holds {y[y % 1 != 0][0]:g}. Classes are whole numbers or text. Set task "
+                "to regression for a quantity."
             )
         y = y.astype("int64")
     if y.size != len(y):
@@ -109,7 +113,7 @@ def labels_of(y: np.ndarray, name: str, regression: bool = False) -> np.ndarray:
 
 
 def assemble(
-    parts: Mapping[Part, str], arrays: Mapping[str, np.ndarray], source: str, regression: bool
+    parts: Mapping[Part, str], arrays: Mapping[str, np.ndarray], source: str, task: str | None
 ) -> Dataset:
     splits = {}
     for split in dict.fromkeys(split for split, _ in parts):
@@ -122,5 +126,5 @@ def assemble(
             )
         x = x[:, None] if x.ndim == 1 else x
         check_numbers(x, f"{x_name} in {source}")
-        splits[split] = Split(x, labels_of(y, f"{y_name} in {source}", regression))
+        splits[split] = Split(x, labels_of(y, f"{y_name} in {source}", task))
     return Dataset(**splits)

@@ -19,8 +19,14 @@ _SPLIT_SEED = 0
 
 
 def take(split: Split, rows: np.ndarray) -> Split:
-    x = split.x.subset(rows) if isinstance(split.x, ImageFiles) else split.x[rows]
+    x = split.x[rows] if isinstance(split.x, np.ndarray) else split.x.subset(rows)
     return Split(x, split.y[rows])
+
+
+def at_most(split: Split, count: int) -> Split:
+    if len(split.y) <= count:
+        return split
+    return take(split, np.random.default_rng(0).permutation(len(split.y))[:count])
 
 
 def draw(labels: np.ndarray, share: float) -> np.ndarray:
@@ -36,7 +42,28 @@ def draw(labels: np.ndarray, share: float) -> np.ndarray:
     return marked
 
 
+def strata(y: np.ndarray) -> np.ndarray:
+    """Each row's class, or of several labels its rarest. Quantities are all alike."""
+    if y.ndim == 1:
+        return y
+    return (y / np.maximum(y.sum(axis=0), 1)).argmax(axis=1) if y.shape[1] > 1 else np.zeros(len(y))
+
+
+def draw_groups(labels: np.ndarray, groups: np.ndarray, share: float) -> np.ndarray:
+    """As `draw`, by whole groups. Each counts as its rarest class, and no class is left without."""
+    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    names, members = np.unique(groups, return_inverse=True)
+    rarest = np.zeros(len(names), int)
+    np.maximum.at(rarest, members, np.argsort(np.argsort(-sizes, kind="stable"))[classes])
+    marked = draw(rarest, share)
+    firsts = np.unique(classes, return_index=True)[1]
+    marked[members[firsts[np.bincount(classes, ~marked[members]) == 0]]] = False
+    return marked[members]
+
+
 def _numbered(name: str, split: Split, class_names: list[str]) -> Split:
+    if not class_names:
+        return split
     exact = {label: index for index, label in enumerate(class_names)}
     folded = {label.casefold(): index for label, index in exact.items()}
     folded = folded if len(folded) == len(exact) else {}
@@ -64,11 +91,15 @@ class Splits:
             np.savez_compressed(partial, **self.origin)
 
 
-def splits_of(data: Dataset, test_data: Dataset | None, source: str) -> Splits:
+def splits_of(
+    data: Dataset, test_data: Dataset | None, source: str, groups: np.ndarray | None = None
+) -> Splits:
+    """Labels with two axes are no classes, and stay. `groups` are those of the training rows."""
     if data.train is None:
         raise InputError(f"{source} has no training split, such as train/ or x_train and y_train.")
-    class_names = [str(label) for label in np.unique(data.train.y)]
-    if not 2 <= len(class_names) <= _MOST_CLASSES:
+    has_classes = data.train.y.ndim == 1
+    class_names = [str(label) for label in np.unique(data.train.y)] if has_classes else []
+    if has_classes and not 2 <= len(class_names) <= _MOST_CLASSES:
         raise InputError(
             f"The number of classes in {source} is {len(class_names):,}. Give data with 2 to "
             f"{_MOST_CLASSES:,}."
@@ -83,11 +114,15 @@ def splits_of(data: Dataset, test_data: Dataset | None, source: str) -> Splits:
         rows = pool[:0]
         if split is None:
             most = min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / len(pool))
-            marked = draw(whole.y[pool], _TEST_SHARE if name == "test" else most)
+            share, labels = _TEST_SHARE if name == "test" else most, strata(whole.y)[pool]
+            marked = (
+                draw(labels, share) if groups is None else draw_groups(labels, groups[pool], share)
+            )
             rows, pool = pool[marked], pool[~marked]
             if not len(rows):
                 raise InputError(
-                    f"{source} has too few examples to spare any for {name}. Add more."
+                    f"{source} has too few {'examples' if groups is None else 'groups'} to spare "
+                    f"any for {name}. Add more."
                 )
         elif split.x.shape[1:] != whole.x.shape[1:]:
             raise InputError(

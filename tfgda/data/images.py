@@ -38,8 +38,10 @@ def _opened(path: str) -> Iterator[Any]:
         yield file
 
 
-def read(path: str, size: tuple[int, int], pixel_range: pixels.Range | None) -> np.ndarray:
-    """The upright image's largest central part of this shape, as RGB bytes of this size."""
+def read(
+    path: str, size: tuple[int, int], pixel_range: pixels.Range | None, squash: bool = False
+) -> np.ndarray:
+    """The upright image as RGB bytes of this size: its middle, or with `squash` all of it."""
     height, width = size
     with _opened(path) as file:
         if pixels.is_deep(file):
@@ -54,8 +56,8 @@ def read(path: str, size: tuple[int, int], pixel_range: pixels.Range | None) -> 
             image = ImageOps.exif_transpose(file)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    fitted = ImageOps.fit(image.convert("RGB"), (width, height), Image.Resampling.BILINEAR)
-    return np.asarray(fitted)
+    fit: Any = Image.Image.resize if squash else ImageOps.fit
+    return np.asarray(fit(image.convert("RGB"), (width, height), Image.Resampling.BILINEAR))
 
 
 def find_range(paths: Sequence[Any], known: Sequence[int] | None = None) -> pixels.Range | None:
@@ -115,6 +117,7 @@ class ImageFiles:
 
     Attributes:
         pixel_range: the values that are black and white in all 16-bit files, if there are any.
+        squash: whether images are stretched to the size's shape, and not cropped to it.
     """
 
     dtype = np.dtype("uint8")
@@ -125,27 +128,28 @@ class ImageFiles:
         paths: Sequence[str | os.PathLike[str]],
         size: int | Sequence[int],
         pixel_range: pixels.Range | None = None,
+        squash: bool = False,
     ) -> None:
         sides = size if isinstance(size, Sequence) else (size, size)
         height, width = (check_count("The image size", side) for side in sides)
         if max(height, width) > _LARGEST_SIDE:
             raise InputError(f"The image size is limited to {_LARGEST_SIDE}. Use a smaller one.")
         self.paths = np.array([os.fspath(path) for path in paths], object)
-        self.size, self.pixel_range = (height, width), pixel_range
+        self.size, self.pixel_range, self.squash = (height, width), pixel_range, squash
         self.shape = (len(self.paths), height, width, 3)
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def subset(self, rows: Any) -> "ImageFiles":
-        return ImageFiles(self.paths[rows], self.size, self.pixel_range)
+        return ImageFiles(self.paths[rows], self.size, self.pixel_range, self.squash)
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         if isinstance(rows, int | np.integer):
             return self[[rows]][0]
         paths = self.paths[rows]
         batch = np.empty((len(paths), *self.shape[1:]), self.dtype)
-        how = self.size, self.pixel_range
+        how = self.size, self.pixel_range, self.squash
         _for_each(paths, lambda row: batch.__setitem__(row, read(paths[row], *how)))
         return batch
 

@@ -10,7 +10,7 @@ from tfgda.errors import InputError
 from tfgda_settings.in_memory import InMemory
 
 
-def dataset_of(data: Any, name: str, regression: bool = False) -> Dataset:
+def dataset_of(data: Any, name: str, task: str | None = None) -> Dataset:
     """From `(x, y)` or a `Dataset`, checked as a file's arrays are."""
     splits = data._asdict() if isinstance(data, Dataset) else {"train": data}
     parts, arrays = {}, {}
@@ -21,10 +21,10 @@ def dataset_of(data: Any, name: str, regression: bool = False) -> Dataset:
             parts[split, role] = key = f"{role}_{split}"
             array = np.asarray(given)
             arrays[key] = array.astype(str) if array.dtype.hasobject and role == "y" else array
-    return assemble(parts, arrays, name, regression)
+    return assemble(parts, arrays, name, task)
 
 
-def load(source: str) -> Dataset:
+def load(source: str, task: str | None = None) -> Dataset:
     if isinstance(source, InMemory):
-        return dataset_of(source.value, "the data")
-    return readers.load(source)
+        return dataset_of(source.value, "the data", task)
+    return readers.load_for(source, task)

@@ -30,11 +30,15 @@ def load(source: str | os.PathLike[str], *, regression: bool = False) -> Dataset
     >>> load("digits").train.x.shape
     (1797, 64)
     """
+    return load_for(source, "regression" if regression else None)
+
+
+def load_for(source: str | os.PathLike[str], task: str | None) -> Dataset:
     path = Path(source).expanduser()
     if source == "digits":
         return _digits()
     if path.exists():
-        return _idx_folder(path) if path.is_dir() else _npz(path, regression)
+        return _idx_folder(path) if path.is_dir() else _npz(path, task)
     if source in keras_datasets.NAMES:
         return keras_datasets.load(str(source))
     raise InputError(
@@ -75,13 +79,13 @@ def load_labels(source: str) -> np.ndarray | None:
     return None
 
 
-def _npz(path: Path, regression: bool) -> Dataset:
+def _npz(path: Path, task: str | None) -> Dataset:
     with _opened(path) as file:
         if isinstance(file, np.ndarray):
             raise InputError(f"{path} holds one array. Save inputs and labels with numpy.savez.")
         parts = find_parts(file.files, str(path))
         arrays = {name: np.asarray(file[name]) for name in parts.values()}
-    return assemble(parts, arrays, str(path), regression)
+    return assemble(parts, arrays, str(path), task)
 
 
 @contextlib.contextmanager
@@ -130,7 +134,7 @@ def _idx_folder(folder: Path) -> Dataset:
     arrays = {name: _idx(files[name]) for name in parts.values()}
     for name, array in arrays.items() if is_emnist(folder) else ():
         arrays[name] = np.ascontiguousarray(array.swapaxes(1, 2)) if array.ndim == 3 else array
-    return assemble(parts, arrays, str(folder), regression=False)
+    return assemble(parts, arrays, str(folder), None)
 
 
 def is_emnist(source: str | os.PathLike[str]) -> bool:

@@ -4,28 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 
 from tfgda import callbacks
 from tfgda.checkpoints.cadence import Cadence
 from tfgda.checkpoints.callback_states import CallbackStates
 from tfgda.checkpoints.folder import Checkpoint, CheckpointFolder
 from tfgda.checkpoints.signals import DeferredSignals
-from tfgda.data import StratifiedBatches
-
-
-class RemainingBatches(StratifiedBatches):
-    """The batches of these `steps`. Each follows from its number, however long the run is."""
-
-    def __init__(self, steps: range, *data: Any, **options: Any) -> None:
-        super().__init__(*data, steps=len(steps), **options)
-        self._first = steps.start
-
-    def _rows_of(self, index: int) -> np.ndarray:
-        return super()._rows_of(self._first + index)
-
-    def on_epoch_end(self) -> None:
-        """Keras calls this before the first epoch too, which would shift all batches."""
 
 
 class Checkpointer(keras.callbacks.Callback):

@@ -2,18 +2,24 @@
 
 import dataclasses
 import functools
+import os
 import shutil
 import statistics
+import time
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 
-from tfgda import plots, runs
-from tfgda.errors import some
+from tfgda import exporting, plots, runs
+from tfgda.data.texts import as_texts
+from tfgda.errors import InputError, some
 from tfgda.finetuning import rates
+from tfgda.finetuning.auto import AutoTrial
+from tfgda.finetuning.clock import Clock
 from tfgda.finetuning.task import Task
 from tfgda.finetuning.trial import Trial
 from tfgda.reports import figures
@@ -21,7 +27,16 @@ from tfgda.reports.results import Results
 from tfgda.runs import resuming, tracking
 from tfgda.runs.jobs import Job
 from tfgda.runs.trials import Trials
-from tfgda_settings import Finetune, recipes, training
+from tfgda.transfer import preprocessing
+from tfgda_settings import Finetune, launch, recipes, training
+
+_COLUMNS = {
+    "test_accuracy": "test accuracy",
+    "test_f1": "test F1",
+    "test_mae": "test error",
+    "curve_mean": "mean of curve",
+    "distance": "distance",
+}
 
 
 def _plan(options: Finetune) -> list[Finetune]:
@@ -30,74 +45,128 @@ def _plan(options: Finetune) -> list[Finetune]:
     for part in options.method:
         used = recipes.rate_settings(part)
         unused: Any = {n: None for n in ("learning_rate", "head_learning_rate") if n not in used}
+        if part.name == recipes.AUTO:  # which finds those that the user did not give
+            unused |= {name: None for name in used if name and name not in options.given}
+        if recipes.ALONE.recipe(part).freeze:
+            unused["lora"] = None
         own = dataclasses.replace(options, method=(part,), seeds=1, **unused)
         planned += [dataclasses.replace(own, seed=options.seed + n) for n in range(options.seeds)]
     return planned
 
 
+def _trial(options: Finetune, task: Task) -> Trial:
+    return (AutoTrial if options.method[0].name == recipes.AUTO else Trial)(options, task)
+
+
+def _introduce(task: Task) -> None:
+    splits, targets = task.splits, task.targets
+    kind = "labels" if targets.task == "multilabel" else "classes"
+    named = f"{len(targets.names)} {kind}: {some(targets.names, 8)}"
+    examples = (
+        f"Texts of up to {splits.train.x.lengths.max()} tokens"
+        if task.has_texts
+        else f"Examples of shape {task.sample.x.shape[1:]}"
+    )
+    by_hand = all(part.name != recipes.AUTO for part in task.options.method)
+    print(
+        f"{named if targets.names else 'The label is a quantity'}\n"
+        f"{len(splits.train.y):,} examples to train, "
+        f"{len(splits.validation.y):,} to validate and {len(splits.test.y):,} to test\n"
+        f"{examples}, on the {runs.device()['device']}"
+        + ("; a smaller --image_size is quicker" if task.is_slow and by_hand else ""),
+        flush=True,
+    )
+
+
+def _facts(options: Finetune, task: Task) -> dict[str, int]:
+    facts = {"the number of training examples": len(task.splits.train.y)}
+    if any(isinstance(recipes.ALONE.recipe(part).warmup, float) for part in options.method):
+        facts["the length, of which the warm-up is a share,"] = options.steps or options.epochs or 0
+    if options.image_column:
+        facts["the listed images' bytes"] = sum(map(os.path.getsize, task.splits.origin["files"]))
+    return facts
+
+
+class _Timed(NamedTuple):
+    trial: Trial
+    clock: Clock
+
+    def run(self, folder: runs.RunFolder) -> None:
+        self.trial.run(folder, self.clock)
+
+
 def _run(options: Finetune) -> Results:
+    clock = Clock(launch.began(), options.time_limit)
     resuming.check_usable(options.output_dir)
     _check(options)
     # Presets hold weights that only pretraining used, such as a mask token.
     warnings.filterwarnings("ignore", "Gradients do not exist")
+    if preprocessing.is_preset(options.backbone):
+        print(f"Loading {options.backbone}", flush=True)
     task = Task(options)
-    options = rates.with_usual_rate(options, task)
+    options = rates.with_usual_rate(task.options, task)
     # So that the last method cannot be refused after the others have taken their time.
-    for own in _plan(options)[:: options.seeds]:
-        Trial(own, task)
-    splits = task.splits
-    print(
-        f"{len(splits.class_names)} classes: {some(splits.class_names, 8)}\n"
-        f"{len(splits.train.y):,} examples to train, "
-        f"{len(splits.validation.y):,} to validate and {len(splits.test.y):,} to test\n"
-        f"Examples of shape {task.sample.x.shape[1:]}, on the {runs.device()['device']}"
-        + ("; a smaller --image_size is quicker" if task.is_slow else ""),
-        flush=True,
-    )
-    facts = {"the number of training examples": len(splits.train.y)}
-    if any(isinstance(recipes.ALONE.recipe(part).warmup, float) for part in options.method):
-        facts["the length, of which the warm-up is a share,"] = options.steps or options.epochs or 0
+    for own in _plan(options)[:: options.seeds][::-1]:
+        ready = [_trial(own, task)]
+    _introduce(task)
     options, probe = rates.settle(options, task)
-    with resuming.claimed(options, facts) as command:
+
+    def make(own: Finetune, done: int) -> _Timed:
+        trial = ready.pop() if ready else None
+        # Each has an equal share of the time that is left.
+        share = clock.share(1 / (options.trials - done))
+        began = time.monotonic() if done else clock.began
+        return _Timed(
+            trial if trial and trial.options == own else _trial(own, task),
+            Clock(began, share.end - began),
+        )
+
+    with resuming.claimed(options, _facts(options, task)) as command:
         if probe:
             probe.plot(command.root.path / "rates.png")
         trials = Trials(command, "method", [part.text for part in options.method])
-        for own in _plan(options):
-            trials.run(own.method[0].text, own, functools.partial(Trial, own, task))
+        for done, own in enumerate(_plan(options)):
+            trials.run(own.method[0].text, own, functools.partial(make, own, done))
         root, summaries = trials.root, trials.summaries
         results = {name: _result(own) for name, own in trials.by_name().items()}
         if trials.several:
             plots.learning_curves(trials.curves, root.path / "curves.png", "step")
-            shutil.copy(root.path / runs.best_of(summaries)["folder"] / "confusion.png", root.path)
+            for picture in (root.path / runs.best_of(summaries)["folder"]).glob("confusion.png"):
+                shutil.copy(picture, root.path)
             root.write_summary({"methods": results, "runs": summaries})
-    return _results(results, summaries, root.path)
+    notes = [f"Wrote {exporting.export(root.path, kind)}" for kind in options.export]
+    return _results(results, summaries, root.path, notes)
 
 
 def _result(summaries: Sequence[dict[str, Any]]) -> dict[str, Any]:
     result = {"seconds": statistics.fmean(summary["seconds"] for summary in summaries)}
-    for name in ("test_accuracy", "curve_mean", "distance"):
+    for name in (name for name in _COLUMNS if any(name in summary for summary in summaries)):
         result |= figures.estimate(name, [summary.get(name) for summary in summaries])
     return result
 
 
-def _results(results: dict[str, Any], summaries: Sequence[dict[str, Any]], path: Path) -> Results:
+def _results(
+    results: dict[str, Any], summaries: Sequence[dict[str, Any]], path: Path, notes: list[str]
+) -> Results:
+    shown = [name for name in _COLUMNS if any(name in result for result in results.values())]
     rows = [
         [
             name,
-            *(figures.percent(result, key) for key in ("test_accuracy", "curve_mean")),
-            f"{result['distance']:.3g}",
-            f"{result['seconds']:.1f}",
+            *(figures.figure(own, n) if n in own else "-" for n in shown),
+            f"{own['seconds']:.1f}",
         ]
-        for name, result in results.items()
+        for name, own in results.items()
     ]
-    header = ["method", "test accuracy", "mean of curve", "distance", "seconds"]
-    notes, failure = runs.notes_on_size(path), None
+    header = ["method", *map(_COLUMNS.__getitem__, shown), "seconds"]
+    if fewest := min((s["test_examples"] for s in summaries if "test_examples" in s), default=0):
+        notes.append(f"The time limit left room to score only {fewest:,} of the test examples.")
+    failure = None
     if diverged := [f"{s['method']} (seed {s['seed']})" for s in summaries if s["diverged"]]:
         failure = (
             f"{', '.join(diverged)} diverged and stopped; model.keras holds the best weights "
             "before that. Lower --learning_rate."
         )
-    return Results(path, [[header, *rows]], notes, failure=failure)
+    return Results(path, [[header, *rows]], notes + runs.notes_on_size(path), failure=failure)
 
 
 def _check(options: Finetune) -> dict[str, Any]:
@@ -105,7 +174,20 @@ def _check(options: Finetune) -> dict[str, Any]:
         keras.optimizers.Optimizer, None, **training.length_of(options.optimizer, 1)
     )
     tracking.check_installed(options.log_to)
+    for kind in options.export:
+        exporting.check_installed(kind)
     return {}
+
+
+def _as_table(name: str, texts: list[str], y: np.ndarray) -> dict[str, Any]:
+    import pandas as pd  # which is slow to import
+
+    if y.shape[:1] != (len(texts),) or y.ndim > 2:
+        raise InputError(
+            f"There are {len(texts):,} texts, and labels of shape {y.shape}. Give one for each."
+        )
+    table = pd.DataFrame(y).rename(columns=str) if y.ndim == 2 else pd.DataFrame({"label": y})
+    return {name: table.assign(text=texts), "text_column": "text", "label_column": list(table)}
 
 
 _JOB = Job(Finetune, _run, _check)
@@ -118,15 +200,21 @@ def finetune(
     """Fine-tunes a pretrained model on your classes, and writes a run folder: `tfgda-finetune`.
 
     ```python
-    results = tfgda.finetune("photos", method=["fast", "frozen"], output_dir="runs/photos")
+    results = tfgda.finetune("photos", output_dir="runs/photos")
     ```
 
     Args:
-        data: a path as for the command, `(x, y)`, or a `tfgda.data.Dataset`.
+        data: a path as for the command, a DataFrame, a `tfgda.data.Dataset`, or `(x, y)` in
+            which `x` is an array or strings.
         callbacks: Keras callbacks, of which each run gets copies, or a function that takes a
             run's folder and returns its own.
         verbose: 0 prints no progress.
         **settings: the command's flags, with the same defaults. `backbone` may be a Keras model,
             which is copied, and a `method` may be a `Recipe`.
     """
-    return _JOB.call({"data": data, "callbacks": callbacks, **settings}, verbose)
+    settings = {"data": data, "callbacks": callbacks, **settings}
+    for name in ("data", "test_data"):
+        pair = settings.get(name)
+        if isinstance(pair, tuple | list) and len(pair) == 2 and (texts := as_texts(pair[0])):
+            settings |= _as_table(name, texts, np.asarray(pair[1]))
+    return _JOB.call(settings, verbose)

@@ -21,7 +21,7 @@ class Progress(StepCounter):
         seconds: spent on steps and their measurements, also before a resume.
     """
 
-    def __init__(self, steps: int) -> None:
+    def __init__(self, steps: int | None) -> None:
         super().__init__()
         self._steps, self.diverged, self.seconds = steps, False, 0.0
         self._lap = self._laps()
@@ -42,8 +42,8 @@ class Progress(StepCounter):
         self.seconds += next(self._lap)
         if not math.isfinite(logs["loss"]):
             self.model.stop_training = self.diverged = True
-        every = math.ceil(self._steps / _LINES_WITHOUT_A_TERMINAL)
-        if not sys.stdout.isatty() and self.step % every == 0:
+        every = self._steps and math.ceil(self._steps / _LINES_WITHOUT_A_TERMINAL)
+        if every and not sys.stdout.isatty() and self.step % every == 0:
             print(f"  step {self.step}/{self._steps}: loss {logs['loss']:.4f}", flush=True)
 
 

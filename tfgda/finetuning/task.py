@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,13 @@ import psutil
 
 import tfgda
 from tfgda import footprint, runs, saving
-from tfgda.data import Dataset, Split, class_folders, held_out, in_memory, readers
+from tfgda.data import Dataset, Split, class_folders, held_out, images, in_memory, readers
 from tfgda.data.images import ImageFiles
 from tfgda.errors import InputError
+from tfgda.finetuning import sizing
+from tfgda.finetuning.features import Features
+from tfgda.finetuning.targets import Targets
+from tfgda.layers.transformer import tokenizer_of
 from tfgda.transfer import preprocessing
 from tfgda_settings import Finetune
 
@@ -39,12 +44,6 @@ def _digits_demonstration() -> tuple[keras.Model, Dataset, Split]:
     return model, Dataset(target), held_out.take(source, np.flatnonzero(held))
 
 
-def _at_most(split: Split, count: int) -> Split:
-    if len(split.y) <= count:
-        return split
-    return held_out.take(split, np.random.default_rng(0).permutation(len(split.y))[:count])
-
-
 def _decoded(split: Split) -> Split:
     """Images that fit in memory are decoded once. Either way a damaged one is found now."""
     if not isinstance(split.x, ImageFiles):
@@ -57,26 +56,40 @@ def _decoded(split: Split) -> Split:
 
 
 class Task:
+    """Its `options` have the image size that was chosen for the time at hand."""
+
     def __init__(self, options: Finetune) -> None:
-        self._options = options
+        self.options = options
+        if size := options.default.kept("fitting_image_size"):
+            self._take_size(size)
         self.source: Split | None = None
+        #: Of the validation and the training examples, once a trial has computed them.
+        self.features: tuple[Features, Features] | None = None
         self.pixel_range = options.default.kept("pixel_range")
         if options.backbone is None:
             self.pretrained, data, self.source = _digits_demonstration()
+            splits, names = held_out.splits_of(data, None, options.data), list[str]()
         else:
-            self.pretrained = preprocessing.load_backbone(options.backbone, options.image_size)
-            data = self._read(options.data)
-        test_data = self._read(options.test_data) if options.test_data else None
-        splits = held_out.splits_of(data, test_data, options.data)
+            self.pretrained = preprocessing.load_backbone(self.options)
+            splits, names = self._listed() if options.is_listed else self._of_folders_or_arrays()
+        parts: tuple[Split, ...] = splits.train, splits.validation, splits.test
+        if size := sizing.choose(self.options, self.pretrained, parts):
+            self._take_size(size)
+            self.pretrained = preprocessing.load_backbone(self.options)
+            parts = tuple(
+                Split(self._images(one.x.paths), one.y) if isinstance(one.x, ImageFiles) else one
+                for one in parts
+            )
         #: The lowest and the highest value of the training data.
-        self.extremes = preprocessing.extremes(splits.train.x)
-        self._check_footprint(splits.train.x)
-        train, validation, test = map(_decoded, (splits.train, splits.validation, splits.test))
+        self.extremes = (0, 0) if self.has_texts else preprocessing.extremes(parts[0].x)
+        self._check_footprint(parts[0].x)
+        self.targets = self._targets(parts[0].y, splits.class_names or names)
+        train, validation, test = (self._standardized(_decoded(one)) for one in parts)
         test = self._on_training_scale(test, train, "the test data")
         self.splits = dataclasses.replace(splits, train=train, validation=validation, test=test)
         #: The curves are measured many times, so on part of a large test set.
-        self.curve_test = _at_most(self.splits.test, _CURVE_ROWS)
-        sample = _at_most(self.splits.train, _SAMPLE_ROWS)
+        self.curve_test = held_out.at_most(self.splits.test, _CURVE_ROWS)
+        sample = held_out.at_most(self.splits.train, _SAMPLE_ROWS)
         self.sample = Split(sample.x[:], sample.y)
         if options.source_data:
             source = self._source_task(options.source_data)
@@ -85,36 +98,110 @@ class Task:
         if backbone and backbone.endswith(".keras") and (earlier := saving.examples(backbone)):
             earlier.matched(self.sample.x, "--data", convert=False)
 
+    def _take_size(self, size: int) -> None:
+        size = self.options.default.derived("fitting_image_size", size)
+        self.options = dataclasses.replace(self.options, image_size=size)
+
+    @property
+    def has_texts(self) -> bool:
+        return bool(self.options.text_column)
+
     @property
     def is_slow(self) -> bool:
         """Whether a CPU has large images to train on."""
         sides = self.sample.x.shape[1:3]
         return len(sides) == 2 and min(sides) > 128 and runs.device()["device"] == "CPU"
 
+    def _listed(self) -> tuple[held_out.Splits, list[str]]:
+        from tfgda.finetuning import tables  # pandas is slow to import
+
+        def examples(found: list[Any], place: Callable[[int], str]) -> Any:
+            if self.has_texts:
+                return preprocessing.text_tokenizer(self.pretrained).tokens(found, place)
+            self._note_range(images.find_range(found, self.pixel_range))
+            return self._images(found)
+
+        listed = tables.read(self.options, examples)
+        splits = held_out.splits_of(
+            self._as_columns(listed.data), None, self.options.data, listed.groups
+        )
+        splits.origin["table_rows"] = listed.origin
+        return splits, listed.names
+
+    def _of_folders_or_arrays(self) -> tuple[held_out.Splits, list[str]]:
+        if tokenizer_of(self.pretrained):
+            raise InputError("The backbone takes text. Give a table and its --text_column.")
+        options = self.options
+        data = self._as_columns(self._read(options.data, options.task))
+        test = options.test_data and self._as_columns(self._read(options.test_data, options.task))
+        splits = held_out.splits_of(data, test or None, options.data)
+        is_multilabel = options.task == "multilabel"
+        return splits, list(map(str, range(splits.train.y.shape[-1]))) if is_multilabel else []
+
+    @staticmethod
+    def _as_columns(data: Dataset) -> Dataset:
+        """Quantities get a second axis, which tells them from classes."""
+        return Dataset(
+            *(
+                one._replace(y=one.y.reshape(len(one.y), -1))
+                if one and one.y.dtype.kind == "f"
+                else one
+                for one in data
+            )
+        )
+
+    def _targets(self, y: np.ndarray, names: list[str]) -> Targets:
+        if self.options.balanced and y.ndim > 1:
+            raise InputError("--balanced is for one class in each example. Drop it.")
+        if y.ndim == 1:
+            weights = 1 / np.bincount(y) if self.options.balanced else None
+            return Targets("multiclass", names, class_weights=weights)
+        if names:
+            return Targets("multilabel", names)
+        return Targets("regression", [], float(y.mean()), float(y.std()) or 1.0)
+
+    def _standardized(self, split: Split) -> Split:
+        own = self.targets
+        if own.task != "regression":
+            return split
+        return Split(split.x, ((split.y - own.mean) / own.scale).astype("float32"))
+
     def _on_training_scale(self, split: Split, train: Split, name: str) -> Split:
-        if isinstance(split.x, ImageFiles):  # too many to hold, and bytes as the training files are
+        if not isinstance(split.x, np.ndarray):  # texts, or bytes as the training files are
             return split
         own = saving.Examples.of(
             train.x[:_SAMPLE_ROWS] if isinstance(train.x, ImageFiles) else train.x
         )
         return Split(own.matched(split.x, name), split.y)
 
-    def _read(self, source: str) -> Dataset:
+    def _images(self, paths: Any) -> ImageFiles:
+        size = preprocessing.reading_size(self.pretrained, self.options)
+        return ImageFiles(paths, size, self.pixel_range, preprocessing.squashes(self.pretrained))
+
+    def _note_range(self, found: Any) -> None:
+        self.pixel_range = self.options.default.derived("pixel_range", found and list(found))
+
+    def _read(self, source: str, task: str | None = None) -> Dataset:
         if source != "digits" and class_folders.holds_images(Path(source)):
-            size = preprocessing.reading_size(self.pretrained, self._options)
+            if task not in (None, "classification"):
+                raise InputError(
+                    f"Folders give classes. For --task={task}, list the images in a table, and "
+                    "give --image_column and --label_column."
+                )
+            size = preprocessing.reading_size(self.pretrained, self.options)
             data = tfgda.data.load_images(source, size, self.pixel_range)
-            found = next(filter(None, data)).x.pixel_range
-            self.pixel_range = self._options.default.derived("pixel_range", found and list(found))
-            return data
-        data = in_memory.load(source)
-        if readers.is_emnist(source) and not self._options.default("upright_emnist", True):
+            self._note_range(next(filter(None, data)).x.pixel_range)
+            return Dataset(*(one and Split(self._images(one.x.paths), one.y) for one in data))
+        data = in_memory.load(source, task)
+        if readers.is_emnist(source) and not self.options.default("upright_emnist", True):
             return Dataset(*(one and one._replace(x=one.x.swapaxes(1, 2)) for one in data))
         return data
 
     def _check_footprint(self, x: Any) -> None:
-        one = np.zeros((1, *x.shape[1:]), x.dtype)
-        first = preprocessing.build(self.pretrained, one, self._options, self.extremes)
-        batch = min(self._options.batch_size, len(x))
+        shape = (int(x.lengths.max()),) if self.has_texts else x.shape[1:]
+        one = np.zeros((1, *shape), x.dtype)
+        first = preprocessing.build(self.pretrained, one, self.options, self.extremes)
+        batch = min(self.options.batch_size, len(x))
         footprint.check_batch(
             self.pretrained, (batch, *first.compute_output_shape(one.shape)[1:]), training=True
         )
@@ -135,4 +222,4 @@ class Task:
                 f"The classes of --source_data must be numbers of the backbone's outputs, 0 to "
                 f"{outputs - 1}. Name its labels or folders so."
             )
-        return _decoded(_at_most(Split(split.x, labels.astype("int32")), _CURVE_ROWS))
+        return _decoded(held_out.at_most(Split(split.x, labels.astype("int32")), _CURVE_ROWS))

@@ -140,6 +140,13 @@ class FAST(Optimizer):
         for optimizer, ratio in zip(self._routing.optimizers, self._routing.ratios, strict=True):
             optimizer.learning_rate = _scaled(rate, ratio)
 
+    def set_rates(self, head: float, backbone: float) -> None:
+        """Sets both rates, where `learning_rate` would keep their ratio."""
+        self.learning_rate = head
+        ratios: Any = self._routing.ratios
+        for optimizer, ratio in zip(self._routing.optimizers[1:], ratios[1:], strict=True):
+            optimizer.learning_rate = backbone * ratio / ratios[1]
+
     @property
     def variables(self) -> list[Any]:
         inner = [v for optimizer in self._routing.optimizers for v in optimizer.variables]

@@ -9,9 +9,10 @@ import keras
 from tfgda import keras_internals
 from tfgda.errors import InputError, some
 from tfgda.layers import CyclicPrecision
+from tfgda.layers.transformer import tokenizer_of
 
 HEAD = 0
-RESNET_RATE, _TRANSFORMER_RATE = 1e-4, 3e-6
+RESNET_RATE, _TRANSFORMER_RATE, _TEXT_RATE, ADAPTER_RATE = 1e-4, 3e-6, 3e-5, 1e-3
 
 
 def _is_stack(layer: Any) -> bool:
@@ -21,15 +22,15 @@ def _is_stack(layer: Any) -> bool:
     return len(set(blocks)) < len(blocks)
 
 
-def _layers_with_weights(layer: Any) -> list[Any]:
+def layers_with_weights(layer: Any) -> list[Any]:
     """From input to output. A block, such as a transformer's, is one layer."""
     if isinstance(layer, CyclicPrecision):
-        return _layers_with_weights(layer.model)
+        return layers_with_weights(layer.model)
     if isinstance(layer, keras.Model) or _is_stack(layer):
         children = (
             layer.layers if isinstance(layer, keras.Model) else keras_internals.inner_layers(layer)
         )
-        inner = [found for child in children for found in _layers_with_weights(child)]
+        inner = [found for child in children for found in layers_with_weights(child)]
         return list({id(found): found for found in inner}.values())
     return [layer] if layer.weights else []
 
@@ -40,7 +41,7 @@ def _head(model: keras.Model, selected: Any) -> list[Any]:
     for choice in selected if isinstance(selected, list | tuple) else [selected]:
         found = [layer for layer in known if layer is choice or layer.name == choice]
         if not any(layer.trainable_weights for layer in found):
-            names = [layer.name for layer in _layers_with_weights(model) if layer.trainable_weights]
+            names = [layer.name for layer in layers_with_weights(model) if layer.trainable_weights]
             raise InputError(
                 f"head_layers={getattr(choice, 'name', choice)!r} matches no trainable variable. "
                 f"Choose from the model's layers, last first: {some(names[::-1], 30)}."
@@ -49,14 +50,22 @@ def _head(model: keras.Model, selected: Any) -> list[Any]:
     return head
 
 
+def is_transformer(model: keras.Model) -> bool:
+    layers = keras_internals.all_layers(model)
+    return any(re.search("Attention|(Layer|RMS)Norm", type(x).__name__) for x in layers)
+
+
 def usual_backbone_rate(model: keras.Model) -> float:
     """For Adam. Where layer normalization stands in for batch normalization, as in transformers,
-    pretrained features do not survive the rate that suits a ResNet. Adapters' do.
+    pretrained features do not survive the rate that suits a ResNet. A text encoder's are less
+    fragile, and adapters start at no effect.
     """
     layers = keras_internals.all_layers(model)
-    is_sensitive = any(re.search("Attention|(Layer|RMS)Norm", type(x).__name__) for x in layers)
-    has_adapters = any(getattr(layer, "lora_enabled", False) for layer in layers)
-    return _TRANSFORMER_RATE if is_sensitive and not has_adapters else RESNET_RATE
+    if any(getattr(layer, "lora_enabled", False) for layer in layers):
+        return ADAPTER_RATE
+    if tokenizer_of(model):
+        return _TEXT_RATE
+    return _TRANSFORMER_RATE if is_transformer(model) else RESNET_RATE
 
 
 def variable_groups(
@@ -69,7 +78,7 @@ def variable_groups(
     """
     if not isinstance(model, keras.Model) or not model.trainable_weights:
         raise InputError("FAST's first argument must be a built model with trainable weights.")
-    layers = _layers_with_weights(model)
+    layers = layers_with_weights(model)
     if head_layers is None or (isinstance(head_layers, list | tuple) and not head_layers):
         head_layers = [layer for layer in layers if layer.trainable_weights][-1:]
     groups = {id(v): HEAD for layer in _head(model, head_layers) for v in layer.weights}

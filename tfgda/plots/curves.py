@@ -40,7 +40,7 @@ _PANELS = {
         *("client_drift", "cloud_norm", "h_norm", "epsilon", "clip"),
     ),
     "step": (
-        *("progressive_accuracy", "val_accuracy", "loss", "source_accuracy"),
+        *("progressive_accuracy", "val_accuracy", "val_mae", "loss", "source_accuracy"),
         *("distance", "head_norm", "gradient_norm"),
     ),
 }

@@ -12,12 +12,14 @@ import pandas as pd
 
 from tfgda import footprint, keras_internals, loading, runs, saving
 from tfgda.data.tables import cells, is_table
+from tfgda.data.texts import Tokens
 from tfgda.errors import InputError, check_count
 from tfgda.outputs import probabilities, unweighted
-from tfgda.predicting import inputs, labels, table_inputs
+from tfgda.predicting import inputs, labels, listed_inputs, several_labels, table_inputs
 from tfgda.reports.figures import cell
 from tfgda.reports.results import Results
 from tfgda.runs import jobs
+from tfgda.transfer import passes, preprocessing
 
 
 def _load(path: Path) -> keras.Model:
@@ -40,27 +42,37 @@ def _pixel_scale(model: keras.Model) -> str | None:
 
 
 def _inputs(
-    model: keras.Model, path: Path, data: Any, batch_size: int, **of_tables: Any
+    model: keras.Model, path: Path, data: Any, batch_size: int, image_folder: Any, **of_tables: Any
 ) -> inputs.Inputs:
     takes, fitted = model.inputs[0].shape[1:], saving.table_encoding(path)
     if isinstance(data, str | os.PathLike) and data != "digits":
         if not (data := Path(data).expanduser()).exists():
             raise InputError(f"There is no {data}. Give images, a table, or an NPZ or NPY file.")
         data = data if data.is_file() and is_table(data) else str(data)
+    roles = saving.roles(path)
+    if tokenizer := getattr(model, "tokenizer", None):
+        return listed_inputs.of_texts(data, tokenizer, roles, **of_tables)
+    trained_on = saving.examples(path) or saving.Examples(takes, _pixel_scale(model))
+    of_images = inputs.Images(trained_on, saving.pixel_range(path), preprocessing.squashes(model))
+    if isinstance(data, Path | pd.DataFrame) and "image" in roles:
+        return listed_inputs.of_images(data, of_images, roles, image_folder, **of_tables)
+    if image_folder:
+        raise InputError("--image_folder has no effect: no table lists images. Drop it.")
     if isinstance(data, Path | pd.DataFrame):
         return table_inputs.load(data, fitted, takes, **of_tables)
     if fitted is not None:
         raise InputError("The model was trained on a table. Give a CSV, Excel or Parquet file.")
     for name in filter(of_tables.get, of_tables):
         raise InputError(f"--{name} has no effect: the data is no table. Drop it.")
-    trained_on = saving.examples(path) or saving.Examples(takes, _pixel_scale(model))
-    found = inputs.load(data, trained_on, takes, saving.pixel_range(path))
-    batch = min(batch_size, len(found.names)), *found.read(slice(1)).shape[1:]
+    found = inputs.load(data, of_images, takes)
+    batch = min(batch_size, len(found.names)), *found.read(slice(1)).shape[1:]  # type: ignore[operator]
     footprint.check_batch(model, batch, training=False)
     return found
 
 
 def _outputs(model: keras.Model, data: inputs.Inputs, batch_size: int) -> np.ndarray:
+    if isinstance(data.read, Tokens):
+        return passes.outputs(model, data.read, batch_size)
     batches = (
         data.read(slice(at, at + batch_size)) for at in range(0, len(data.names), batch_size)
     )
@@ -92,6 +104,7 @@ def predict(
     id_columns: Sequence[str] | str = (),
     column_names: Sequence[str] | str = (),
     encoding: str | None = None,
+    image_folder: str | os.PathLike[str] | None = None,
     batch_size: int = 64,
 ) -> pd.DataFrame:
     """Classes and probabilities, or quantities, for new inputs: `tfgda-predict`.
@@ -104,13 +117,14 @@ def predict(
         run: a run folder, the `Results` of one, or a `.keras` file. Of a job's several runs, it
             takes the best by validation.
         data: an image, a folder of images, a table, an NPZ or NPY file; or a DataFrame, `x` or
-            `(x, y)`.
+            `(x, y)`. For a text model, `x` is strings.
         output: a new CSV file to write, or an open one.
         label_column: of a table. By default the one that the model learned to predict.
         id_columns: those of a table to copy into the result. By default the client's, the
             group's, and any other that is no input and looks like an id.
         column_names: for a table without a header. By default those that the run was given.
         encoding: of a text table. By default UTF-8.
+        image_folder: where the paths in a table start. By default beside the table.
         batch_size: how many inputs are read and scored at once.
 
     Returns:
@@ -131,22 +145,43 @@ def predict(
         classes = labels.classes_of(model)
     named = {"id_columns": _listed(id_columns), "column_names": _listed(column_names)}
     found = _inputs(
-        model, path, data, batch_size, label_column=label_column, encoding=encoding, **named
+        model,
+        path,
+        data,
+        batch_size,
+        image_folder,
+        label_column=label_column,
+        encoding=encoding,
+        **named,
     )
     with jobs.quietly(1):
         outputs = _outputs(model, found, batch_size)
-    table, outputs, chosen = _table(model, found, outputs, classes, saving.class_weights(path))
-    given = found.labels
-    if given is None and classes and isinstance(found.names, list):
-        given = labels.of_folders(found.names, classes)
-    if given is not None:
-        given = labels.as_column(given, len(table), classes)
-        table["label"] = cells.as_written(given) if classes else cells.numbers(given)
-        table.attrs["scores"] = labels.score(given, classes, outputs, chosen)
+    if getattr(model, "task", None) == "multilabel" and classes:
+        table = several_labels.table(found, outputs, classes)
+    else:
+        table = _scored(model, found, outputs, classes, saving.class_weights(path))
     for name, values in found.carried.items():
         table[f"input_{name}" if name in table else name] = values
     if output is not None:
         _write(table, output)
+    return table
+
+
+def _scored(
+    model: keras.Model,
+    data: inputs.Inputs,
+    outputs: np.ndarray,
+    classes: Sequence[str],
+    weights: Sequence[float] | None,
+) -> pd.DataFrame:
+    table, outputs, chosen = _table(model, data, outputs, classes, weights)
+    given = data.labels
+    if given is None and classes and isinstance(data.names, list):
+        given = labels.of_folders(data.names, classes)
+    if given is not None:
+        given = labels.as_column(given, len(table), classes)
+        table["label"] = cells.as_written(given) if classes else cells.numbers(given)
+        table.attrs["scores"] = labels.score(given, classes, outputs, chosen)
     return table
 
 

@@ -45,7 +45,9 @@ def of_folders(paths: Sequence[Any], classes: Sequence[str]) -> np.ndarray | Non
 
 def as_column(labels: Any, count: int, classes: Sequence[str]) -> pd.Series:
     if not isinstance(labels, pd.Series):
-        labels = pd.Series(labels_of(np.asarray(labels), "The labels", not classes))
+        labels = pd.Series(
+            labels_of(np.asarray(labels), "The labels", None if classes else "regression")
+        )
     if len(labels) != count:
         raise InputError(
             f"There are {count:,} inputs and {len(labels):,} labels. Give one for each."

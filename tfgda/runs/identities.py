@@ -15,7 +15,7 @@ LENGTHS = ("rounds", "steps", "epochs")
 PATHS = ("data", "test_data", "source_data", "model", "backbone")
 FREE_TO_CHANGE = (
     *OF_THE_LAUNCH,
-    *("checkpoint_freq", "chunk_size", "default", "callbacks"),
+    *("checkpoint_freq", "chunk_size", "default", "callbacks", "export", "image_folder"),
     *("state_device_gb", "state_memory_gb", "state_disk_gb", "state_dir"),
 )
 
@@ -54,6 +54,9 @@ def of(options: Any) -> dict[str, str]:
                     identity[f"the code in {code}"] = _contents(code, options.output_dir)
                 elif isinstance(part, Part) and part.kind is not None:
                     identity[f"the code of {part.text}"] = f"digest {in_memory.digest(part.kind)}"
+    if "the unit of length" not in identity and hasattr(options, "time_limit"):
+        identity["the unit of length"] = "--time_limit"
+        identity.pop("--time_limit", None)
     return identity
 
 

@@ -10,6 +10,7 @@ from tfgda.checkpoints import differences
 from tfgda.errors import InputError
 from tfgda.runs import budgeted, identities
 from tfgda_settings import records
+from tfgda_settings.finetune import USUAL_SECONDS
 
 
 def check_usable(path: Path) -> None:
@@ -124,7 +125,8 @@ class Command(Folders):
 @contextlib.contextmanager
 def claimed(options: Any, facts: Mapping[str, Sequence[str] | int]) -> Iterator[Command]:
     """`facts` about the data help to show how it changed."""
-    length = next(value for name in identities.LENGTHS if (value := getattr(options, name, None)))
+    lengths = (getattr(options, name, None) for name in (*identities.LENGTHS, "time_limit"))
+    length = next(filter(None, lengths), USUAL_SECONDS)
     facts = {**facts, **budgeted.facts(options, length)}
     identity = identities.of(options) | {name: str(value) for name, value in facts.items()}
     path = options.output_dir

@@ -7,9 +7,9 @@ import keras
 from keras import layers
 
 from tfgda import initializers, keras_internals
-from tfgda.errors import InputError, check_choice, check_number, first_line
+from tfgda.errors import InputError, check_choice, check_count, check_number, first_line
 from tfgda.layers import FeatureNormalization
-from tfgda.transfer import cut, fidelity, hub, tasks
+from tfgda.transfer import adapters, cut, fidelity, hub, tasks
 from tfgda.transfer.graph import Graph, fresh_inputs
 from tfgda.transfer.model import AdaptedModel
 
@@ -33,7 +33,8 @@ def adapt(
     preprocessing: keras.Layer | None = None,
     dropout: float | None = None,
     batch_norm: str = "frozen",
-    freeze: bool = False,
+    freeze: bool | str = False,
+    lora: int | None = None,
     l2_sp: float = 0.0,
 ) -> AdaptedModel:
     """A copy of `pretrained` with a new head, which outputs logits.
@@ -59,7 +60,9 @@ def adapt(
         dropout: the rate before the new head. By default the one before the old head.
         batch_norm: "frozen" keeps the backbone's batch normalization as it is, also if the
             backbone is unfrozen later. "train" lets it learn and follow the new data.
-        freeze: train only the head.
+        freeze: True trains only the head. The name of a layer, such as a transformer's "block_8",
+            freezes that and all before it.
+        lora: the rank of LoRA adapters, which train in place of the backbone's own weights.
         l2_sp: α in a penalty of α/2 times the kernels' squared distance from their start.
     """
     default_head, default_normalize = METHODS[check_choice("method", method, METHODS)]
@@ -75,8 +78,12 @@ def adapt(
         raise InputError("The model has no layer before its head, so it has no features to reuse.")
     fidelity.check(inputs, outputs, graph.sources)
     backbone = keras.Model(inputs, found.features, name="backbone")
-    if freeze:
+    if isinstance(freeze, str):
+        adapters.freeze_through(backbone, freeze)
+    elif freeze:
         backbone.trainable = False
+    if lora is not None:
+        adapters.add(backbone, check_count("lora", lora))
     rate = found.dropout if dropout is None else check_number("dropout", dropout, 0.99)
     top = [
         *_pooling(backbone, pooling),

@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +12,34 @@ import keras
 from keras import layers
 from keras.saving import deserialize_keras_object, serialize_keras_object
 
-from tfgda import backend, keras_internals, resizing
+from tfgda import backend, keras_internals, loading, resizing
+from tfgda.data.texts import Tokenizer, as_texts
 from tfgda.errors import InputError
 from tfgda.forms import choosing, convolution
 from tfgda.layers import FeatureNormalization
+from tfgda.layers.transformer import tokenizer_of
 from tfgda.optimizers import FAST
 from tfgda.optimizers.groups import RESNET_RATE, usual_backbone_rate
 from tfgda.swapping import swapped
-from tfgda.transfer import tasks
+from tfgda.transfer import adapters, passes, tasks
 from tfgda.transfer.graph import fresh_inputs
 from tfgda.transfer.l2_sp import pull
 from tfgda.transfer.metrics import for_task
 
 _SETTINGS = ("task", "method", "batch_norm", "l2_sp")
+
+
+def _taking_texts(name: str, argument: str = "x") -> Callable[..., Any]:
+    """Keras's method of this name, for which a text model tokenizes any strings."""
+
+    def method(self: "AdaptedModel", *args: Any, **kwargs: Any) -> Any:
+        if args:
+            args = self._encoded(args[0]), *args[1:]
+        elif argument in kwargs:
+            kwargs[argument] = self._encoded(kwargs[argument])
+        return getattr(super(AdaptedModel, self), name)(*args, **kwargs)
+
+    return functools.wraps(getattr(keras.Model, name))(method)
 
 
 @keras.saving.register_keras_serializable(package="tfgda")
@@ -36,7 +51,16 @@ class AdaptedModel(keras.Model):
         head: the new `Dense` layer.
         source_head: a model from the backbone's output to the pretrained model's, or None. It is
             saved with this model, but is not among its weights and is never trained.
+        tokenizer: of a text model, or None. Call it with strings for the ids that the model takes,
+            as a dataset of batches needs. The model's own methods take strings too.
     """
+
+    tokenizer: Tokenizer | None
+    __call__ = _taking_texts("__call__", "inputs")
+    evaluate = _taking_texts("evaluate")
+    predict_on_batch = _taking_texts("predict_on_batch")
+    test_on_batch = _taking_texts("test_on_batch")
+    train_on_batch = _taking_texts("train_on_batch")
 
     def __init__(
         self,
@@ -48,8 +72,12 @@ class AdaptedModel(keras.Model):
         method: str,
         batch_norm: str,
         l2_sp: float,
+        trained: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
+        if trained:
+            adapters.restore(backbone, trained)
+        adapters.keep_apart(backbone)
         inputs = fresh_inputs(backbone.input)
         x = backbone(inputs)
         for layer in top:
@@ -61,6 +89,7 @@ class AdaptedModel(keras.Model):
         object.__setattr__(self, "source_head", source_head)
         object.__setattr__(self, "_top", tuple(top))
         object.__setattr__(self, "_held", [])
+        object.__setattr__(self, "tokenizer", tokenizer_of(backbone))
         self._keep_batch_norm_frozen()
         convolution.use_fastest_forms(backbone)
         resizing.use_compilable_form(backbone)
@@ -91,6 +120,38 @@ class AdaptedModel(keras.Model):
         """A model of the same layers, to save without the optimizer's state or L2-SP's."""
         settings: Any = {name: getattr(self, name) for name in _SETTINGS} | {"l2_sp": 0.0}
         return AdaptedModel(self.backbone, self._top, self.source_head, name=self.name, **settings)
+
+    def merged(self) -> "AdaptedModel":
+        """An uncompiled copy without adapters, whose kernels have taken them in."""
+        config = adapters.without_ranks(self.uncompiled().get_config()) | {"trained": None}
+        with loading.own_objects(self):
+            plain = AdaptedModel.from_config(config)
+        for mine, theirs in ((self, plain), (self.source_head, plain.source_head)):
+            if mine is not None:
+                adapters.merge(mine, theirs)
+        return plain
+
+    def save_adapters(self, path: str | os.PathLike[str]) -> None:
+        """Writes an NPZ file of all that training changes: adapters, head and any statistics."""
+        adapters.save(Path(path), self._changing())
+
+    def load_adapters(self, path: str | os.PathLike[str]) -> None:
+        """Into a model that `adapt` made alike, from the same pretrained model."""
+        adapters.load(Path(path), self._changing())
+
+    def _changing(self) -> list[Any]:
+        top = [variable for layer in self._top for variable in layer.weights]
+        return adapters.changing(self.backbone, self._backbone_parameters()) + top
+
+    def _encoded(self, x: Any) -> Any:
+        texts = self.tokenizer and as_texts(x)
+        return self.tokenizer(texts) if self.tokenizer and texts else x
+
+    def predict(self, x: Any, batch_size: int | None = None, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras. Strings are put in batches by their length."""
+        if self.tokenizer and (texts := as_texts(x)):
+            return passes.outputs(self, self.tokenizer.tokens(texts), batch_size or 32)
+        return super().predict(x, batch_size, *args, **kwargs)
 
     def _with_backbone(self, backbone: keras.Model) -> "AdaptedModel":
         """An uncompiled model with the same top, on a backbone that wraps this one's."""
@@ -132,7 +193,7 @@ class AdaptedModel(keras.Model):
                 layer.trainable = False
 
     def _usual_optimizer(self, frozen: bool) -> Any:
-        if self.method == "fast" or frozen:
+        if self.method == "fast" or frozen or adapters.adapted_layers(self):
             return FAST(self)
         # A head would learn next to nothing at a transformer's rate.
         one_rate = usual_backbone_rate(self) == RESNET_RATE
@@ -208,18 +269,21 @@ class AdaptedModel(keras.Model):
         `tfgda.report` and `tfgda.predict` read it. Unlike that of `tfgda.finetune`, it does not
         resume.
         """
+        given = inspect.signature(keras.Model.fit).bind(self, *args, **kwargs).arguments
+        del given["self"]
+        given["x"] = self._encoded(given.get("x"))
+        if isinstance(held := given.get("validation_data"), tuple | list) and held:
+            given["validation_data"] = self._encoded(held[0]), *held[1:]
         if output_dir is not None:
             from tfgda.finetuning.recording import Recording  # which imports this module
 
-            given = inspect.signature(keras.Model.fit).bind(self, *args, **kwargs).arguments
             others = list(given.get("callbacks") or ())
             given["callbacks"] = [
                 *others,
                 Recording(Path(output_dir).expanduser(), given.get("x"), others),
             ]
-            args, kwargs = (), {name: value for name, value in given.items() if name != "self"}
         try:
-            history = super().fit(*args, **kwargs)
+            history = super().fit(**given)
         finally:
             self.hold_backbone(False)  # also after Ctrl-C, when callbacks are not told
         normalization = self.normalization
@@ -242,6 +306,7 @@ class AdaptedModel(keras.Model):
             "top": [serialize_keras_object(layer) for layer in self._top],
             "source_head": serialize_keras_object(self.source_head),
             **{name: getattr(self, name) for name in _SETTINGS},
+            "trained": adapters.describe(self.backbone, self._backbone_parameters()),
         }
 
     @classmethod

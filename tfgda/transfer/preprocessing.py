@@ -8,12 +8,13 @@ import numpy as np
 from keras import layers, ops
 
 import tfgda
-from tfgda import extras, keras_internals, loading
+from tfgda import keras_internals, loading
 from tfgda.data import pixels
+from tfgda.data.texts import Tokenizer
 from tfgda.errors import InputError
+from tfgda.layers.transformer import tokenizer_of
 from tfgda.transfer import hub
 from tfgda.transfer.graph import Graph, fresh_inputs
-from tfgda_settings import quiet_libraries
 from tfgda_settings.defaults import Defaults
 from tfgda_settings.in_memory import InMemory
 
@@ -27,24 +28,30 @@ class Options(Protocol):
     @property
     def image_size(self) -> int | None: ...
     @property
+    def max_tokens(self) -> int | None: ...
+    @property
     def augmentation(self) -> bool | None: ...
     @property
     def default(self) -> Defaults: ...
 
 
-def _is_preset(backbone: str | None) -> bool:
+def is_preset(backbone: str | None) -> bool:
     return not (backbone is None or isinstance(backbone, InMemory) or hub.is_file(backbone))
 
 
-def load_backbone(backbone: str, image_size: int | None) -> keras.Model:
-    if preset := _is_preset(backbone):
-        with quiet_libraries():
-            extras.require("keras_hub", "hub", f"The preset {backbone}")
-    if isinstance(backbone, InMemory):
+def load_backbone(options: Options) -> keras.Model:
+    backbone = options.backbone
+    assert backbone is not None
+    if is_preset(backbone):
+        own = options.default("own_encoders", True)
+        model = hub.load_preset(backbone, options.image_size, options.max_tokens, own_encoders=own)
+    elif options.max_tokens:
+        raise InputError("--max_tokens is for presets, and a model keeps its own. Drop it.")
+    elif isinstance(backbone, InMemory):
         keras.utils.set_random_seed(0)  # all seeds, and a resumed run, must get the same
         model = loading.fresh(backbone)
     else:
-        model = hub.load_pretrained(backbone, image_size if preset else None)
+        model = hub.load_pretrained(backbone)
     if not getattr(model, "inputs", None):
         raise InputError(f"{backbone} has no input shape. Build it, then save it.")
     if isinstance(model, tfgda.AdaptedModel):
@@ -72,14 +79,34 @@ def _own_size(pretrained: keras.Model) -> tuple[int, int] | None:
 def _wanted_size(pretrained: keras.Model, options: Options) -> tuple[int, int] | None:
     """The size at which the model works on images, if it or the user has a wish."""
     own, asked = _own_size(pretrained), options.image_size and (options.image_size,) * 2
+    if own and is_preset(options.backbone):  # which was loaded for the size, and may crop to it
+        return own
     if own and asked and own != asked:
         raise InputError(f"The backbone resizes images to {own[0]} pixels. Drop --image_size.")
     sides = pretrained.inputs[0].shape[1:3]
     return asked or (sides if len(sides) == 2 and None not in sides else own)
 
 
+def squashes(model: keras.Model) -> bool:
+    """Whether it is a preset that stretches a whole image to its size, where others crop."""
+    own = _own_resizing(model)
+    is_presets = own and own.name.startswith(hub.RESIZING)
+    return bool(is_presets and not (own.crop_to_aspect_ratio or own.pad_to_aspect_ratio))
+
+
+def text_tokenizer(pretrained: keras.Model) -> Tokenizer:
+    if (tokenizer := tokenizer_of(pretrained)) is None:
+        raise InputError(
+            "The backbone takes no text. Give one such as "
+            "hf://sentence-transformers/all-MiniLM-L6-v2, or drop --backbone."
+        )
+    return tokenizer
+
+
 def reading_size(pretrained: keras.Model, options: Options) -> tuple[int, int]:
     """The size at which image files are read."""
+    if tokenizer_of(pretrained):
+        raise InputError("The backbone takes text, not images. Use another, or drop --backbone.")
     if not _is_image(shape := pretrained.inputs[0].shape[1:]):
         raise InputError(f"The backbone takes examples of shape {shape}, not images. Use another.")
     return _wanted_size(pretrained, options) or _USUAL_SIZE
@@ -104,6 +131,8 @@ def build(
     `span` has the `extremes` of all the examples.
     """
     have, want = sample.shape[1:], pretrained.inputs[0].shape[1:]
+    if tokenizer_of(pretrained):
+        have = want
     # Two axes may as well be the times and the channels of a series, which must not be resized.
     spatial = any(isinstance(x, layers.Conv2D) for x in keras_internals.all_layers(pretrained))
     series = len(have) == len(want) == 2 and have != want and not spatial
@@ -154,7 +183,7 @@ def _for_images(
         x = tfgda.layers.MirrorAndShift(min(have[:2]) // 8, fill.tolist(), name="augmentation")(x)
     if len(have) == 2:
         x = ops.expand_dims(x, -1)
-    preset = _is_preset(options.backbone)
+    preset = is_preset(options.backbone)
     if preset:
         x = _to_bytes(x, sample.dtype, span, options)
     resizes_itself = None in want[:2] and _own_size(pretrained)
@@ -169,7 +198,7 @@ def _for_images(
         and not own.pad_to_aspect_ratio
     ):
         own.antialias = antialias
-        own.crop_to_aspect_ratio |= at_size
+        own.crop_to_aspect_ratio |= at_size and not squashes(pretrained)
     if size and not resizes_itself and x.shape[1:3] != size:
         settings = {"crop_to_aspect_ratio": True, "antialias": antialias}
         x = layers.Resizing(*size, **settings, name="to_size")(x)

@@ -25,7 +25,6 @@ def follow(
         head=head,
         normalize=bool(recipe.normalize) and FeatureNormalization(scale=recipe.scale),
         batch_norm=recipe.batch_norm or batch_norm,
-        freeze=recipe.freeze,
         l2_sp=recipe.l2_sp,
-        **more,
+        **{"freeze": recipe.freeze, **more},
     )
