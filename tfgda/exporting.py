@@ -60,7 +60,7 @@ _RUNNERS: dict[str, Callable[[Path, np.ndarray], Any]] = {
 @contextlib.contextmanager
 def _silently() -> Iterator[None]:
     before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
+    logging.disable()
     try:
         with (
             quiet_libraries(),
@@ -71,6 +71,11 @@ def _silently() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
+
+
+def _gelu(x: Any) -> Any:
+    """TensorFlow's own uses erfc, which ONNX lacks."""
+    return 0.5 * x * (1 + keras.ops.erf(x * 0.5**0.5))
 
 
 def _examples(model: keras.Model, path: Path) -> tuple[tuple[Any, ...], np.ndarray]:
@@ -104,6 +109,8 @@ def export(run: Any, format: str) -> Path:
     plain = model.merged() if isinstance(model, AdaptedModel) else model
     for layer in keras_internals.all_layers(plain):
         vars(layer).pop("convolution_op", None)  # other runtimes have good kernels of their own
+        if getattr(layer, "activation", None) is keras.activations.gelu:
+            vars(layer)["activation"] = _gelu
     inputs = keras.Input(shape, dtype=x.dtype.name, name="inputs")
     whole, partial = (
         keras.Model(inputs, plain(inputs)),

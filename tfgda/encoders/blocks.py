@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from tfgda.encoders.source import Source
 from tfgda.layers.transformer import TransformerBlock
 
@@ -66,18 +68,19 @@ def stack(source: Source, x: Any) -> Any:
         prefix = f"{'transformer' if kind == 'distilbert' else 'encoder'}.layer.{index}"
         names = zip(_PARTS, _NAMES[kind], strict=True)
         weights = {part: source.pair(f"{prefix}.{name}") for part, name in names}
-        if kind == "dinov2":  # which scales each branch's outputs
-            for number, part in enumerate(("mixed", "down"), 1):
-                scale = source[f"{prefix}.layer_scale{number}.lambda1"]
-                weights[part] = [scale * one for one in weights[part]]
         own = {
             "heads": config["num_attention_heads"],
             "inner_width": weights["up"][0].shape[1],
             "activation": config["hidden_act"],
             "norm_first": kind in VISION,
+            "layer_scale": kind == "dinov2",
         }
         block = TransformerBlock(settings(source) | own, name=f"block_{index + 1}")
         x = block(x)
         for part, values in weights.items():
             getattr(block, part).set_weights(values)
+        if own["layer_scale"]:
+            block.scales.assign(
+                np.stack([source[f"{prefix}.layer_scale{n}.lambda1"] for n in "12"])
+            )
     return x

@@ -24,7 +24,7 @@ from tfgda_settings import recipes
 from tfgda_settings.finetune import USUAL_SECONDS
 
 # By the kind of backbone: the share of its layers that stay frozen, and the drift of a step.
-_OF_TEXT, _OF_VISION_TRANSFORMERS, _OF_OTHERS = (0.0, 0.1), (0.6, 0.05), (0.25, 0.6)
+_OF_TEXT, _OF_VISION_TRANSFORMERS, _OF_OTHERS = (0.0, 0.04), (0.6, 0.05), (0.25, 0.6)
 _HEAD_RATE = 1e-3
 _MOST_VALIDATION_ROWS, _DRIFT_ROWS = 2000, 32
 _FEATURES_SHARE, _PROBE_SHARE, _MOST_TEST_SHARE = 0.85, 0.8, 0.3

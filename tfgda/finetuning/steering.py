@@ -12,7 +12,7 @@ from tfgda.finetuning.targets import Targets
 
 _WARMUP_STEPS, _STEPS_BETWEEN_AVERAGES = 10, 4
 # The first step is so small that its effect is in proportion to its rate.
-_TRIAL_RATE, _MOST_RATE = 1e-7, 1e-2
+_TRIAL_RATE, _MOST_RATE = 1e-6, 1e-2
 _MOST_STALLS, _RATE_AFTER_STALL = 3, 1 / 3
 _CONFIDENCE = 0.95
 
@@ -57,21 +57,19 @@ class Steering(StepCounter):
         self.rate: float | None = plan.backbone_rate
         self._kept: list[np.ndarray] | None = None
         self._kept_loss, self._lowest_loss = self._probe_losses.mean(), math.inf
-        self._stalls, self._validated_at, self._averaged_at, self._began_at = 0, 0, 0, 0
+        self._misses = self._stalls = self._validated_at = self._averaged_at = self._began_at = 0
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin(logs)
-        self._variables = self.model._changing()
         self._kept, self._average = self._read(), self._read()
         self._tested = self._measures.test() if self._measures.test else {}
         self._note(self._probe_scores)
 
     def _read(self) -> list[np.ndarray]:
-        self.model  # noqa: B018 (which on JAX fetches the weights from the running `fit`)
-        return [np.array(variable.numpy()) for variable in self._variables]
+        return [np.array(variable.numpy()) for variable in self.model._changing()]
 
     def _write(self, values: list[np.ndarray]) -> None:
-        for variable, value in zip(self._variables, values, strict=True):
+        for variable, value in zip(self.model._changing(), values, strict=True):
             variable.assign(value)
 
     def _scores(self, outputs: np.ndarray) -> dict[str, float]:
@@ -91,12 +89,12 @@ class Steering(StepCounter):
 
     def _after_step(self, before: int, logs: Mapping[str, float]) -> None:
         if self.rate is None:
-            self.model  # noqa: B018
+            self.model  # noqa: B018 (which on JAX fetches the weights from the running `fit`)
             slope = self._measures.drift() / _TRIAL_RATE
             self.rate = float(f"{self._plan.drift / max(slope, self._plan.drift / _MOST_RATE):.1e}")
             print(f"  training the backbone at a rate of {self.rate:g}", flush=True)
         plan = self._plan
-        wait = plan.validation_freq if plan.is_fixed else max(plan.validation_freq, self.step // 5)
+        wait = plan.validation_freq if plan.is_fixed else max(plan.validation_freq, self.step // 4)
         if self.step - self._validated_at >= wait:
             self._validate()
         elif plan.average and self.step - self._averaged_at >= _STEPS_BETWEEN_AVERAGES:
@@ -126,18 +124,20 @@ class Steering(StepCounter):
         if not np.isfinite(outputs).all():
             return self._write(current)
         losses, scores = self._targets.calibrated_losses(outputs, self._y), self._scores(outputs)
-        if losses.mean() < self._kept_loss and self._beats_probe(losses, scores):
-            self.best_step, self._kept, self._kept_loss = self.step, self._average, losses.mean()
+        if (loss := losses.mean()) < self._kept_loss and self._beats_probe(losses, scores):
+            self.best_step, self._kept, self._kept_loss = self.step, self._average, loss
             self.calibration = self._targets.calibration(outputs, self._y)
             self._tested = self._measures.test() if self._measures.test else {}
         self._note(scores)
         print(f"  step {self.step}: {describe(scores)}", flush=True)
-        if losses.mean() < self._lowest_loss:
-            self._lowest_loss = losses.mean()
-        else:
-            self._stalls += self._stalls < _MOST_STALLS
+        is_new_low, is_harmed = loss < self._lowest_loss, loss > self._probe_losses.mean()
+        self._lowest_loss = min(loss, self._lowest_loss)
+        self._misses = 0 if is_new_low else self._misses + 1
+        # One miss may be noise, unless the probe did better.
+        if self._misses > (not is_harmed):
+            self._misses, self._stalls = 0, min(self._stalls + 1, _MOST_STALLS)
             self.model.stop_training |= self._plan.stops and self._stalls == _MOST_STALLS
-            if losses.mean() > self._probe_losses.mean():  # the rate did harm, so that is undone
+            if is_harmed:
                 current = self._average = self._kept or current
                 self._lowest_loss, self._began_at = math.inf, self.step
         return self._write(current)

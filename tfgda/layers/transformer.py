@@ -40,7 +40,7 @@ class _Configured(keras.Layer):
 
 @keras.saving.register_keras_serializable(package="tfgda")
 class TransformerBlock(_Configured):
-    """Settings: width, heads, inner_width, activation, epsilon, dropout and norm_first."""
+    """Settings: width, heads, inner_width, activation, epsilon, dropout, norm_first, layer_scale."""
 
     def __init__(self, settings: dict[str, Any], **kwargs: Any) -> None:
         super().__init__(settings, **kwargs)
@@ -57,6 +57,8 @@ class TransformerBlock(_Configured):
         self.down = self._dense("down", inner, width)
         self.mlp_norm = self._norm("mlp_norm")
         self.dropout = self._dropout()
+        if self.settings["layer_scale"]:
+            self.scales = self.add_weight((2, width), "ones", name="scales")
 
     def call(self, tokens: Tensor, mask: Tensor = None, training: bool = False) -> Tensor:
         width, heads = self.settings["width"], self.settings["heads"]
@@ -76,14 +78,13 @@ class TransformerBlock(_Configured):
 
         # A row for each token: given three axes, TensorFlow takes a kernel's gradient per example.
         x = ops.reshape(tokens, (-1, width))
-        for norm, branch in (
-            (self.attention_norm, attend),
-            (self.mlp_norm, lambda rows: self.down(self.up(rows))),
-        ):
-            if self.settings["norm_first"]:
-                x += self.dropout(branch(norm(x)), training=training)
-            else:
-                x = norm(x + self.dropout(branch(x), training=training))
+        branches = attend, lambda rows: self.down(self.up(rows))
+        for at, norm in enumerate((self.attention_norm, self.mlp_norm)):
+            y = branches[at](norm(x) if self.settings["norm_first"] else x)
+            y = self.dropout(
+                y * self.scales[at] if self.settings["layer_scale"] else y, training=training
+            )
+            x = x + y if self.settings["norm_first"] else norm(x + y)
         return ops.reshape(x, (-1, length, width))
 
     def compute_output_shape(self, input_shape: Any) -> Any:
