@@ -164,4 +164,5 @@ def run_saved_model(path: Any, x: Any) -> Any:
     """As a program without Keras would."""
     import tensorflow as tf
 
-    return tf.saved_model.load(str(path)).serve(x).numpy()
+    loaded = tf.saved_model.load(str(path))  # which owns the variables, and must outlive the call
+    return loaded.serve(x).numpy()

@@ -72,7 +72,8 @@ class TransformerBlock(_Configured):
             query, key, value = (by_head(one(rows)) for one in (self.query, self.key, self.value))
             scores = ops.einsum("bhqd,bhkd->bhqk", query / math.sqrt(width // heads), key)
             if mask is not None:
-                scores -= 3e4 * ops.cast(~mask[:, None, None, :], scores.dtype)  # within float16
+                padding = ops.reshape(ops.cast(~mask, scores.dtype), (-1, 1, 1, length))
+                scores -= 3e4 * padding  # which is within float16
             mixed = ops.transpose(ops.matmul(ops.softmax(scores), value), (0, 2, 1, 3))
             return self.mixed(ops.reshape(mixed, (-1, width)))
 
