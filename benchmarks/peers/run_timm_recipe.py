@@ -22,22 +22,31 @@ def main(split_file: str, size: int, seconds: float, rate: float) -> None:
     split = np.load(split_file)
     images = (ImageOps.fit(Image.open(f).convert("RGB"), (size, size)) for f in split["files"])
     x = torch.tensor(np.stack(list(images))).permute(0, 3, 1, 2)
-    y = torch.tensor(np.unique([Path(f).parent.name for f in split["files"]], return_inverse=True)[1])
+    y = torch.tensor(
+        np.unique([Path(f).parent.name for f in split["files"]], return_inverse=True)[1]
+    )
     model = timm.create_model("resnet18.a1_in1k", True, num_classes=int(y.max()) + 1)
     model = model.to(memory_format=torch.channels_last)
-    mean, std = (255 * torch.tensor(model.pretrained_cfg[n])[:, None, None] for n in ("mean", "std"))
+    mean, std = (
+        255 * torch.tensor(model.pretrained_cfg[n])[:, None, None] for n in ("mean", "std")
+    )
     optimizer = torch.optim.AdamW(model.parameters(), rate, fused=True)
     train, rows, steps, pad = torch.tensor(split["train_rows"]), [], 0, size // 8
     began = time.monotonic()
     while (done := (time.monotonic() - began) / (BEGAN + seconds - 5 - began)) < 1:
         # OneCycleLR's shape, by the clock.
-        rise, fall = (1 - np.cos(np.pi * done / 0.3)) / 2, (1 + np.cos(np.pi * (done - 0.3) / 0.7)) / 2
+        rise, fall = (
+            (1 - np.cos(np.pi * done / 0.3)) / 2,
+            (1 + np.cos(np.pi * (done - 0.3) / 0.7)) / 2,
+        )
         optimizer.param_groups[0]["lr"] = rate * (0.04 + 0.96 * rise if done < 0.3 else fall)
         rows = rows or list(train[torch.randperm(len(train))].split(BATCH_SIZE))[:-1]
         batch = rows.pop()
         padded = torch.nn.functional.pad((x[batch] - mean) / std, (pad,) * 4)
         corners = torch.randint(2 * pad + 1, (len(batch), 2))
-        crops = [one[:, i : i + size, j : j + size] for one, (i, j) in zip(padded, corners, strict=True)]
+        crops = [
+            one[:, i : i + size, j : j + size] for one, (i, j) in zip(padded, corners, strict=True)
+        ]
         inputs = torch.stack([one.flip(-1) if torch.rand(()) < 0.5 else one for one in crops])
         optimizer.zero_grad()
         logits = model(inputs.contiguous(memory_format=torch.channels_last))

@@ -11,7 +11,7 @@ import json
 import math
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -23,7 +23,6 @@ from sklearn import linear_model, pipeline, preprocessing
 
 import tfgda
 from tfgda.data import Dataset, Split, held_out
-from tfgda.finetuning import steering
 from tfgda.transfer import passes, tasks
 from tfgda.transfer.halves import halves
 
@@ -49,11 +48,17 @@ def photos(folder: str, size: int, held: int) -> Dataset:
     return Dataset(Split(x[~marked], y[~marked]), Split(x[marked], y[marked]), test)
 
 
-class Cosine(keras.callbacks.Callback):
+class Schedule(keras.callbacks.Callback):
+    """A factor on the rates that `auto` has just set."""
+
+    def __init__(self, factor: Callable[[int], float]) -> None:
+        super().__init__()
+        self._factor = factor
+
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        optimizer, share = self.model.optimizer, (1 + math.cos(math.pi * batch / STEPS)) / 2
+        optimizer, factor = self.model.optimizer, self._factor(batch) if batch else 1
         rates = (float(one.learning_rate) for one in (optimizer.head, optimizer.backbone))
-        optimizer.set_rates(*(share * rate for rate in rates))
+        optimizer.set_rates(*(factor * rate for rate in rates))
 
 
 def smoothed(task: str, given: Any) -> Any:
@@ -88,11 +93,12 @@ def ablation(folder: str) -> None:
         x, y = stock(self, index)
         return cropped(x, index), y
 
+    cosine = Schedule(lambda step: (1 + math.cos(math.pi * step / STEPS)) / 2)
     variants: dict[str, tuple[dict[str, Any], Any]] = {
         "as it is": ({}, None),
         "no average": ({"method": "auto(average=false)"}, None),
-        "cosine, no average": ({"method": "auto(average=false)", "callbacks": [Cosine()]}, None),
-        "no warm-up": ({}, mock.patch.object(steering, "_WARMUP_STEPS", 1)),
+        "cosine, no average": ({"method": "auto(average=false)", "callbacks": [cosine]}, None),
+        "warm-up": ({"callbacks": [Schedule(lambda step: min(1, (step + 1) / 10))]}, None),
         "layer decay 0.85": ({"method": "auto(layer_decay=0.85)"}, None),
         "label smoothing 0.1": ({}, mock.patch.object(tasks, "loss_for", smoothed)),
         "stronger augmentation": (
@@ -101,7 +107,6 @@ def ablation(folder: str) -> None:
         ),
         "no augmentation": ({"augmentation": False}, None),
         "nothing frozen": ({"method": "auto(frozen_share=0)"}, None),
-        "half frozen": ({"method": "auto(frozen_share=0.5)"}, None),
     }
     shared = {"backbone": RESNET, "image_size": 96, "steps": STEPS, "validation_freq": STEPS}
     for name, (settings, patch) in variants.items():

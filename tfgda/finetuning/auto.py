@@ -24,12 +24,12 @@ from tfgda_settings import recipes
 from tfgda_settings.finetune import USUAL_SECONDS
 
 # By the kind of backbone: the share of its layers that stay frozen, and the drift of a step.
-_OF_TEXT, _OF_VISION_TRANSFORMERS, _OF_OTHERS = (0.0, 0.04), (0.6, 0.05), (0.25, 0.6)
+_OF_TEXT, _OF_VISION_TRANSFORMERS, _OF_OTHERS = (0.0, 0.04), (0.6, 0.05), (0.5, 0.6)
 _HEAD_RATE = 1e-3
+_FEWEST_STEPS_TO_JUDGE = 30  # the first ones disturb the probe, whatever follows
 _MOST_VALIDATION_ROWS, _DRIFT_ROWS = 2000, 32
 _FEATURES_SHARE, _PROBE_SHARE, _MOST_TEST_SHARE = 0.85, 0.8, 0.3
-# With less time left, compiling would take most of it.
-_LEAST_SECONDS_OF_TRAINING = 10
+_SECONDS_OF_COMPILING, _PASSES_IN_A_STEP = 12, 2.5
 # Without a limit, a large data set gets so many times what its probe took.
 _STRETCH, _LONG_PROBE = 2.5, 0.9 * USUAL_SECONDS
 
@@ -131,9 +131,12 @@ class AutoTrial(Trial):
             is_large = clock.spent + self._reserve(clock, each) > _LONG_PROBE
             clock = Clock(clock.began, _STRETCH * clock.spent if is_large else USUAL_SECONDS)
         reserve = self._reserve(clock, each) + each * len(y)
-        has_time = clock.left > reserve + _LEAST_SECONDS_OF_TRAINING
+        least = _PASSES_IN_A_STEP * each * self._batch_size * _FEWEST_STEPS_TO_JUDGE
+        has_time = clock.left > reserve + _SECONDS_OF_COMPILING + least
         is_begun = any(folder.checkpoints.glob("state_*"))
         self._trains = bool(self.model._backbone_parameters()) and (has_time or is_begun)
+        if not (self._trains or self._method.freeze):
+            print("  no time is left to train; a larger --time_limit may gain", flush=True)
         watched = held_out.take(self._validation, np.arange(min(len(y), _DRIFT_ROWS)))
 
         def drift() -> float:
@@ -149,7 +152,7 @@ class AutoTrial(Trial):
             self._method.head_learning_rate_factor
             * (self._method.head_learning_rate or options.head_learning_rate or _HEAD_RATE),
             self._method.average,
-            self._validation_freq(len(y)),
+            self._validation_freq(len(y), _FEWEST_STEPS_TO_JUDGE),
             is_fixed=bool(options.validation_freq),
             stops=not self._has_length,
         )

@@ -15,7 +15,7 @@ from tfgda_settings.finetune import USUAL_SECONDS
 
 # Of the time, for one pass over all examples. A transformer owes most of its result to its
 # features, and so to their size, whereas a ResNet needs several passes of training.
-_SHARE_OF_A_TRANSFORMER, _SHARE_OF_OTHERS = 0.7, 0.06
+_SHARE_OF_A_TRANSFORMER, _SHARE_OF_OTHERS = 0.7, 0.25
 _STRIDE, _FEWEST_STRIDES, _TIMED_IMAGES = 32, 3, 8
 
 

@@ -10,7 +10,7 @@ from scipy import stats
 from tfgda.callbacks.steps import StepCounter
 from tfgda.finetuning.targets import Targets
 
-_WARMUP_STEPS, _STEPS_BETWEEN_AVERAGES = 10, 4
+_STEPS_BETWEEN_AVERAGES = 4
 # The first step is so small that its effect is in proportion to its rate.
 _TRIAL_RATE, _MOST_RATE = 1e-6, 1e-2
 _MOST_STALLS, _RATE_AFTER_STALL = 3, 1 / 3
@@ -24,7 +24,7 @@ class Plan(NamedTuple):
     backbone_rate: float | None  # in place of the one that the drift gives
     head_rate: float
     average: bool
-    validation_freq: int  # at first; later a quarter of the steps so far, unless it `is_fixed`
+    validation_freq: int  # at first; later a third of the steps so far, unless it `is_fixed`
     is_fixed: bool
     stops: bool  # whether it ends the run once validation stalls
 
@@ -35,6 +35,13 @@ class Measures(NamedTuple):
     validate: Callable[[], np.ndarray]  # the outputs for the validation rows
     drift: Callable[[], float]
     test: Callable[[], Mapping[str, float]] | None
+
+
+def _is_clear(gains: np.ndarray) -> bool:
+    """Whether their mean is above 0, by a one-sided t-test."""
+    if len(gains) < 2:
+        return False
+    return gains.mean() > stats.t.ppf(_CONFIDENCE, len(gains) - 1) * stats.sem(gains)
 
 
 class Steering(StepCounter):
@@ -83,7 +90,7 @@ class Steering(StepCounter):
                 self.record.setdefault(f"progressive_{name}", {})[self.step] = self._tested[name]
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        share = min(1, (self.step + 1) / _WARMUP_STEPS) * _RATE_AFTER_STALL**self._stalls
+        share = _RATE_AFTER_STALL**self._stalls
         rate = _TRIAL_RATE if self.rate is None else share * self.rate
         self.model.optimizer.set_rates(share * self._plan.head_rate, rate)
 
@@ -94,7 +101,7 @@ class Steering(StepCounter):
             self.rate = float(f"{self._plan.drift / max(slope, self._plan.drift / _MOST_RATE):.1e}")
             print(f"  training the backbone at a rate of {self.rate:g}", flush=True)
         plan = self._plan
-        wait = plan.validation_freq if plan.is_fixed else max(plan.validation_freq, self.step // 4)
+        wait = plan.validation_freq if plan.is_fixed else max(plan.validation_freq, self.step // 3)
         if self.step - self._validated_at >= wait:
             self._validate()
         elif plan.average and self.step - self._averaged_at >= _STEPS_BETWEEN_AVERAGES:
@@ -111,10 +118,8 @@ class Steering(StepCounter):
         ]
 
     def _beats_probe(self, losses: np.ndarray, scores: Mapping[str, float]) -> bool:
-        gains = self._probe_losses - losses
-        if len(gains) < 2 or scores.get("accuracy", 0) < self._probe_scores.get("accuracy", 0):
-            return False
-        return gains.mean() > stats.t.ppf(_CONFIDENCE, len(gains) - 1) * stats.sem(gains)
+        is_as_accurate = scores.get("accuracy", 0) >= self._probe_scores.get("accuracy", 0)
+        return is_as_accurate and _is_clear(self._probe_losses - losses)
 
     def _validate(self) -> None:
         current, self._validated_at = self._read(), self.step
@@ -130,10 +135,10 @@ class Steering(StepCounter):
             self._tested = self._measures.test() if self._measures.test else {}
         self._note(scores)
         print(f"  step {self.step}: {describe(scores)}", flush=True)
-        is_new_low, is_harmed = loss < self._lowest_loss, loss > self._probe_losses.mean()
+        is_new_low, is_harmed = loss < self._lowest_loss, _is_clear(losses - self._probe_losses)
         self._lowest_loss = min(loss, self._lowest_loss)
         self._misses = 0 if is_new_low else self._misses + 1
-        # One miss may be noise, unless the probe did better.
+        # One miss may be noise, unless the probe did clearly better.
         if self._misses > (not is_harmed):
             self._misses, self._stalls = 0, min(self._stalls + 1, _MOST_STALLS)
             self.model.stop_training |= self._plan.stops and self._stalls == _MOST_STALLS

@@ -142,9 +142,9 @@ class Trial:
         how = {"balanced": self.options.balanced, "seed": self.options.seed}
         return RemainingBatches(steps, self._task.splits.train, self._batch_size, **how)
 
-    def _validation_freq(self, held: int) -> int:
+    def _validation_freq(self, held: int, least: int = 10) -> int:
         # A step costs about three passes over its batch, so validation takes a fifth of the time.
-        affordable = max(10, math.ceil(4 * held / (3 * self._batch_size)))
+        affordable = max(least, math.ceil(4 * held / (3 * self._batch_size)))
         return self.options.validation_freq or self.options.default.derived(
             "validation_freq", affordable
         )
@@ -205,8 +205,12 @@ class Trial:
         options, task = self.options, self._task
         task.splits.save(folder.path / "split.npz")
         folder.checkpoints.mkdir(exist_ok=True)
+        began = clock.spent
         keeper, own = self._start(folder, clock)
-        progress = Progress(self._steps if self._has_length else None)
+        progress, starting = (
+            Progress(self._steps if self._has_length else None),
+            clock.spent - began,
+        )
         measuring = [progress, *own, *jobs.callbacks_of(options, folder.path)]
         with Listeners(options, folder.path, self._part.text, tensorboard=True) as listeners:
             try:
@@ -227,7 +231,7 @@ class Trial:
                 **{name: record[name][keeper.best_step] for name in validated},
                 **({} if options.watch else self._conclude(folder, keeper, record, clock)),
                 "distance": record.get("distance", {}).get(keeper.step, 0.0),
-                "seconds": progress.seconds,
+                "seconds": starting + progress.seconds,
                 "class_names": task.targets.names,
                 **runs.device(),
             }
