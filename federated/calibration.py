@@ -17,7 +17,7 @@ from federated.weights import Tensor
 from tfgda.errors import InputError
 from tfgda.layers import FeatureNormalization
 
-_BATCH_SIZE, _MOST_REPORTS_HELD = 32, 32
+_BATCH_SIZE, _SMALL_BATCH, _MOST_REPORTS_HELD = 32, 2, 32
 # A class's mean gets about half of this as its logit. Chosen on validation data of CIFAR-100.
 _SHARPNESS = 20.0
 
@@ -82,9 +82,10 @@ def _extractor(model: keras.Model, layer: keras.Layer) -> keras.Model | None:
 def _features(extractor: keras.Model | None, own: examples.Examples) -> np.ndarray:
     if extractor is None:
         return np.asarray(own.x, "float64")
-    # Always full batches, so that one program serves all clients.
+    # Always full batches of two sizes, so that two programs serve all clients.
     count = examples.count(own)
-    rows = np.resize(np.arange(count), (-(-count // _BATCH_SIZE), _BATCH_SIZE))
+    size = _BATCH_SIZE if count > _BATCH_SIZE // 2 else _SMALL_BATCH
+    rows = np.resize(np.arange(count), (-(-count // size), size))
     batches = [extractor.predict_on_batch(examples.take(own, batch).x) for batch in rows]
     return np.concatenate(batches, dtype="float64")[:count]
 

@@ -153,11 +153,12 @@ def of_any_length(batches: Any) -> Any:
     import tensorflow as tf
 
     x, y = batches[0]
-    signature = tf.TensorSpec((None, None), x.dtype), tf.TensorSpec((None, *y.shape[1:]), y.dtype)
-    rows = tf.data.Dataset.from_generator(
-        lambda: map(batches.__getitem__, range(len(batches))), output_signature=signature
-    )
-    return rows.apply(tf.data.experimental.assert_cardinality(len(batches)))
+
+    def read(index: Any) -> Any:
+        pair = tf.numpy_function(lambda at: batches[int(at)], [index], [x.dtype, y.dtype])
+        return tuple(map(tf.ensure_shape, pair, [(None, None), (None, *y.shape[1:])]))
+
+    return tf.data.Dataset.range(len(batches)).map(read)
 
 
 def run_saved_model(path: Any, x: Any) -> Any:

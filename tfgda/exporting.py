@@ -140,6 +140,14 @@ def export(run: Any, format: str) -> Path:
     return target
 
 
+def discard(folder: Path) -> None:
+    """Before a run's model is replaced, which its exports would no longer be."""
+    for kind, name in _NAMES.items():
+        if (folder / name).exists():
+            print(f"  removing {name} of the earlier model; --export={kind} writes it anew")
+            _remove(folder / name)
+
+
 def _remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)

@@ -86,7 +86,7 @@ class Federate(Training):
     method: Part | None = setting(
         None,
         f"For --backbone: {', '.join(recipes.FEDERATED.known)}, with any settings as in "
-        f"'fast(batch_norm=train)'. Unset: {recipes.CLASS_MEANS}, which with --lora is not frozen.",
+        f"'fast(batch_norm=train)'. Unset: {recipes.CLASS_MEANS}, or entame with --lora.",
         known=recipes.FEDERATED.known,
     )
     features: str | None = setting(

@@ -34,7 +34,9 @@ DATA = (
     "a table, an NPZ, LEAF or TFF SQLite file, a folder of those or of images or IDX files, "
     "digits, synthetic(alpha=1,beta=1), or a name from keras.datasets"
 )
-_LORA_METHOD, _LORA_ALGORITHM = f"{recipes.CLASS_MEANS}(freeze=false)", "fedavg"
+_LORA_METHOD, _LORA_ALGORITHM = "entame", "ffa_lora"
+# A pretrained model needs few passes, and each costs a hundred times an MLP's.
+_FOR_LORA = {"rounds": 20, "local_epochs": 1, "batch_size": 16}
 ONLY_FOR = {
     "alpha": ("dirichlet",),
     "shards_per_client": ("shards",),
@@ -77,6 +79,8 @@ def _read_model(values: Values) -> None:
     values.resolve_backbone()
     if values["lora"]:
         values["method"] = values["method"] or default.derived("lora_method", _LORA_METHOD)
+        for name in _FOR_LORA.keys() - values["given"]:
+            values[name] = default.derived(f"lora_{name}", _FOR_LORA[name])
         if "algorithm" not in values["given"]:
             values["algorithm"] = (default.derived("lora_algorithm", _LORA_ALGORITHM),)
     values["method"] = recipes.FEDERATED.parse(

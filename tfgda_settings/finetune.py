@@ -1,7 +1,9 @@
 """The settings of a fine-tuning, and the checks of them that need no data."""
 
 import dataclasses
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 from tfgda_settings import parts, recipes
 from tfgda_settings.declaring import setting
@@ -158,6 +160,20 @@ class Finetune(Training):
         is_open = not (self.image_size or self.text_column)
         return bool(is_open and is_timed and any(part.name == AUTO for part in self.method))
 
+    @property
+    def left_to_auto(self) -> list[str]:
+        """Those that the user did not give, whose values are only for the other methods."""
+        unset = [n for n in ("learning_rate", "head_learning_rate", "steps") if n not in self.given]
+        # A flag file gives them all, so it has to say which they were.
+        return self.default("left_to_auto", unset) if self.method[1:] else unset
+
+    @classmethod
+    def converted(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Strings with their labels become a table."""
+        for name in ("data", "test_data"):
+            given = {**given, **_as_table(name, given.get(name))}
+        return super().converted(given)
+
     @classmethod
     def _settle(cls, values: Values) -> None:
         default = values["default"]
@@ -185,6 +201,24 @@ class Finetune(Training):
             raise InputError(
                 "Set rates with --learning_rate and --head_learning_rate, not --optimizer."
             )
+
+
+def _as_table(name: str, pair: Any) -> dict[str, Any]:
+    is_pair = isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], Collection)
+    if not is_pair or isinstance(pair[0], str) or hasattr(pair[0], "columns"):
+        return {}
+    if not isinstance(next(iter(pair[0]), None), str):
+        return {}
+    import numpy as np
+    import pandas as pd  # both of which are slow to import
+
+    texts, y = list(pair[0]), np.asarray(pair[1])
+    if y.shape[:1] != (len(texts),) or y.ndim > 2:
+        raise InputError(
+            f"There are {len(texts):,} texts, and labels of shape {y.shape}. Give one for each."
+        )
+    table = pd.DataFrame(y).rename(columns=str) if y.ndim == 2 else pd.DataFrame({"label": y})
+    return {name: table.assign(text=texts), "text_column": "text", "label_column": list(table)}
 
 
 def _is_table(data: str, example_column: str | None) -> bool:

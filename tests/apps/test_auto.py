@@ -79,10 +79,14 @@ def test_the_time_limit_ends_a_run_in_time(tmp_path, monkeypatch, method):
     tick = keras.callbacks.LambdaCallback(
         on_train_batch_begin=lambda *_, **__: now.append(now.pop() + 1)
     )
-    settings = {"method": method, "time_limit": 60, "steps": 500, "callbacks": [tick], "seeds": 2}
-    results = tfgda.finetune(**crossed(100), output_dir=tmp_path / "out", **settings)
+    settings = {"method": method, "time_limit": 60, "steps": 80, "callbacks": [tick], "seeds": 2}
+    settings |= crossed(100) | {"output_dir": tmp_path / "out"}
+    results = tfgda.finetune(**settings)
     steps = [run["steps"] for run in summary(results.path)["runs"]]
     assert 45 < sum(steps) <= 60 and abs(steps[0] - steps[1]) < 8
+    assert f"The time limit stopped {method} at step" in str(results)
+    longer = tfgda.finetune(**settings | {"time_limit": 2000})
+    assert [run["steps"] for run in summary(longer.path)["runs"]] == [80, 80]
 
 
 @pytest.mark.slow
@@ -145,6 +149,35 @@ def test_a_quantity_is_predicted_and_scored_in_its_own_unit(folder, method):
     assert errors.mean() < 20  # of 80 for a constant
     for name, rows in (("test_mae", "test_rows"), ("val_mae", "validation_rows")):
         assert summary(run)[name] == pytest.approx(errors[split[rows]].mean(), abs=0.01)
+
+
+@pytest.mark.slow
+def test_a_mixed_run_repeats_from_its_flags_and_only_other_methods_get_a_usual_length(folder):
+    (x, y), backbone, _ = crossed(100).values()
+    np.savez(folder / "rows.npz", x=x, y=y)
+    backbone.save(folder / "small.keras")
+    flags = "--data=rows.npz", "--backbone=small.keras", "--method=auto", "--method=fast"
+    run = succeed("finetune", folder, *flags, "--default=steps=3", "--export=saved_model")
+    assert [one["steps"] > 3 for one in summary(run)["runs"]] == [True, False]
+    again = succeed("finetune", folder, "--flagfile=out/flags.txt", output="again")
+    assert_same_run(again / "auto/seed_0", run / "auto/seed_0")
+    alone = succeed("finetune", folder, "--flagfile=out/auto/seed_0/flags.txt", output="alone")
+    assert_same_run(alone, run / "auto/seed_0")
+    succeed("finetune", folder, *flags, "--default=steps=3", "--steps=5", output="out")
+    assert not list(run.rglob("saved_model"))
+
+
+@pytest.mark.slow
+def test_a_file_that_is_listed_twice_is_in_one_split_and_a_changed_one_is_noticed(folder):
+    table = pd.read_csv(folder / "scans/list.csv")
+    pd.concat([table, table]).to_csv(folder / "scans/list.csv")
+    flags = *LISTED, "--label_column=red", "--method=auto(freeze=true)"
+    split = np.load(succeed("finetune", folder, *flags) / "split.npz")
+    assert not set(split["test_rows"] % 120) & set(split["train_rows"] % 120)
+    same = call("finetune", folder, *flags, "--test_data=scans/list.csv")
+    assert_one_line(same, "All rows of a table repeat a test row")
+    Image.new("RGB", (20, 12)).save(folder / "scans/5.png")
+    assert_one_line(call("finetune", folder, *flags, "--output_dir=out"), "the listed images")
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,12 @@ def test_groups_stay_whole_and_every_class_still_trains(seed):
     assert set(y[~marked]) == set(y)
 
 
+@pytest.mark.parametrize("large", range(10))
+def test_a_large_group_does_not_take_most_rows_from_training(large):
+    groups = np.repeat(np.arange(10), np.where(np.arange(10) == large, 100, 3))
+    assert 20 < held_out.draw_groups(np.zeros(127), groups, 0.2).sum() < 30
+
+
 def test_texts_of_like_length_share_a_batch_and_each_comes_once_in_a_pass():
     lengths = np.random.default_rng(0).integers(3, 120, 256)
     rows = Tokens([np.full(length, at + 1) for at, length in enumerate(lengths)], 0)

@@ -50,13 +50,19 @@ def strata(y: np.ndarray) -> np.ndarray:
 
 
 def draw_groups(labels: np.ndarray, groups: np.ndarray, share: float) -> np.ndarray:
-    """As `draw`, by whole groups. Each counts as its rarest class, and no class is left without."""
+    """As near to `draw` as whole groups come. Each counts as its rarest class."""
     _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    names, members = np.unique(groups, return_inverse=True)
-    rarest = np.zeros(len(names), int)
+    _, members, rows = np.unique(groups, return_inverse=True, return_counts=True)
+    rarest, marked = np.zeros(len(rows), int), np.zeros(len(rows), bool)
     np.maximum.at(rarest, members, np.argsort(np.argsort(-sizes, kind="stable"))[classes])
-    marked = draw(rarest, share)
+    # As running totals, so that what one class falls short by, the next makes up.
+    due, taken = share * np.cumsum(np.bincount(rarest, rows)), 0
+    for group in np.lexsort((np.random.default_rng(_SPLIT_SEED).random(len(rows)), rarest)):
+        marked[group] = taken + rows[group] / 2 <= due[rarest[group]]
+        taken += marked[group] * rows[group]
+    marked[rows.argmin()] |= not taken
     firsts = np.unique(classes, return_index=True)[1]
+    # No class is left without training rows.
     marked[members[firsts[np.bincount(classes, ~marked[members]) == 0]]] = False
     return marked[members]
 
@@ -129,6 +135,8 @@ def splits_of(
                 f"The {name} examples have shape {split.x.shape[1:]} and the training examples "
                 f"{whole.x.shape[1:]}. Give both the same features."
             )
+        elif split.y.shape[1:] != whole.y.shape[1:]:
+            raise InputError(f"The {name} data has other labels than the rest. Give both the same.")
         parts[name] = take(whole, rows) if split is None else _numbered(name, split, class_names)
         origin[f"{name}_rows"] = rows
     origin["train_rows"] = pool

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfgda import plots, saving
+from tfgda import exporting, plots, saving
 from tfgda.finetuning.clock import Clock
 from tfgda.finetuning.task import Task
 from tfgda.swapping import rewinder
@@ -35,6 +35,7 @@ def save(model: AdaptedModel, task: Task, folder: Path, calibration: float) -> N
     columns = {n: getattr(options, f"{n}_column") for n in ("text", "image", "label", "group")}
     # Balanced batches weight each class by one over its size.
     weights = None if targets.class_weights is None else targets.class_weights.tolist()
+    exporting.discard(folder)
     with _rescaled(model, calibration * targets.scale, targets.mean):
         saving.save_model(
             model.uncompiled(),

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 import shutil
 import statistics
 import time
@@ -12,11 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 
 from tfgda import exporting, plots, runs
-from tfgda.data.texts import as_texts
-from tfgda.errors import InputError, some
+from tfgda.errors import some
 from tfgda.finetuning import rates
 from tfgda.finetuning.auto import AutoTrial
 from tfgda.finetuning.clock import Clock
@@ -24,7 +21,7 @@ from tfgda.finetuning.task import Task
 from tfgda.finetuning.trial import Trial
 from tfgda.reports import figures
 from tfgda.reports.results import Results
-from tfgda.runs import resuming, tracking
+from tfgda.runs import identities, resuming, tracking
 from tfgda.runs.jobs import Job
 from tfgda.runs.trials import Trials
 from tfgda.transfer import preprocessing
@@ -45,8 +42,8 @@ def _plan(options: Finetune) -> list[Finetune]:
     for part in options.method:
         used = recipes.rate_settings(part)
         unused: Any = {n: None for n in ("learning_rate", "head_learning_rate") if n not in used}
-        if part.name == recipes.AUTO:  # which finds those that the user did not give
-            unused |= {name: None for name in used if name and name not in options.given}
+        if part.name == recipes.AUTO:
+            unused |= dict.fromkeys(["monitor", *options.left_to_auto])
         if recipes.ALONE.recipe(part).freeze:
             unused["lora"] = None
         own = dataclasses.replace(options, method=(part,), seeds=1, **unused)
@@ -78,12 +75,12 @@ def _introduce(task: Task) -> None:
     )
 
 
-def _facts(options: Finetune, task: Task) -> dict[str, int]:
-    facts = {"the number of training examples": len(task.splits.train.y)}
+def _facts(options: Finetune, task: Task) -> dict[str, Any]:
+    facts: dict[str, Any] = {"the number of training examples": len(task.splits.train.y)}
     if any(isinstance(recipes.ALONE.recipe(part).warmup, float) for part in options.method):
         facts["the length, of which the warm-up is a share,"] = options.steps or options.epochs or 0
     if options.image_column:
-        facts["the listed images' bytes"] = sum(map(os.path.getsize, task.splits.origin["files"]))
+        facts["the listed images"] = identities.of_files(task.listed_files)
     return facts
 
 
@@ -128,13 +125,21 @@ def _run(options: Finetune) -> Results:
         for done, own in enumerate(_plan(options)):
             trials.run(own.method[0].text, own, functools.partial(make, own, done))
         root, summaries = trials.root, trials.summaries
+        notes = []
+        for summary in summaries if options.time_limit and not options.watch else ():
+            if summary.get("stopped") and not summary["diverged"]:
+                command.reopen(Path(summary["folder"]))
+                notes.append(
+                    f"The time limit stopped {summary['method']} at step {summary['steps']}. With "
+                    f"--output_dir={root.path}, the same command goes on."
+                )
         results = {name: _result(own) for name, own in trials.by_name().items()}
         if trials.several:
             plots.learning_curves(trials.curves, root.path / "curves.png", "step")
             for picture in (root.path / runs.best_of(summaries)["folder"]).glob("confusion.png"):
                 shutil.copy(picture, root.path)
             root.write_summary({"methods": results, "runs": summaries})
-    notes = [f"Wrote {exporting.export(root.path, kind)}" for kind in options.export]
+    notes += [f"Wrote {exporting.export(root.path, kind)}" for kind in options.export]
     return _results(results, summaries, root.path, notes)
 
 
@@ -179,17 +184,6 @@ def _check(options: Finetune) -> dict[str, Any]:
     return {}
 
 
-def _as_table(name: str, texts: list[str], y: np.ndarray) -> dict[str, Any]:
-    import pandas as pd  # which is slow to import
-
-    if y.shape[:1] != (len(texts),) or y.ndim > 2:
-        raise InputError(
-            f"There are {len(texts):,} texts, and labels of shape {y.shape}. Give one for each."
-        )
-    table = pd.DataFrame(y).rename(columns=str) if y.ndim == 2 else pd.DataFrame({"label": y})
-    return {name: table.assign(text=texts), "text_column": "text", "label_column": list(table)}
-
-
 _JOB = Job(Finetune, _run, _check)
 
 
@@ -212,9 +206,4 @@ def finetune(
         **settings: the command's flags, with the same defaults. `backbone` may be a Keras model,
             which is copied, and a `method` may be a `Recipe`.
     """
-    settings = {"data": data, "callbacks": callbacks, **settings}
-    for name in ("data", "test_data"):
-        pair = settings.get(name)
-        if isinstance(pair, tuple | list) and len(pair) == 2 and (texts := as_texts(pair[0])):
-            settings |= _as_table(name, texts, np.asarray(pair[1]))
-    return _JOB.call(settings, verbose)
+    return _JOB.call({"data": data, "callbacks": callbacks, **settings}, verbose)

@@ -1,5 +1,6 @@
 """The texts or images that a table lists, with their labels and groups."""
 
+import itertools
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from tfgda.data import Dataset, Split, held_out
 from tfgda.data.tables import labels, listed, reading
@@ -53,6 +55,18 @@ def _task(table: pd.DataFrame, options: Finetune) -> str | None:
     return "multilabel" if others else options.task
 
 
+def _groups(examples: list[Any], column: pd.Series | None) -> np.ndarray:
+    """Rows of one text or file stay together, as do those of one group."""
+    own = pd.factorize(
+        pd.Series(examples).map(lambda x: x if isinstance(x, str) else str(x.resolve()))
+    )[0]
+    if column is None:
+        return own
+    others, count = pd.factorize(labels.groups(column))[0], len(own)
+    links = sparse.coo_array((np.ones(count), (own, count + others)), (2 * count, 2 * count))
+    return sparse.csgraph.connected_components(links, directed=False)[1][own]
+
+
 def read(options: Finetune, examples: Examples) -> Listed:
     """Both tables are read as one, so that labels and groups are spelled alike."""
     sources = {"the data": options.data, "the test data": options.test_data}
@@ -62,36 +76,41 @@ def read(options: Finetune, examples: Examples) -> Listed:
 
     def leave_out(marked: np.ndarray, reason: str) -> pd.DataFrame:
         if set(table.index[~marked].get_level_values(0)) != set(read):
-            raise InputError(f"All rows of a table are such as {reason}. Give other data.")
+            raise InputError(f"All rows of a table {reason}. Give other data.")
         if marked.any():
             first = listed.place(table.iloc[:, 0], int(marked.argmax()))
-            warnings.warn(f"Left out {marked.sum():,} rows that {reason}: {first}.", stacklevel=2)
+            warnings.warn(
+                f"Left out {marked.sum():,} rows that {reason}, such as {first}.", stacklevel=2
+            )
         return table[~marked]
 
     if task != "multilabel":  # where an empty cell lists no label
         table = leave_out(labels.is_missing(table[columns[0]]), "have no label")
+    found = list[Any]()
+    for name, (source, _) in read.items():
+        own = table[options.example_column][table.index.get_level_values(0) == name]
+        is_text, folder = options.text_column, options.image_folder
+        found += listed.texts(own) if is_text else listed.paths(own, source, folder)
+    groups = _groups(found, table[options.group_column] if options.group_column else None)
     trains = table.index.get_level_values(0) == "the data"
-    groups = None
-    if options.group_column:
-        groups = labels.groups(table[options.group_column])
-        shared = trains & np.isin(groups, groups[~trains])
-        table = leave_out(shared, "share their group with test rows")
-        groups, trains = groups[trains & ~shared], trains[~shared]
+    shared = trains & np.isin(groups, groups[~trains])
+    table = leave_out(
+        shared, "repeat a test row" + " or share its group" * bool(options.group_column)
+    )
+    found, groups, trains = (
+        list(itertools.compress(found, ~shared)),
+        groups[trains & ~shared],
+        trains[~shared],
+    )
     if task == "multilabel":
         y, names = labels.several([table[name] for name in columns])
         if len(names) < 2:
             raise InputError(f"{columns[0]!r} lists under two labels. Drop --task=multilabel.")
     else:
         y, names = labels.single(table[columns[0]], task), []
-    column, found = table[options.example_column], list[Any]()
-    for name, (source, _) in read.items():
-        own = column[column.index.get_level_values(0) == name]
-        found += (
-            listed.texts(own)
-            if options.text_column
-            else listed.paths(own, source, options.image_folder)
-        )
-    whole = Split(examples(found, lambda at: listed.place(column, at)), y)
+    whole = Split(examples(found, lambda at: listed.place(table[columns[0]], at)), y)
     train, test = (held_out.take(whole, np.flatnonzero(one)) for one in (trains, ~trains))
     data = Dataset(train, None, test if len(test.y) else None)
-    return Listed(data, names, groups, table.index.get_level_values(1).to_numpy()[trains])
+    has_groups = len(np.unique(groups)) < len(groups)
+    rows = table.index.get_level_values(1).to_numpy()[trains]
+    return Listed(data, names, groups if has_groups else None, rows)

@@ -63,6 +63,7 @@ class Task:
         if size := options.default.kept("fitting_image_size"):
             self._take_size(size)
         self.source: Split | None = None
+        self.listed_files: list[Path] = []
         #: Of the validation and the training examples, once a trial has computed them.
         self.features: tuple[Features, Features] | None = None
         self.pixel_range = options.default.kept("pixel_range")
@@ -118,6 +119,7 @@ class Task:
         def examples(found: list[Any], place: Callable[[int], str]) -> Any:
             if self.has_texts:
                 return preprocessing.text_tokenizer(self.pretrained).tokens(found, place)
+            self.listed_files = found
             self._note_range(images.find_range(found, self.pixel_range))
             return self._images(found)
 

@@ -40,7 +40,8 @@ class _Configured(keras.Layer):
 
 @keras.saving.register_keras_serializable(package="tfgda")
 class TransformerBlock(_Configured):
-    """Settings: width, heads, inner_width, activation, epsilon, dropout, norm_first, layer_scale."""
+    """Settings: width, inner_width, heads, activation, epsilon, dropout, norm_first and
+    layer_scale."""
 
     def __init__(self, settings: dict[str, Any], **kwargs: Any) -> None:
         super().__init__(settings, **kwargs)

@@ -47,7 +47,13 @@ def _inputs(
     takes, fitted = model.inputs[0].shape[1:], saving.table_encoding(path)
     if isinstance(data, str | os.PathLike) and data != "digits":
         if not (data := Path(data).expanduser()).exists():
-            raise InputError(f"There is no {data}. Give images, a table, or an NPZ or NPY file.")
+            is_text = getattr(model, "tokenizer", None)
+            kinds = (
+                "a table, or a list of strings"
+                if is_text
+                else "images, a table, or an NPZ or NPY file"
+            )
+            raise InputError(f"There is no {data}. Give {kinds}.")
         data = data if data.is_file() and is_table(data) else str(data)
     roles = saving.roles(path)
     if tokenizer := getattr(model, "tokenizer", None):

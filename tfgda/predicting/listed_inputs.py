@@ -49,6 +49,7 @@ def of_texts(data: Any, tokenizer: Tokenizer, roles: Mapping[str, Any], **of_tab
         raise InputError(
             "The model takes text. Give a table with its column, or a list of strings."
         )
+    found = listed.texts(pd.Series(found, name="text"))
     return Inputs(range(len(found)), tokenizer.tokens(found), y)
 
 

@@ -1,7 +1,7 @@
 """What makes two jobs the same run: their settings, and the bytes of their files."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,15 @@ LENGTHS = ("rounds", "steps", "epochs")
 PATHS = ("data", "test_data", "source_data", "model", "backbone")
 FREE_TO_CHANGE = (
     *OF_THE_LAUNCH,
-    *("checkpoint_freq", "chunk_size", "default", "callbacks", "export", "image_folder"),
+    *(
+        "checkpoint_freq",
+        "chunk_size",
+        "default",
+        "callbacks",
+        "export",
+        "image_folder",
+        "time_limit",
+    ),
     *("state_device_gb", "state_memory_gb", "state_disk_gb", "state_dir"),
 )
 
@@ -29,12 +37,16 @@ def _contents(path: Path, output: Path) -> str:
     """The same for a file or folder that was only moved."""
     others: list[Path] = []
     paths = sorted(images.find(path, others) + others) if path.is_dir() else [path]
+    return of_files((file for file in paths if not file.is_relative_to(output)), path)
+
+
+def of_files(paths: Iterable[Path], root: Path | None = None) -> str:
+    """Their bytes, and with a `root` their names below it."""
     digest, size = hashlib.sha256(), 0
-    for file in (file for file in paths if not file.is_relative_to(output)):
+    for file in paths:
         with file.open("rb") as stream:
-            digest.update(
-                bytes(file.relative_to(path)) + hashlib.file_digest(stream, "sha256").digest()
-            )
+            name = bytes(file.relative_to(root)) if root else b""
+            digest.update(name + hashlib.file_digest(stream, "sha256").digest())
             size += stream.tell()
     return f"{size:,} bytes with digest {digest.hexdigest()[:12]}"
 
@@ -56,7 +68,6 @@ def of(options: Any) -> dict[str, str]:
                     identity[f"the code of {part.text}"] = f"digest {in_memory.digest(part.kind)}"
     if "the unit of length" not in identity and hasattr(options, "time_limit"):
         identity["the unit of length"] = "--time_limit"
-        identity.pop("--time_limit", None)
     return identity
 
 

@@ -117,6 +117,10 @@ class Command(Folders):
         self._record["done"].append(trial.as_posix())
         self._write()
 
+    def reopen(self, trial: Path) -> None:
+        """So that a later command goes on with it."""
+        self._record["done"] = [one for one in self._record["done"] if one != trial.as_posix()]
+
     def finish(self) -> None:
         self._record["reached"] = self._record["length"]
         self._write()

@@ -121,21 +121,29 @@ def changing(backbone: keras.Model, trained: Sequence[Any]) -> list[Any]:
     return [one for one in backbone.weights if id(one) in ids or one.name.startswith("lora_")]
 
 
-def save(path: Path, variables: Sequence[Any]) -> None:
+def _keys(model: keras.Model) -> dict[str, Any]:
+    """Counted from the head, so that layers before the pretrained model do not shift them."""
+    return {f"{at}_{one.name}": one for at, one in enumerate(model.weights[::-1])}
+
+
+def save(path: Path, model: keras.Model, variables: Sequence[Any]) -> None:
+    ids = set(map(id, variables))
+    values: Any = {key: one.numpy() for key, one in _keys(model).items() if id(one) in ids}
     with files.replacing(path) as partial, partial.open("wb") as file:
-        np.savez(file, *(variable.numpy() for variable in variables))
+        np.savez(file, **values)
 
 
-def load(path: Path, variables: Sequence[Any]) -> None:
+def load(path: Path, model: keras.Model) -> None:
     try:
         with np.load(path, allow_pickle=False) as stored:
-            values = list(stored.values())
+            values = dict(stored)
     except (OSError, ValueError, TypeError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} cannot be read. Give a file of save_adapters.") from error
-    if [value.shape for value in values] != [tuple(one.shape) for one in variables]:
+    own = _keys(model)
+    if any(key not in own or own[key].shape != value.shape for key, value in values.items()):
         raise InputError(
-            f"The weights in {path} do not fit this model. Adapt the same pretrained model, with "
-            "the same classes, method, lora, freeze and batch_norm."
+            f"The weights in {path} do not fit this model. Adapt the same pretrained model with "
+            'the same classes and lora. Give method="fast" unless the run was of auto or entame.'
         )
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)
+    for key, value in values.items():
+        own[key].assign(value)

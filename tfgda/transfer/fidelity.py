@@ -57,7 +57,8 @@ def check(inputs: Any, outputs: Any, sources: Mapping[int, Any]) -> None:
         return result
 
     graph = keras.Model(inputs, outputs)
-    for free in _FREE_SIZES:
+    takes_ids = all("int" in x.dtype and len(x.shape) == 2 for x in graph.inputs)
+    for free in _FREE_SIZES[takes_ids:]:
         try:
             # The scope keeps the source's random state as it is.
             with keras.StatelessScope(), keras_internals.with_global_generator(None):

@@ -133,11 +133,11 @@ class AdaptedModel(keras.Model):
 
     def save_adapters(self, path: str | os.PathLike[str]) -> None:
         """Writes an NPZ file of all that training changes: adapters, head and any statistics."""
-        adapters.save(Path(path), self._changing())
+        adapters.save(Path(path), self, self._changing())
 
     def load_adapters(self, path: str | os.PathLike[str]) -> None:
         """Into a model that `adapt` made alike, from the same pretrained model."""
-        adapters.load(Path(path), self._changing())
+        adapters.load(Path(path), self)
 
     def _changing(self) -> list[Any]:
         top = [variable for layer in self._top for variable in layer.weights]
