@@ -64,6 +64,7 @@ nav:
           - how-to/tff.md
       - Fine-tuning:
           - how-to/fine-tune.md
+          - how-to/text.md
           - how-to/adapt.md
           - how-to/train-on-a-budget.md
       - Experiments:

@@ -17,6 +17,10 @@ SHRUNK = {
     "0.03, 0.1, 0.3": "0.1",
     "local_epochs=1": "rounds=2, seeds=1",
 }
+TINY_MODEL = {
+    "Backbone.from_preset(PRESET, dropout=0.0)": "GPT2Backbone(50257, 1, 2, 8, 8, dropout=0.0)",
+    "fit(5,": "fit(1,",
+}
 pytestmark = pytest.mark.once
 
 
@@ -33,7 +37,7 @@ def test_notebook_runs_and_draws(path, tmp_path, monkeypatch):
     if "tff" in path.name:
         monkeypatch.setenv("TFF_PYTHON", str(tff_environment.python()))
     text = path.read_text(encoding="utf-8")
-    for whole, small in SHRUNK.items() if "table" in path.name else ():
+    for whole, small in {"6": SHRUNK, "7": TINY_MODEL}.get(path.name[0], {}).items():
         assert whole in text
         text = text.replace(whole, small)
     notebook = nbclient.execute(nbformat.reads(text, 4), cwd=tmp_path)

@@ -49,21 +49,22 @@ def folder(tmp_path):
 
 def crossed(count):
     """No linear function of the backbone's features tells these classes apart."""
-    x = np.random.default_rng(0).normal(size=(count, 2)).astype("float32")
+    *x, noise = np.random.default_rng(0).normal(size=(3, count)).astype("float32")
+    x = np.stack(x, axis=1)
     keras.utils.set_random_seed(0)
     stack = keras.layers.Dense(32, "tanh"), keras.layers.Dense(8, "tanh")
     backbone = keras.Sequential([keras.Input((2,)), *stack])
-    return {"data": (x, 1 * (x[:, 0] * x[:, 1] > 0)), "backbone": backbone, "verbose": 0}
+    return {"data": (x, 1 * (x[:, 0] * x[:, 1] > 0.05 * noise)), "backbone": backbone, "verbose": 0}
 
 
 @pytest.mark.slow
 def test_it_trains_past_the_probe_stops_by_itself_and_falls_back_from_a_wrecking_rate(tmp_path):
     def run(name, **settings):
-        return summary(tfgda.finetune(**crossed(1500), output_dir=tmp_path / name, **settings).path)
+        return summary(tfgda.finetune(**crossed(1000), output_dir=tmp_path / name, **settings).path)
 
     probe, tuned = run("probe", method="auto(freeze=true)"), run("tuned")
-    assert probe["steps"] == 0 and probe["test_accuracy"] < 0.9
-    assert tuned["test_accuracy"] > 0.95 and 0 < tuned["scored_step"] <= tuned["steps"] < 3000
+    assert probe["steps"] == 0 and probe["test_accuracy"] < 0.85
+    assert tuned["test_accuracy"] > 0.88 and 0 < tuned["scored_step"] <= tuned["steps"] < 2250
     wrecked = run("wrecked", method="auto", learning_rate=300.0, steps=40)
     assert wrecked["scored_step"] == 0
     assert wrecked["test_loss"] == pytest.approx(probe["test_loss"], 1e-5)
@@ -157,7 +158,8 @@ def test_a_mixed_run_repeats_from_its_flags_and_only_other_methods_get_a_usual_l
     np.savez(folder / "rows.npz", x=x, y=y)
     backbone.save(folder / "small.keras")
     flags = "--data=rows.npz", "--backbone=small.keras", "--method=auto", "--method=fast"
-    run = succeed("finetune", folder, *flags, "--default=steps=3", "--export=saved_model")
+    run = succeed("finetune", folder, *flags, "--default=steps=3")
+    assert tfgda.export(run / "fast/seed_0", "saved_model").is_dir()
     assert [one["steps"] > 3 for one in summary(run)["runs"]] == [True, False]
     again = succeed("finetune", folder, "--flagfile=out/flags.txt", output="again")
     assert_same_run(again / "auto/seed_0", run / "auto/seed_0")

@@ -23,13 +23,14 @@ job() {
         cuda) tfgda-federate --rounds=3 ;;
         privacy) tfgda-federate --rounds=3 --algorithm=fedavg --privacy='fixed(epsilon=8)' ;;
         mlflow) tfgda-federate --rounds=3 --log_to=mlflow ;;
+        export) tfgda-finetune --steps=2 --method=fast --export=onnx --export=litert ;;
         explain) tfgda-federate --rounds=3 && tfgda-reproduce additive --seeds=1 ;;
         hub) tfgda-federate --rounds=3 && tfgda-finetune --steps=2 --learning_rate=1e-4 --image_size=32 \
             --data="$scratch/source/tests/release/stored/0.1.0/images.npz" ;;
     esac
 }
 
-for extra in ${@:-none jax hub privacy mlflow explain cuda jax-cuda}; do
+for extra in ${@:-none jax hub privacy mlflow export explain cuda jax-cuda}; do
     # A linked copy of the base is quicker than a new environment. Reinstalling renews its scripts.
     cp -al base "$extra"
     pip=("$scratch/$extra/bin/python" -m pip)

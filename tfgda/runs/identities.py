@@ -15,15 +15,8 @@ LENGTHS = ("rounds", "steps", "epochs")
 PATHS = ("data", "test_data", "source_data", "model", "backbone")
 FREE_TO_CHANGE = (
     *OF_THE_LAUNCH,
-    *(
-        "checkpoint_freq",
-        "chunk_size",
-        "default",
-        "callbacks",
-        "export",
-        "image_folder",
-        "time_limit",
-    ),
+    *("checkpoint_freq", "chunk_size", "default", "callbacks"),
+    *("diagnostics", "export", "image_folder", "time_limit"),
     *("state_device_gb", "state_memory_gb", "state_disk_gb", "state_dir"),
 )
 
