@@ -119,6 +119,7 @@ class AutoTrial(Trial):
         factor = task.targets.calibration(self._scorer.outputs(features), y)
         self.model.head.set_weights([factor * kernel, factor * found.bias])
         part = f" of {len(train):,} examples" * (len(train) < len(task.splits.train.y))
+        part += ", cut short by the time limit" * (own.left < 0)
         self._probe_scores = task.targets.scores(self._scorer.outputs(features), y)
         print(f"  linear probe{part}: {steering.describe(self._probe_scores)}", flush=True)
         return features, y, each

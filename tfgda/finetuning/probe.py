@@ -1,9 +1,11 @@
 """The linear probe: a head that is fitted to convergence on fixed features."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import threadpoolctl
 from scipy import optimize
 
 from tfgda.finetuning.targets import Targets
@@ -15,6 +17,7 @@ _FIRST_PENALTY, _MOST_ITERATIONS, _PATIENCE = 2, 300, 2
 _ENOUGH_HELD_OUT, _FOLDS = 250, 4
 # Of the mean variance, added to each feature's, so that one that rarely fires is not blown up.
 _VARIANCE_FLOOR = 1e-2
+_LARGE_PRODUCT = 1e9  # multiply-adds
 
 Rows = tuple[np.ndarray, np.ndarray]
 
@@ -26,6 +29,9 @@ class Probe(NamedTuple):
     variance: np.ndarray
     kernel: np.ndarray
     bias: np.ndarray
+
+
+_threads = functools.cache(threadpoolctl.ThreadpoolController)
 
 
 def _solve(
@@ -54,14 +60,16 @@ def _solve(
         if is_late():
             raise StopIteration
 
-    found = optimize.minimize(
-        loss_and_gradient,
-        (start / units).ravel(),
-        jac=True,
-        method="L-BFGS-B",
-        callback=stop_if_late,
-        options={"maxiter": _MOST_ITERATIONS, "ftol": 1e-6, "gtol": 0, "maxcor": 6},
-    )
+    # NumPy and SciPy each have their own threads, which slow each other unless products are large.
+    with _threads().limit(limits=None if x.size * targets.width > _LARGE_PRODUCT else 1):
+        found = optimize.minimize(
+            loss_and_gradient,
+            (start / units).ravel(),
+            jac=True,
+            method="L-BFGS-B",
+            callback=stop_if_late,
+            options={"maxiter": _MOST_ITERATIONS, "ftol": 1e-6, "gtol": 0, "maxcor": 6},
+        )
     return units * found.x.reshape(start.shape)
 
 
