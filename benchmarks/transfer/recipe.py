@@ -170,11 +170,11 @@ def floor(*paths: str) -> None:
 def ends(path: str, text: str | None = None, label: str | None = None) -> None:
     """Each method gets the same rates for its backbone, and validation chooses."""
     if text:
-        data, rates = pd.read_csv(path), (3e-5, 1e-4)
-        shared = {"text_column": text, "label_column": label, "steps": 200}
+        data, rates = pd.read_csv(path), (5e-5,)
+        shared = {"text_column": text, "label_column": label, "steps": 140}
     else:
         data, rates = photos(path, 64, 500), (3e-4, 1e-3)
-        shared = {"backbone": RESNET, "image_size": 64, "steps": 400}
+        shared = {"backbone": RESNET, "image_size": 64, "steps": 300}
     for method in ("baseline", "entame", "fast", "lp_ft"):
         for rate in rates:
             found = run(data, method=method, learning_rate=rate, schedule="cosine", **shared)

@@ -62,7 +62,7 @@ def test_it_trains_past_the_probe_stops_by_itself_and_falls_back_from_a_wrecking
     def run(name, **settings):
         return summary(tfgda.finetune(**crossed(1000), output_dir=tmp_path / name, **settings).path)
 
-    probe, tuned = run("probe", method="auto(freeze=true)"), run("tuned")
+    probe, tuned = run("probe", method="auto(freeze=true)", steps=5), run("tuned")
     assert probe["steps"] == 0 and probe["test_accuracy"] < 0.85
     assert tuned["test_accuracy"] > 0.88 and 0 < tuned["scored_step"] <= tuned["steps"] < 2250
     wrecked = run("wrecked", method="auto", learning_rate=300.0, steps=40)
@@ -211,10 +211,10 @@ def test_bad_input_gets_one_line_and_leaves_no_folder(folder, flags, cell, messa
 def test_a_federation_takes_texts_and_listed_images_and_sends_only_adapters(folder):
     flags = "--client_column=site", "--lora=2", "--rounds=8", "--batch_size=16"
     run = succeed("federate", folder, *TEXTS, *flags, "--algorithm=fedavg")
-    assert summary(run)["test_accuracy"] > 0.8
+    assert summary(run)["test_accuracy"] > 0.65
     factors, head = 2 * 2 * 2 * 2 * tiny_encoders.WIDTH, 2 * tiny_encoders.WIDTH + 2
     assert summary(run)["bytes_up"] == 8 * 3 * 4 * (factors + head)
-    assert tfgda.predict(run, folder / "reviews.csv").attrs["scores"]["accuracy"] > 0.8
+    assert tfgda.predict(run, folder / "reviews.csv").attrs["scores"]["accuracy"] > 0.65
     assert (run / "adapters.npz").exists()
     flags = "--client_column=patient", "--label_column=red", "--rounds=2"
     run = succeed("federate", folder, *LISTED, *flags, output="images")

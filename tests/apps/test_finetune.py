@@ -208,7 +208,7 @@ def test_predict_overwrites_nothing_and_names_what_is_missing(folder):
 @pytest.mark.usefixtures("no_pictures")
 def test_without_rates_it_probes_once_and_trains_as_if_they_were_given(folder, monkeypatch):
     monkeypatch.setattr("tfgda.finetuning.rates._FEWEST_EXAMPLES", 8)
-    flags = *PHOTOS, "--batch_size=8"
+    flags = *PHOTOS, "--method=fast", "--batch_size=8"
     first = call("finetune", folder, *flags, "--steps=4", "--output_dir=out")
     using = next(line for line in first.stdout.splitlines() if line.startswith("Using"))
     assert (folder / "out" / "rates.png").exists()

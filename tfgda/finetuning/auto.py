@@ -14,6 +14,7 @@ from tfgda.finetuning.clock import Clock, Deadline
 from tfgda.finetuning.features import Features
 from tfgda.finetuning.progress import Progress
 from tfgda.finetuning.trial import Keeper, Trial
+from tfgda.layers.transformer import TextEmbedding
 from tfgda.optimizers.groups import is_transformer, layers_with_weights
 from tfgda.runs import RunFolder
 from tfgda.runs.tracking import Listeners
@@ -64,11 +65,12 @@ class AutoTrial(Trial):
 
     def _freeze_lower_layers(self) -> None:
         share = self._method.frozen_share
-        parts = layers_with_weights(self.model.backbone)
+        parts = [x for x in layers_with_weights(self.model.backbone) if x.trainable_weights]
         count = int(len(parts) * (self._habits[0] if share is None else share))
-        # A step sees few of the words, and would have to go through all of their embeddings.
-        for part in parts[: max(count, self._task.has_texts and len(parts) > 1)]:
-            part.trainable = False
+        for at, part in enumerate(parts):
+            # A step sees few of the words, and would have to go through all of their embeddings.
+            if at < count or isinstance(part, TextEmbedding):
+                part.trainable = False
 
     def _compile(self) -> None:
         normalization: Any = self.model.normalization
@@ -132,11 +134,12 @@ class AutoTrial(Trial):
             is_large = clock.spent + self._reserve(clock, each) > _LONG_PROBE
             clock = Clock(clock.began, _STRETCH * clock.spent if is_large else USUAL_SECONDS)
         reserve = self._reserve(clock, each) + each * len(y)
-        least = _PASSES_IN_A_STEP * each * self._batch_size * _FEWEST_STEPS_TO_JUDGE
+        steps = min(self._steps, _FEWEST_STEPS_TO_JUDGE)
+        least = _PASSES_IN_A_STEP * each * self._batch_size * steps
         has_time = clock.left > reserve + _SECONDS_OF_COMPILING + least
         is_begun = any(folder.checkpoints.glob("state_*"))
         self._trains = bool(self.model._backbone_parameters()) and (has_time or is_begun)
-        if not (self._trains or self._method.freeze):
+        if self.model._backbone_parameters() and not self._trains:
             print("  no time is left to train; a larger --time_limit may gain", flush=True)
         watched = held_out.take(self._validation, np.arange(min(len(y), _DRIFT_ROWS)))
 
@@ -184,7 +187,7 @@ class AutoTrial(Trial):
     def _outcome(self, keeper: Any, progress: Progress) -> dict[str, Any]:
         if self._trains and not keeper.best_step:
             print("  training gained too little on validation, so the probe is kept", flush=True)
-        cut_short = self._trains and self._has_length and keeper.step < self._steps
+        cut_short = self._has_length and keeper.step < self._steps
         return {
             "diverged": progress.diverged,
             **({"stopped": True} if cut_short else {}),

@@ -14,7 +14,7 @@ _STEPS_BETWEEN_AVERAGES = 4
 # The first step is so small that its effect is in proportion to its rate.
 _TRIAL_RATE, _MOST_RATE = 1e-6, 1e-2
 _MOST_STALLS, _RATE_AFTER_STALL = 3, 1 / 3
-_CONFIDENCE = 0.95
+_CONFIDENCE, _LEAST_GAIN = 0.95, 0.01
 
 
 class Plan(NamedTuple):
@@ -24,7 +24,7 @@ class Plan(NamedTuple):
     backbone_rate: float | None  # in place of the one that the drift gives
     head_rate: float
     average: bool
-    validation_freq: int  # at first; later a third of the steps so far, unless it `is_fixed`
+    validation_freq: int  # at first; later a third of the steps since a stall
     is_fixed: bool
     stops: bool  # whether it ends the run once validation stalls
 
@@ -64,7 +64,8 @@ class Steering(StepCounter):
         self.rate: float | None = plan.backbone_rate
         self._kept: list[np.ndarray] | None = None
         self._kept_loss, self._lowest_loss = self._probe_losses.mean(), math.inf
-        self._misses = self._stalls = self._validated_at = self._averaged_at = self._began_at = 0
+        self._misses = self._stalls = self._stalled_at = 0
+        self._validated_at = self._averaged_at = self._began_at = 0
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin(logs)
@@ -101,7 +102,11 @@ class Steering(StepCounter):
             self.rate = float(f"{self._plan.drift / max(slope, self._plan.drift / _MOST_RATE):.1e}")
             print(f"  training the backbone at a rate of {self.rate:g}", flush=True)
         plan = self._plan
-        wait = plan.validation_freq if plan.is_fixed else max(plan.validation_freq, self.step // 3)
+        wait = (
+            plan.validation_freq
+            if plan.is_fixed
+            else max(plan.validation_freq, (self.step - self._stalled_at) // 3)
+        )
         if self.step - self._validated_at >= wait:
             self._validate()
         elif plan.average and self.step - self._averaged_at >= _STEPS_BETWEEN_AVERAGES:
@@ -135,12 +140,16 @@ class Steering(StepCounter):
             self._tested = self._measures.test() if self._measures.test else {}
         self._note(scores)
         print(f"  step {self.step}: {describe(scores)}", flush=True)
-        is_new_low, is_harmed = loss < self._lowest_loss, _is_clear(losses - self._probe_losses)
-        self._lowest_loss = min(loss, self._lowest_loss)
+        is_new_low, is_harmed = (
+            loss < (1 - _LEAST_GAIN) * self._lowest_loss,
+            _is_clear(losses - self._probe_losses),
+        )
+        self._lowest_loss = loss if is_new_low else self._lowest_loss
         self._misses = 0 if is_new_low else self._misses + 1
         # One miss may be noise, unless the probe did clearly better.
         if self._misses > (not is_harmed):
             self._misses, self._stalls = 0, min(self._stalls + 1, _MOST_STALLS)
+            self._stalled_at = self.step
             self.model.stop_training |= self._plan.stops and self._stalls == _MOST_STALLS
             if is_harmed:
                 current = self._average = self._kept or current
