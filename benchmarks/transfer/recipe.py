@@ -93,25 +93,30 @@ def ablation(folder: str) -> None:
         x, y = stock(self, index)
         return cropped(x, index), y
 
+    warm_up = Schedule(lambda step: min(1, (step + 1) / 10))
     cosine = Schedule(lambda step: (1 + math.cos(math.pi * step / STEPS)) / 2)
     variants: dict[str, tuple[dict[str, Any], Any]] = {
-        "as it is": ({}, None),
-        "no average": ({"method": "auto(average=false)"}, None),
-        "cosine, no average": ({"method": "auto(average=false)", "callbacks": [cosine]}, None),
-        "warm-up": ({"callbacks": [Schedule(lambda step: min(1, (step + 1) / 10))]}, None),
-        "layer decay 0.85": ({"method": "auto(layer_decay=0.85)"}, None),
+        "the base": ({}, None),
+        "no average": ({"method.average": False}, None),
+        "cosine, no average": ({"method.average": False, "callbacks": [warm_up, cosine]}, None),
+        "no warm-up": ({"callbacks": []}, None),
+        "layer decay 0.85": ({"method.layer_decay": 0.85}, None),
         "label smoothing 0.1": ({}, mock.patch.object(tasks, "loss_for", smoothed)),
         "stronger augmentation": (
             {},
             mock.patch.object(tfgda.data.Batches, "__getitem__", stronger),
         ),
         "no augmentation": ({"augmentation": False}, None),
-        "nothing frozen": ({"method": "auto(frozen_share=0)"}, None),
+        "nothing frozen": ({"method.frozen_share": 0}, None),
+        "half frozen": ({"method.frozen_share": 0.5}, None),
     }
     shared = {"backbone": RESNET, "image_size": 96, "steps": STEPS, "validation_freq": STEPS}
     for name, (settings, patch) in variants.items():
         with patch or contextlib.nullcontext():
-            found = run(data, **shared, **settings)
+            own = {"frozen_share": 0.25} | {n[7:]: v for n, v in settings.items() if "." in n}
+            method = f"auto({','.join(f'{n}={v}' for n, v in own.items())})"
+            others = {"callbacks": [warm_up]} | {n: v for n, v in settings.items() if "." not in n}
+            found = run(data, method=method, **shared, **others)
         scores = f"{found['val_accuracy']:.1%}, loss {found['val_loss']:.3f}"
         print(
             f"{name}: {scores}, {found['seconds']:.0f} s, rate {found['backbone_rate']}", flush=True

@@ -9,7 +9,7 @@ from federated import Conditions, aggregators, attacks, compression
 from federated.run import Run
 from federated.runtime import backend
 from helpers import assert_close, assert_same, classifier, flat, population
-from tfgda import InputError
+from tfgda import InputError, adapt
 
 pytestmark = pytest.mark.usefixtures("quick_lowering")
 COLUMNS = (
@@ -18,7 +18,7 @@ COLUMNS = (
 )
 #: As it follows from each method's mathematics. A letter is a reason, and a dot allows the pair.
 GRID = {
-    "FedAvg, FedProx, FedSAM, FedNTD, FedLC": ".........",
+    "FedAvg, FedProx, FedSAM, FedNTD, FedLC, FFALoRA": ".........",
     "FedAvgM, FedAdam, FedYogi, FedAdagrad": "s........",
     "FedCM, MoFedSAM": ".........",
     "FedNova, MOON, Ditto, FedRep": ".a.......",
@@ -26,6 +26,7 @@ GRID = {
     "FedDyn, FedSpeed, FedSMOO": "sa.t....m",
     "FedGMT": "sart....m",
     "QFedAvg": "sart.....",
+    "FedExLoRA": ".art.....",
     "FedACG": "s.......m",
     "AdaBest": "sa......m",
     "EASGD": ".a.......",
@@ -103,9 +104,11 @@ def bundles():
 def simulation(algorithm, names, **more):
     clients, built = population(5, 8, 7, 6, 5, 8), getattr(federated, algorithm)()
     more |= {"local_steps": 2} if algorithm == "FedCM" else {}
-    return federated.Simulation(
-        classifier(), built, clients, batch_size=4, **options(names), **more
-    )
+    model = classifier()
+    if "LoRA" in algorithm:
+        model = adapt(model, 3, "baseline", lora=2)
+        model.compile(keras.optimizers.SGD(0.1))
+    return federated.Simulation(model, built, clients, batch_size=4, **options(names), **more)
 
 
 @pytest.mark.once

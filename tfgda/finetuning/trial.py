@@ -157,7 +157,7 @@ class Trial:
         progressive = callbacks.ProgressiveAccuracy(
             validation,
             self._batches(task.curve_test) if tests else None,
-            every=None if options.diagnostics else freq,
+            every=None if options.diagnostics or options.watch else freq,  # a search prunes early
             validation_freq=freq,
             monitor=str(options.monitor).replace("accuracy", task.targets.headline),
         )
