@@ -60,11 +60,14 @@ def crossed(count):
 @pytest.mark.slow
 def test_it_trains_past_the_probe_stops_by_itself_and_falls_back_from_a_wrecking_rate(tmp_path):
     def run(name, **settings):
-        return summary(tfgda.finetune(**crossed(1000), output_dir=tmp_path / name, **settings).path)
+        return summary(tfgda.finetune(**crossed(1000) | settings, output_dir=tmp_path / name).path)
 
     probe, tuned = run("probe", method="auto(freeze=true)", steps=5), run("tuned")
     assert probe["steps"] == 0 and probe["test_accuracy"] < 0.85
-    assert tuned["test_accuracy"] > 0.88 and 0 < tuned["scored_step"] <= tuned["steps"] < 2250
+    assert tuned["test_accuracy"] > 0.88 and 0 < tuned["scored_step"]
+    x = crossed(1000)["data"][0]
+    guessed = run("guessed", data=(x, np.arange(1000) % 2))
+    assert 0 < guessed["steps"] < 1000  # of 2,250 in its 100 passes
     wrecked = run("wrecked", method="auto", learning_rate=300.0, steps=40)
     assert wrecked["scored_step"] == 0
     assert wrecked["test_loss"] == pytest.approx(probe["test_loss"], 1e-5)
