@@ -64,7 +64,7 @@ def test_it_trains_past_the_probe_stops_by_itself_and_falls_back_from_a_wrecking
 
     probe, tuned = run("probe", method="auto(freeze=true)", steps=5), run("tuned")
     assert probe["steps"] == 0 and probe["test_accuracy"] < 0.85
-    assert tuned["test_accuracy"] > 0.88 and 0 < tuned["scored_step"]
+    assert tuned["test_accuracy"] > 0.88 and tuned["scored_step"] > 0
     x = crossed(1000)["data"][0]
     guessed = run("guessed", data=(x, np.arange(1000) % 2))
     assert 0 < guessed["steps"] < 1000  # of 2,250 in its 100 passes
