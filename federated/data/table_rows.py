@@ -119,10 +119,9 @@ def read(tables: Sequence[Table], how: Reading) -> Rows:
             "only on its first row, fill them down."
         )
     if not keep.all():
-        first = frame.index[np.argmin(keep)]
         warnings.warn(
             f"Left out {(~keep).sum():,} of {len(keep):,} rows for having no label or no client, "
-            f"such as row {f'{first[1]} of {first[0]}' if isinstance(first, tuple) else first}.",
+            f"such as {cells.place(frame.iloc[:, 0], int(np.argmin(keep)))}.",
             stacklevel=2,
         )
     frame, origin, ids, groups = frame[keep], origin[keep], ids[keep], None

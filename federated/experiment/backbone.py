@@ -85,7 +85,7 @@ class Backbone:
 
     def inputs(self, rows: Rows) -> np.ndarray:
         """What the clients train on: their features if the backbone is frozen."""
-        if rows.columns or rows.y.dtype.kind == "f" or rows.is_language:
+        if rows.columns or rows.y.dtype.kind == "f":
             raise InputError(
                 "--backbone is for classes of images, texts or arrays. Drop it for this data."
             )

@@ -44,7 +44,7 @@ class Tokens:
     def __init__(self, rows: Sequence[np.ndarray], padding: int) -> None:
         self._rows, self._padding = np.fromiter(rows, object, len(rows)), padding
         self.lengths = np.fromiter(map(len, rows), int, len(rows))
-        self.shape = len(rows), None
+        self.shape, self._longest = (len(rows), None), self.lengths.max(initial=0)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -53,8 +53,8 @@ class Tokens:
         return Tokens(self._rows[rows], self._padding)
 
     def __getitem__(self, rows: Any) -> np.ndarray:
-        lengths, longest = self.lengths[rows], self.lengths.max()
-        width = _LENGTHS[lengths.max() <= _LENGTHS].min(initial=longest)
+        lengths = self.lengths[rows]
+        width = _LENGTHS[lengths.max() <= _LENGTHS].min(initial=self._longest)
         batch = np.full((len(lengths), width), self._padding, self.dtype)
         batch[np.arange(width) < lengths[:, None]] = np.concatenate(self._rows[rows])
         return batch

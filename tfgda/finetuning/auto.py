@@ -76,8 +76,7 @@ class AutoTrial(Trial):
         normalization: Any = self.model.normalization
         normalization.trainable = False  # it keeps the statistics of the probe
         self._own_scorer = _Scorer(self.model)
-        if not self._method.freeze:
-            self._freeze_lower_layers()
+        self._freeze_lower_layers()
         optimizers = (self._plain_optimizer(self._steps, learning_rate=1.0) for _ in range(2))
         self.model.compile(
             tfgda.optimizers.FAST(self.model, *optimizers, layer_decay=self._method.layer_decay),

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from tfgda.data import Dataset, Split, held_out
-from tfgda.data.tables import labels, listed, reading
+from tfgda.data.tables import cells, labels, listed, reading
 from tfgda.errors import InputError, some
 from tfgda_settings import Finetune
 from tfgda_settings.in_memory import value_of
@@ -78,7 +78,7 @@ def read(options: Finetune, examples: Examples) -> Listed:
         if set(table.index[~marked].get_level_values(0)) != set(read):
             raise InputError(f"All rows of a table {reason}. Give other data.")
         if marked.any():
-            first = listed.place(table.iloc[:, 0], int(marked.argmax()))
+            first = cells.place(table.iloc[:, 0], int(marked.argmax()))
             warnings.warn(
                 f"Left out {marked.sum():,} rows that {reason}, such as {first}.", stacklevel=2
             )
@@ -108,7 +108,7 @@ def read(options: Finetune, examples: Examples) -> Listed:
             raise InputError(f"{columns[0]!r} lists under two labels. Drop --task=multilabel.")
     else:
         y, names = labels.single(table[columns[0]], task), []
-    whole = Split(examples(found, lambda at: listed.place(table[columns[0]], at)), y)
+    whole = Split(examples(found, lambda at: cells.place(table[columns[0]], at)), y)
     train, test = (held_out.take(whole, np.flatnonzero(one)) for one in (trains, ~trains))
     data = Dataset(train, None, test if len(test.y) else None)
     has_groups = len(np.unique(groups)) < len(groups)

@@ -30,12 +30,16 @@ _SHORT_YEAR = (
 )
 
 
+def place(column: pd.Series, at: int) -> str:
+    """The row at this position, for a message."""
+    row = column.index[at]
+    return f"row {row[1]} of {row[0]}" if isinstance(row, tuple) else f"row {row}"
+
+
 def where(column: pd.Series, marked: np.ndarray) -> str:
     """The first marked cell, for a message."""
     first = int(np.argmax(marked))
-    row = column.index[first]
-    place = f"row {row[1]} of {row[0]}" if isinstance(row, tuple) else f"row {row}"
-    return f"The column {column.name!r} holds {str(column.iloc[first])!r} in {place}"
+    return f"The column {column.name!r} holds {str(column.iloc[first])!r} in {place(column, first)}"
 
 
 def _by_value(column: pd.Series, convert: Callable[[pd.Series], pd.Series]) -> np.ndarray:

@@ -11,17 +11,12 @@ from tfgda.data.tables import cells
 from tfgda.errors import InputError
 
 
-def place(column: pd.Series, at: int) -> str:
-    row = column.index[at]
-    return f"row {row[1]} of {row[0]}" if isinstance(row, tuple) else f"row {row}"
-
-
 def texts(column: pd.Series) -> list[str]:
     found = column.astype("str").fillna("")
     if (empty := (found.str.strip() == "").to_numpy()).any():
         raise InputError(
             f"The column {column.name!r} is empty in {empty.sum():,} of {len(empty):,} rows, such "
-            f"as {place(column, int(empty.argmax()))}. Fill those in, or remove the rows."
+            f"as {cells.place(column, int(empty.argmax()))}. Fill those in, or remove the rows."
         )
     return found.tolist()
 
