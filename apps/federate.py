@@ -3,7 +3,7 @@
 tfgda-federate                                  AdaBest on scikit-learn's digits
 tfgda-federate --algorithm=fedavg --algorithm='adabest(mu=0.02,beta=0.9)' --seeds=3
 tfgda-federate --data=cifar10.npz --model=cnn --augmentation --clients=100 --alpha=0.3
-tfgda-federate --data=visits.csv --client_column=site --label_column=ill --group_column=patient
+tfgda-federate --data=heart.csv --client_column=hospital --label_column=num --positive_label='>0'
 tfgda-federate --flagfile=runs/first/flags.txt  the same run again
 """
 

@@ -55,7 +55,9 @@ def _main(given: dict[str, Any], words: Sequence[str]) -> None:
     if scores := dict(table.attrs.get("scores", {})):
         count = scores.pop("examples")
         shown = (
-            f"accuracy {v:.1%}" if n == "accuracy" else f"{n.upper()} {v:.4g}"
+            f"accuracy {v:.1%}"
+            if n == "accuracy"
+            else f"{n.upper().replace('_INDEX', '-index')} {v:.4g}"
             for n, v in scores.items()
         )
         print(

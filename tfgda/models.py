@@ -1,5 +1,5 @@
-"""The two networks of the thesis's federated experiments, one for text, and two that explain
-themselves."""
+"""The two networks of the thesis's federated experiments, a linear model, one for text, and two
+that explain themselves."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from tfgda.errors import InputError, check_choice
 from tfgda.gaussian_experts import GaussianExperts
 from tfgda.layers import NeuralAdditive
 
-__all__ = ["GaussianExperts", "cnn", "gru", "mlp", "nam", "standardization"]
+__all__ = ["GaussianExperts", "cnn", "gru", "linear", "mlp", "nam", "standardization"]
 
 _SMALLEST_CNN_SIDE = 16
 
@@ -44,6 +44,20 @@ def _finish(
     for width in widths:
         x = _hidden(layers.Dense, x, width, normalization=normalization)
     return keras.Model(inputs, layers.Dense(classes, **_uniform(x.shape[-1]))(x), name=name)
+
+
+def linear(
+    input_shape: Sequence[int], num_classes: int = 1, preprocessing: keras.Layer | None = None
+) -> keras.Model:
+    """Logistic or linear regression. Its weights start at 0.
+
+    >>> linear((13,), 2).count_params()
+    28
+    """
+    inputs = keras.Input(tuple(input_shape))
+    x = layers.Flatten()(inputs if preprocessing is None else preprocessing(inputs))
+    outputs = layers.Dense(num_classes, kernel_initializer="zeros")(x)
+    return keras.Model(inputs, outputs, name="linear")
 
 
 def mlp(

@@ -61,18 +61,22 @@ def save_model(
     pixel_range: Sequence[int] | None = None,
     class_weights: Sequence[float] | None = None,
     roles: Mapping[str, Any] | None = None,
+    interval_ends: Sequence[float] = (),
 ) -> None:
     """`x` holds training inputs, so that image files can later be put in their form.
 
     A table's `encoding` does the same for its rows. A regression has empty `class_names`.
     `pixel_range` is that of 16-bit files, and `class_weights` what each class counted in training.
     `roles` name the columns of a table that listed the examples: text or image, label and group.
+    A survival model has `interval_ends`, one for each output.
     """
     content: dict[str, Any] = {"format_version": _FORMAT_VERSION}
     content["class_names"] = None if class_names is None else list(class_names)
     content |= {"pixel_range": pixel_range, "class_weights": class_weights}
     if roles:
         content["roles"] = dict(roles)
+    if interval_ends:
+        content["interval_ends"] = list(interval_ends)
     if x is not None:
         content["examples"] = Examples.of(x)._asdict()
     if encoding is not None:
@@ -143,6 +147,10 @@ def table_encoding(path: str | os.PathLike[str]) -> Any:
 
 def roles(path: str | os.PathLike[str]) -> dict[str, Any]:
     return _notes(path).get("roles", {})
+
+
+def interval_ends(path: str | os.PathLike[str]) -> list[float]:
+    return _notes(path).get("interval_ends", [])
 
 
 def pixel_range(path: str | os.PathLike[str]) -> list[int] | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tfgda_settings import federate_checks, realism, recipes
 from tfgda_settings.declaring import setting
-from tfgda_settings.federate_checks import ALGORITHMS, AUTO, DATA, EACH, FEW_CLIENTS
+from tfgda_settings.federate_checks import ALGORITHMS, AUTO, DATA, EACH, FEW_CLIENTS, MOST_NAMED
 from tfgda_settings.parts import Chain, Part
 from tfgda_settings.training import OPTIMIZERS, Training
 from tfgda_settings.values import Values
@@ -29,13 +29,20 @@ class Federate(Training):
     )
     client_column: str | None = setting(None, "The column of a table that says whose each row is.")
     label_column: str | None = setting(None, "The column or feature to predict.")
+    time_column: str | None = setting(None, "For survival: the time to the event or to censoring.")
+    event_column: str | None = setting(None, "For survival: 1 for an event, and 0 for censoring.")
     text_column: str | None = setting(
         None, "The column or feature of texts. Without a label, the next character is predicted."
     )
     image_column: str | None = setting(None, "The column of a table that lists image files.")
     image_folder: str | None = setting(None, "Where their paths start. Unset: beside the table.")
     group_column: str | None = setting(
-        None, "Rows that agree here, such as a patient's, stay in one split."
+        None,
+        "Rows that agree here, such as a patient's, stay in one split. The --client_column holds "
+        "out whole clients.",
+    )
+    split_column: str | None = setting(
+        None, "It says train, validation or test. Unset: any column that only says so."
     )
     drop_columns: tuple[str, ...] = setting((), "Those not to use, with commas between.")
     categorical_columns: tuple[str, ...] = setting((), "Those whose numbers are only codes.")
@@ -55,12 +62,17 @@ class Federate(Training):
     )
     class_weight: str | None = setting(None, "balanced, or weights of classes as in 'yes=5,no=1'.")
     positive_label: str | None = setting(
-        None, "Of two classes, for AUPRC. Unset: 1, yes, true or the rarer."
+        None,
+        "Of two classes, for AUPRC. Unset: 1, yes, true or the rarer. A threshold such as '>0', "
+        "or a list, makes two classes of a table's labels.",
     )
     baselines: bool | None = setting(
         None,
         "Also train each client alone, and on all rows pooled. Unset: for a table of up to "
-        f"{FEW_CLIENTS} clients.",
+        f"{MOST_NAMED} clients.",
+    )
+    folds: int | None = setting(
+        None, "Cross-validate in so many folds, so that every row is tested.", sign="above"
     )
     leave_out: tuple[str, ...] | None = setting(
         None, f"Also train without this client, and score it. '{EACH}' takes all in turn."
@@ -68,8 +80,15 @@ class Federate(Training):
 
     model: str | None = setting(
         "mlp",
-        "mlp, cnn, nam (an additive model), gru (for characters) or a .keras file.",
+        "linear, mlp, cnn, nam (an additive model), gru (for characters) or a .keras file. For a "
+        f"table also {AUTO}, which chooses between linear and mlp, and is the default unless you "
+        "say how to train.",
         objects=True,
+    )
+    exact: bool | None = setting(
+        None,
+        "Solve --model=linear from the clients' sums, without an --algorithm. Unset: for a table, "
+        "unless you say how to train.",
     )
     backbone: str | None = setting(
         None,

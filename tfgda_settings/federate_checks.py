@@ -26,10 +26,13 @@ ALGORITHMS = {
         )
     },
 }
-STOCK_MODELS = ("mlp", "cnn", "nam", "gru")
-#: Up to so many, a data set's own clients all take part, and each is reported by name.
-FEW_CLIENTS = 32
 EACH, AUTO = "each", "auto"
+STOCK_MODELS = (AUTO, "linear", "mlp", "cnn", "nam", "gru")
+#: Up to so many, a data set's own clients all take part, and each may get a model's file.
+FEW_CLIENTS = 32
+#: Up to so many are reported by name.
+MOST_NAMED = 100
+_MOST_FOLDS = 20
 DATA = (
     "a table, an NPZ, LEAF or TFF SQLite file, a folder of those or of images or IDX files, "
     "digits, synthetic(alpha=1,beta=1), or a name from keras.datasets"
@@ -71,8 +74,8 @@ def _read_model(values: Values) -> None:
         for name in ("method", "features", "lora", "max_tokens"):
             values.drop(name, "without --backbone. Give that, or drop it.")
         if values["model"] not in ("mlp", "cnn"):
-            values.drop("normalization", "on a .keras file, nam or gru. Drop it.")
-        values.resolve("model", "mlp, cnn, nam, gru or a .keras file", STOCK_MODELS)
+            values.drop("normalization", "unless --model is mlp or cnn. Drop it.")
+        values.resolve("model", "linear, mlp, cnn, nam, gru or a .keras file", STOCK_MODELS)
         return
     for name in ("model", "normalization"):
         values.drop(name, "with --backbone. Drop one of them.")
@@ -97,8 +100,22 @@ def _read_model(values: Values) -> None:
         )
 
 
+def _check_survival(values: Values) -> None:
+    if bool(values["time_column"]) != bool(values["event_column"]):
+        raise InputError("Survival needs both --time_column and --event_column. Give the other.")
+    unused = "label_column", "task", "class_weight", "text_column", "image_column", "backbone"
+    for name in unused if values["time_column"] else ():
+        values.drop(name, "on survival, which takes a table's other columns. Drop it.")
+
+
 def settle(values: Values) -> None:
     default = values["default"]
+    _check_survival(values)
+    if values["folds"] is not None:
+        if not 2 <= values["folds"] <= _MOST_FOLDS:
+            raise InputError(f"--folds must be from 2 to {_MOST_FOLDS}, got {values['folds']}.")
+        for name in ("test_share", "test_data"):
+            values.drop(name, "with --folds, which tests every row. Drop one of them.")
     _check_cluster(values)
     values.resolve("state_dir", "a folder on a local disk")
     for name, partitions in ONLY_FOR.items():

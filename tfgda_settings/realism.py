@@ -35,7 +35,10 @@ KNOWN = {
 }
 #: What the short names stand for, and the setting that only they may have.
 IMPLIED = {"adaptive": ("fixed", "quantile", 0.5), "buffered": ("synchronous", "buffer", 5)}
-_NOT_PRIVATE = ("baselines", "leave_out", "local_layers", "tuning_epochs", "keep_client_models")
+_NOT_PRIVATE = (
+    *("baselines", "leave_out", "folds"),
+    *("local_layers", "tuning_epochs", "keep_client_models"),
+)
 
 
 def synthetic(data: str, default: Defaults) -> parts.Part | None:

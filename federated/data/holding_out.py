@@ -1,5 +1,6 @@
 """Splits each client's rows into training, validation and test rows."""
 
+import dataclasses
 import re
 import warnings
 from collections.abc import Hashable
@@ -10,6 +11,7 @@ from federated.data.rows import TEST, TRAIN, UNUSED, VALIDATION, Rows
 from tfgda.errors import InputError, check_number, some
 
 TEST_SHARE, VALIDATION_SHARE = 0.2, 0.15
+_FEWEST_TO_SPARE_ONE = 10
 
 
 def number_clients(ids: np.ndarray) -> tuple[list[Hashable], np.ndarray]:
@@ -36,11 +38,12 @@ def by_client(ids: np.ndarray, split: np.ndarray) -> list[dict[Hashable, np.ndar
     return found
 
 
-def draw(rows: Rows, clients: np.ndarray, pool: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """About this share of each client's rows in the `pool`: whole groups, and some of each class.
+def _lined_up(
+    rows: Rows, clients: np.ndarray, pool: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's group, each group's client, and the groups by client, by class and by chance.
 
-    A group that several clients have is drawn at the smallest, and follows at the others.
-    A client keeps at least one group.
+    A group that several clients have counts as the smallest's.
     """
     sites = clients[pool]
     groups = np.arange(len(pool)) if rows.groups is None else rows.groups[pool]
@@ -48,14 +51,21 @@ def draw(rows: Rows, clients: np.ndarray, pool: np.ndarray, share: float, seed: 
     count = groups.max() + 1
     smallest_first = np.lexsort((sites, np.bincount(sites)[sites]))
     home = sites[smallest_first[np.unique(groups[smallest_first], return_index=True)[1]]]
-    strata = np.zeros(count, int)
-    if rows.y.dtype.kind != "f":
-        _, classes, sizes = np.unique(rows.y[pool], return_inverse=True, return_counts=True)
+    strata, y = np.zeros(count, int), rows.y["event"] if rows.y.dtype.names else rows.y
+    if y.dtype.kind != "f":
+        _, classes, sizes = np.unique(y[pool], return_inverse=True, return_counts=True)
         # A group counts as its rarest class.
         np.maximum.at(strata, groups, np.argsort(np.argsort(-sizes, kind="stable"))[classes])
-    rng = np.random.default_rng(seed)
-    order = np.lexsort((rng.random(count), strata, home))
-    totals = np.bincount(home)
+    return groups, home, np.lexsort((rng.random(count), strata, home))
+
+
+def draw(rows: Rows, clients: np.ndarray, pool: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """About this share of each client's rows in the `pool`: whole groups, and some of each class.
+
+    A client keeps at least one group.
+    """
+    groups, home, order = _lined_up(rows, clients, pool, rng := np.random.default_rng(seed))
+    count, totals = len(home), np.bincount(home)
     ranks = np.arange(count) - (np.cumsum(totals) - totals)[home[order]]
     # Evenly spaced from a random start, so that small clients too give the share on average.
     position = ranks * share + rng.random(len(totals))[home[order]]
@@ -64,6 +74,32 @@ def draw(rows: Rows, clients: np.ndarray, pool: np.ndarray, share: float, seed: 
     emptied = np.bincount(home, marked) == totals
     marked[order[(ranks == 0) & emptied[home[order]]]] = False
     return pool[marked[groups]]
+
+
+def are_whole_clients(rows: Rows, clients: np.ndarray) -> bool:
+    """Whether the groups leave no way to split within a client."""
+    if rows.groups is None or not clients.any():
+        return False
+    return len(np.unique(clients + 1j * rows.groups)) == clients.max() + 1
+
+
+def folds(rows: Rows, clients: np.ndarray, pool: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """The fold of each row in the `pool`. Each gets whole groups, and its share of all else."""
+    if are_whole_clients(rows, clients):
+        clients = np.zeros_like(clients)
+    groups, _, order = _lined_up(rows, clients, pool, np.random.default_rng(seed))
+    return (np.argsort(order) % count)[groups]
+
+
+def _draw_clients(
+    rows: Rows, clients: np.ndarray, pool: np.ndarray, share: float, seed: int, part: int
+) -> np.ndarray:
+    """At least one. Of few, each is needed for training, and validates on some of its rows."""
+    assert rows.groups is not None
+    count = len(np.unique(rows.groups[pool]))
+    if part == VALIDATION and count < _FEWEST_TO_SPARE_ONE:
+        return draw(dataclasses.replace(rows, groups=None), clients, pool, share, seed)
+    return draw(rows, np.zeros_like(clients), pool, share and max(share, 1 / count), seed)
 
 
 def _without_shared_groups(rows: Rows) -> np.ndarray:
@@ -78,17 +114,27 @@ def _without_shared_groups(rows: Rows) -> np.ndarray:
         raise InputError("Every training group is also held out. Give test data of other groups.")
     if shared.any():
         warnings.warn(
-            f"Left out {shared.sum():,} rows, because their groups also have held-out rows.",
+            f"Left out {shared.sum():,} rows, because their groups also have held-out rows."
+            + " A text or file that repeats is one group." * (not rows.columns),
             stacklevel=2,
         )
     return np.where(shared, UNUSED, rows.split)
 
 
 def split_within(
-    rows: Rows, ids: np.ndarray, test_share: float | None, validation_share: float | None, seed: int
+    rows: Rows,
+    ids: np.ndarray,
+    test_share: float | None,
+    validation_share: float | None,
+    seed: int,
+    whole: bool = True,
 ) -> np.ndarray:
-    """`rows.split`, with the splits that the data lacks drawn from each client's training rows."""
+    """`rows.split`, with the splits that the data lacks drawn from each client's training rows.
+
+    If the groups are the clients, they are drawn `whole`.
+    """
     (names, clients), split, left = number_clients(ids), _without_shared_groups(rows), 1.0
+    whole = whole and are_whole_clients(rows, clients)
     for part, name, share, default in (
         (TEST, "test_share", test_share, TEST_SHARE),
         (VALIDATION, "validation_share", validation_share, VALIDATION_SHARE),
@@ -108,7 +154,9 @@ def split_within(
             continue
         share = default if share is None else check_number(name, share, 1)
         pool = np.flatnonzero(split == TRAIN)
-        if share < left:
+        if share < left and whole:
+            split[_draw_clients(rows, clients, pool, share / left, seed + part, part)] = part
+        elif share < left:
             split[draw(rows, clients, pool, share / left, seed + part)] = part
         if share >= left or not (split == TRAIN).any():
             raise InputError("No rows are left to train on. Lower test_share or validation_share.")

@@ -35,7 +35,9 @@ def load(
     *,
     client_column: str | None = None,
     label_column: str | None = None,
+    positive_label: str | None = None,
     group_column: str | None = None,
+    split_column: str | None = None,
     text_column: str | None = None,
     image_column: str | None = None,
     image_folder: str | None = None,
@@ -66,7 +68,11 @@ def load(
             or class folders for each client; LEAF's JSON; TFF's `ClientData` or SQLite file.
         client_column: says whose each row of a table is.
         label_column: the column or feature to predict.
-        group_column: rows with the same value here, such as a patient's, stay in one split.
+        positive_label: makes the classes 1 and 0 of a table's labels: a threshold such as ">0", or
+            the labels that count as 1, as in "3,4".
+        group_column: rows with the same value here, such as a patient's, stay in one split. The
+            `client_column` holds out whole clients.
+        split_column: says train, validation or test. By default any column that only says so.
         text_column: holds the inputs, as strings for a text model's `tokenizer`. Without a label,
             `x` and `y` are characters and those after them, for `tfgda.models.gru`.
         image_column: lists image files, which are the inputs.
@@ -92,6 +98,7 @@ def load(
     header = column_names.split(",") if isinstance(column_names, str) else column_names or ()
     listed = text_column, image_column, image_folder
     how = Reading(*columns, encoding, task, subset, folders, image_size, list(header), *listed)
+    how = dataclasses.replace(how, split_column=split_column, positive_label=positive_label)
     rows = sources.read(source, test_data, how)
     rows = texts.prepared(rows) if text_column or rows.is_language else rows
     if rows.clients is None:
@@ -101,7 +108,8 @@ def load(
         )
     seed = check_count("seed", seed, 0)
     split = holding_out.split_within(rows, rows.clients, test_share, validation_share, seed)
-    x, fitted = rows.inputs(np.flatnonzero(split == TRAIN))
+    owned = holding_out.by_client(rows.clients, split)
+    x, fitted = rows.inputs(owned[TRAIN].values())
     names, y = None, rows.y
     if rows.is_language:
         x, y = texts.examples(x)
@@ -110,7 +118,7 @@ def load(
         names = [str(label) for label in labels]
     train, validation, test = (
         {id_: trees.map_leaves(lambda a, at=own: a[at], (x, y)) for id_, own in part.items()}
-        for part in holding_out.by_client(rows.clients, split)
+        for part in owned
     )
     notes = {"class_names": names or [], "encoding": fitted, "pixel_range": rows.pixel_range}
     origins.note(train, notes)

@@ -1,12 +1,12 @@
 """The form to which every reader brings its data: one list of rows, each with its client."""
 
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from federated import trees
+from federated import sums, trees
 from federated.trees import Tree
 from tfgda.data import Dataset
 from tfgda.data.checks import check_size
@@ -14,6 +14,7 @@ from tfgda.errors import InputError
 
 TRAIN, VALIDATION, TEST, UNUSED = range(4)
 SPLIT_NUMBERS = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
+_FOR_ANY = "task", "pixel_range", "squash", "usual_image_size", "finds_split", "positive_label"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,17 +38,21 @@ class Reading:
     pixel_range: tuple[int, int] | None = None  # of 16-bit images; by default their own
     squash: bool = False  # as for `ImageFiles`
     usual_image_size: int = 32
+    split_column: str | None = None
+    finds_split: bool = True  # whether a column of such words is taken as that
+    positive_label: str | None = None
+    time_column: str | None = None  # with it, the label is the event
 
     def refuse_all_but(self, names: Sequence[str], what: str) -> None:
         for name, value in vars(self).items():
-            if value and name not in (*names, "task", "pixel_range", "squash", "usual_image_size"):
+            if value and name not in (*names, *_FOR_ANY):
                 raise InputError(f"{name} has no effect on {what}. Drop it.")
 
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
     x: Tree  # arrays; for a table, its parsed cells
-    y: np.ndarray  # whole numbers or text for classes, and floats for quantities
+    y: np.ndarray  # whole numbers or text for classes, floats for quantities, or survival outcomes
     split: np.ndarray  # as the data gave it; TRAIN where it gave none
     clients: np.ndarray | None = None
     groups: np.ndarray | None = None  # the same number for rows that must stay together
@@ -58,13 +63,13 @@ class Rows:
     roles: Mapping[str, str] = dataclasses.field(default_factory=dict)  # see `TableEncoding`
     is_language: bool = False  # whether the texts are all there is to predict; `y` is then 0
 
-    def inputs(self, training: np.ndarray) -> tuple[Tree, Any]:
-        """All rows' inputs; for a table also their encoding, which sees the `training` rows."""
+    def inputs(self, training: Collection[np.ndarray]) -> tuple[Tree, Any]:
+        """All rows' inputs; for a table also their encoding, by the clients' `training` rows."""
         if not self.columns:
             return self.x, None
-        from tfgda.data.tables.encoding import TableEncoding  # pandas is slow to import
+        from federated.data.encoding import fit  # pandas is slow to import
 
-        encoding = TableEncoding.fit(self.columns, self.x.iloc[training])
+        encoding = fit(self.columns, sums.Sites(self.x.iloc[own] for own in sums.blocks(training)))
         encoding.column_names, encoding.roles = self.column_names, self.roles
         return encoding.apply(self.x), encoding
 

@@ -19,7 +19,8 @@ from tfgda.errors import InputError, check_choice
 
 _OF_TABLES = (
     *("client_column", "label_column", "group_column", "drop_columns", "categorical_columns"),
-    *("text_column", "image_column", "image_folder", "encoding", "column_names"),
+    *("split_column", "time_column", "text_column", "image_column", "image_folder"),
+    *("encoding", "column_names"),
 )
 
 
@@ -48,7 +49,7 @@ def read(source: Any, test_source: Any, how: Reading) -> Rows:
         return rows.join(parts, name)
     from federated.data import table_rows  # pandas is slow to import
 
-    return table_rows.read(parts, how)
+    return table_rows.read(parts, how, replaces_test=test_source is not None)
 
 
 def _sizes(how: Reading) -> list[str]:

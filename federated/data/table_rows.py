@@ -9,24 +9,35 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from federated.data.rows import SPLIT_NUMBERS, Reading, Rows, Table
+from federated.data import split_column
+from federated.data.rows import SPLIT_NUMBERS, TEST, TRAIN, UNUSED, Reading, Rows, Table
 from tfgda.data import images
 from tfgda.data.checks import check_size
 from tfgda.data.tables import WORKBOOKS, cells, columns, labels, listed, reading, suffix_of
 from tfgda.errors import InputError, some
 
 _NOTES = re.compile("read_?me|licen[cs]e|notes|citation", re.IGNORECASE)
+_ROLES = "client", "label", "time", "group", "split", "text", "image"
 
 
 def _name(table: Table) -> str:
     return str(table.source) if isinstance(table.source, Path) else "the table"
 
 
+def _refuse_rule_in_name(frame: pd.DataFrame, label: str) -> None:
+    rule = labels.THRESHOLD.search(label)
+    if rule and not reading.find_column(frame.columns, label):
+        raise InputError(
+            f"There is no column {label!r}. For a threshold, give "
+            f"--label_column={label[: rule.start()]} --positive_label='{rule[0].strip()}'."
+        )
+
+
 def _joined(tables: Sequence[Table], how: Reading) -> tuple[pd.DataFrame, np.ndarray]:
     """All tables under the first spelling of each column's name, and each row's table."""
     verbatim = how.client_column, how.group_column, how.text_column, how.image_column
     ids = list(filter(None, verbatim))
-    required = [*ids, *filter(None, [how.label_column])]
+    required = [*ids, *filter(None, [how.label_column, how.time_column])]
     frames, known = [], dict[str, None]()
     paths = [table.source for table in tables if isinstance(table.source, Path)]
     reading.check_sizes(paths, paths[0] if len(paths) == 1 else "The data")
@@ -41,6 +52,7 @@ def _joined(tables: Sequence[Table], how: Reading) -> tuple[pd.DataFrame, np.nda
                 f"Which column of {_name(table)} is to be predicted? Give label_column, one of: "
                 f"{some(list(frame.columns), 40)}."
             )
+        _refuse_rule_in_name(frame, how.label_column or "")
         for name in required:
             reading.require_column(frame.columns, name, _name(table))
         frames.append(frame.rename(columns={n: reading.find_column(known, n) or n for n in frame}))
@@ -82,34 +94,22 @@ def among_texts(paths: Sequence[Path], how: Reading, *, alone: bool) -> list[Pat
     return found
 
 
-def _images(
+def _listed_files(
     column: pd.Series, tables: Sequence[Table], origin: np.ndarray, how: Reading
-) -> tuple[np.ndarray, Any]:
-    """With the range of any 16-bit files."""
-    size, paths = how.image_size or how.usual_image_size, []
-    check_size(3 * size**2 * len(column), "The list of images")
-    for at, table in enumerate(tables):
-        paths += listed.paths(column[origin == at], table.source, how.image_folder)
-    scale = images.find_range(paths, how.pixel_range)
-    return images.ImageFiles(paths, size, scale, how.squash)[:], scale
+) -> list[Path]:
+    check_size(
+        3 * (how.image_size or how.usual_image_size) ** 2 * len(column), "The list of images"
+    )
+    own = ((column[origin == at], table.source) for at, table in enumerate(tables))
+    return [path for pair in own for path in listed.paths(*pair, how.image_folder)]
 
 
-def read(tables: Sequence[Table], how: Reading) -> Rows:
-    frame, origin = _joined(tables, how)
-
-    def find(name: str | None) -> str | None:
-        return name and reading.require_column(frame.columns, name, _name(tables[0]))
-
-    client, label, group = map(find, (how.client_column, how.label_column, how.group_column))
-    text, image = find(how.text_column), find(how.image_column)
-    roles = [
-        name for name in (client, label, group, text, image, *map(find, how.drop_columns)) if name
-    ]
-    if roles.count(label or "") > 1:
-        raise InputError(f"{label!r} is the label_column, and can be nothing else. Name another.")
-    ids = np.array([table.client for table in tables], object)[origin]
-    ids = cells.as_written(frame[client]).astype(object) if client else ids
+def _kept(frame: pd.DataFrame, ids: np.ndarray, named: dict[str, str]) -> np.ndarray:
+    """The rows that have a label and a client."""
+    client, label = named.get("client"), named.get("label")
     labelled = ~labels.is_missing(frame[label]) if label else np.ones(len(frame), bool)
+    if "time" in named:
+        labelled &= ~cells.has_no_value(frame[named["time"]]).astype(bool)
     keep = labelled & (ids != "")
     if not keep.any():
         raise InputError(f"No row has both a client and a value in {label!r}. Name other columns.")
@@ -118,36 +118,89 @@ def read(tables: Sequence[Table], how: Reading) -> Rows:
             f"Most rows have no client in {client!r}. If its cells are merged, or name a client "
             "only on its first row, fill them down."
         )
-    if not keep.all():
+    _warn_of_left_out(frame, ~keep, "no label or no client")
+    return keep
+
+
+def _warn_of_left_out(frame: pd.DataFrame, marked: np.ndarray, reason: str) -> None:
+    if marked.any():
         warnings.warn(
-            f"Left out {(~keep).sum():,} of {len(keep):,} rows for having no label or no client, "
-            f"such as {cells.place(frame.iloc[:, 0], int(np.argmin(keep)))}.",
+            f"Left out {marked.sum():,} of {len(marked):,} rows for having {reason}, "
+            f"such as {cells.place(frame.iloc[:, 0], int(np.argmax(marked)))}.",
             stacklevel=2,
         )
-    frame, origin, ids, groups = frame[keep], origin[keep], ids[keep], None
-    if client:
-        _warn_of_twins(ids, client)
-    if group:
-        groups = labels.groups(frame[group])
-    categorical = [name for name in map(find, how.categorical_columns) if name]
-    kinds, scale = list[Any](), None
-    if text:
-        parsed = np.array(listed.texts(frame[text]), object)
-    elif image:
-        parsed, scale = _images(frame[image], tables, origin, how)
+
+
+def _labels(
+    frame: pd.DataFrame, named: dict[str, str], how: Reading
+) -> tuple[np.ndarray, str | None]:
+    """With the rule that made two classes of them, if one did."""
+    if "label" not in named:
+        return np.zeros(len(frame), int), None
+    column, rule = frame[named["label"]], how.positive_label
+    if "time" in named:
+        marked = labels.by_rule(column, rule) if rule else None
+        return labels.outcomes(frame[named["time"]], column, marked), rule
+    if not rule or how.task == "regression" or labels.is_one_of_two(column, rule):
+        return labels.single(column, how.task), None
+    return labels.by_rule(column, rule), rule
+
+
+def read(tables: Sequence[Table], how: Reading, *, replaces_test: bool = False) -> Rows:
+    """With `replaces_test`, rows that only a column marks for testing are left out."""
+    frame, origin = _joined(tables, how)
+
+    def find(name: str) -> str:
+        return reading.require_column(frame.columns, name, _name(tables[0]))
+
+    given = {role: getattr(how, f"{role}_column") for role in _ROLES}
+    named = {role: find(name) for role, name in given.items() if name}
+    unused = [*named.values(), *map(find, how.drop_columns)]
+    for role in (r for r in ("label", "time", "split") if unused.count(named.get(r, "")) > 1):
+        raise InputError(
+            f"{named[role]!r} is the {role}_column, and can be nothing else. Name another."
+        )
+    categorical = list(map(find, how.categorical_columns))
+    ids = np.array([table.client for table in tables], object)[origin]
+    ids = cells.as_written(frame[named["client"]]).astype(object) if "client" in named else ids
+    keep = _kept(frame, ids, named)
+    split = np.array([SPLIT_NUMBERS[table.split] for table in tables])[origin]
+    if how.finds_split:
+        others = {*unused, *categorical} - {named.get("split")}
+        found, by_column = split_column.find(frame.drop(columns=list(others)), named.get("split"))
+        if by_column is not None:
+            named["split"], unused = found[0], unused + found
+            empty = keep & (split == TRAIN) & (by_column == UNUSED)
+            _warn_of_left_out(frame, empty, f"no split in {found[0]!r}")
+            keep &= ~empty & ~(replaces_test & (split == TRAIN) & (by_column == TEST))
+            split = np.where(split == TRAIN, by_column, split)
+    frame, origin, ids, split = frame[keep], origin[keep], ids[keep], split[keep]
+    if "client" in named:
+        _warn_of_twins(ids, named["client"])
+    group = frame[named["group"]] if "group" in named else None
+    kinds, scale, examples = list[Any](), None, list[Any]()
+    if "text" in named:
+        parsed = np.array(examples := listed.texts(frame[named["text"]]), object)
+    elif "image" in named:
+        examples = _listed_files(frame[named["image"]], tables, origin, how)
+        scale, size = images.find_range(examples, how.pixel_range), how.image_size
+        parsed = images.ImageFiles(examples, size or how.usual_image_size, scale, how.squash)[:]
     else:
-        kinds, parsed = columns.infer(frame.drop(columns=roles), categorical)
-    named = {"client": client, "label": label, "group": group, "text": text, "image": image}
+        kinds, parsed = columns.infer(frame.drop(columns=unused), categorical)
+    groups = None if group is None else labels.groups(group)
+    if examples and "label" in named and len(set(labels.linked(examples, None))) < len(examples):
+        groups = labels.linked(examples, group)
+    y, rule = _labels(frame, named, how)
     return Rows(
         parsed,
-        labels.single(frame[label], how.task) if label else np.zeros(len(frame), int),
-        np.array([SPLIT_NUMBERS[table.split] for table in tables])[origin],
+        y,
+        split,
         None if ids[0] is None else ids,
         groups,
         kinds,
         np.array([f"{f}:{n}" for f, n in frame.index] if len(tables) > 1 else frame.index),
         how.column_names,
         scale,
-        {role: name for role, name in named.items() if name},
-        is_language=not label,
+        named | ({"positive": rule} if rule else {}),
+        is_language="label" not in named,
     )

@@ -1,33 +1,36 @@
 """Each client's own results in a trial's folder: its scores, and any model of its own."""
 
-import dataclasses
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from federated.experiment import scores
-from federated.experiment.learner import Learner
-from federated.simulation import Simulation
-from tfgda import runs
+from federated.experiment.setup import Setup
+from federated.experiment.task import Owned, all_of
+from federated.study.scores import Scoring
+from federated.sums import total
+from tfgda import files, runs
 from tfgda.reports import figures
 from tfgda.runs import file_names
-from tfgda_settings.federate_checks import FEW_CLIENTS
+from tfgda_settings.federate_checks import FEW_CLIENTS, MOST_NAMED
+
+#: An array for each client, with a row for each of its rows.
+ByClient = dict[Hashable, np.ndarray]
+PREDICTIONS = "predictions.npz"
 
 
-def write_mixes(
-    path: Path, by_class: Mapping[Any, Mapping[str, Any]], labels: Mapping[Hashable, np.ndarray]
-) -> None:
-    """For clients without test rows: each class's test accuracy, weighted as their `labels` are."""
-    accuracy = np.full(1 + max(*by_class, *(own.max(initial=0) for own in labels.values())), np.nan)
-    accuracy[list(by_class)] = [scores["accuracy"] for scores in by_class.values()]
-    rows = []
-    for id_, own in labels.items():
-        tested = accuracy[own][np.isfinite(accuracy[own])]
-        mean = tested.mean() if len(tested) else None
+def write_mixes(setup: Setup, folder: Path, outputs: ByClient) -> None:
+    """For clients without test rows: each class's test accuracy, weighted as their own rows are."""
+    labels = setup.learner.indices(setup.task.rows.y)
+    y, rows = labels[all_of(setup.deal.test)], []
+    is_right = _predictions(setup, outputs).argmax(axis=1) == y
+    right, counts = (np.bincount(y, own, labels.max() + 1) for own in (is_right, None))
+    for id_, own in setup.deal.train.items():
+        tested = labels[own][counts[labels[own]] > 0]
+        mean = (right[tested] / counts[tested]).mean() if len(tested) else None
         rows.append({"client": id_, "train_examples": len(own), "accuracy": mean})
-    runs.write_table(path, rows)
+    runs.write_table(folder / "client_mixes.csv", rows)
 
 
 def write_rows(
@@ -40,49 +43,52 @@ def write_rows(
     runs.write_table(path, table)
 
 
-@dataclasses.dataclass(frozen=True)
-class ClientReport:
-    simulation: Simulation
-    learner: Learner
-    trained: Collection[Hashable]
-    test: Mapping[Hashable, tuple[np.ndarray, np.ndarray]]
-    personal: bool  # whether clients have layers of their own
+def scoring(setup: Setup, clients: int) -> Scoring:
+    labels, names = setup.task.labels, setup.learner.class_names
+    positive = names.index(labels.positive) if labels.positive else None
+    return Scoring(labels.metric, positive, ranks_all=clients <= FEW_CLIENTS)
 
-    def _weights_of(self, client: Hashable, tuning_epochs: int = 0) -> list[np.ndarray]:
-        """A client that only has test rows gets the shared model."""
-        if client not in self.trained:
-            return self.simulation.get_weights()
-        return self.simulation.get_client_weights(client, tuning_epochs)
 
-    def scores(self, positive: str | None) -> tuple[dict[Hashable, Any], dict[str, Any]]:
-        """Each client's, and those of all rows together."""
-        weights_of = self._weights_of if self.personal else None
-        return scores.of_clients(self.learner, self.test, weights_of, positive)
+def _predictions(setup: Setup, outputs: ByClient) -> np.ndarray:
+    # All at once, since whether outputs are probabilities may not show in a few rows.
+    return setup.learner.predictions(np.concatenate(list(outputs.values())))
 
-    def write_scores(self, path: Path, positive: str | None, tuning_epochs: int) -> dict[str, Any]:
-        """Returns what belongs in the summary."""
-        rows, pooled = self.scores(positive)
-        if tuning_epochs:
-            tuned, together = scores.of_clients(
-                self.learner, self.test, lambda id_: self._weights_of(id_, tuning_epochs), positive
-            )
-            for row, after in zip(
-                [*rows.values(), pooled], [*tuned.values(), together], strict=True
-            ):
-                row |= {f"tuned_{name}": value for name, value in after.items()}
-        write_rows(path, rows, {id_: y for id_, (_, y) in self.test.items()})
-        summary: dict[str, Any] = {f"test_{name}": value for name, value in pooled.items()}
-        if len(rows) <= FEW_CLIENTS:
+
+def scores(
+    setup: Setup, owned: Owned, outputs: ByClient
+) -> tuple[dict[Hashable, dict[str, float]], dict[str, float]]:
+    """Each client's, and those of all rows together."""
+    how, ends = scoring(setup, len(owned)), np.cumsum(list(map(len, owned.values())))[:-1]
+    y = np.split(setup.learner.indices(setup.task.rows.y[all_of(owned)]), ends)
+    reports = list(map(how.report, y, np.split(_predictions(setup, outputs), ends)))
+    return dict(zip(owned, map(how.figures, reports), strict=True)), how.figures(total(reports))
+
+
+def write(
+    setup: Setup, folder: Path, outputs: ByClient, tuned: ByClient | None = None
+) -> dict[str, Any]:
+    """Takes the outputs for the test rows. Returns what belongs in the summary."""
+    options, test, positive = setup.options, setup.deal.test, setup.task.labels.positive
+    rows, pooled = scores(setup, test, outputs)
+    saved = {"predictions": _predictions(setup, outputs)}
+    if tuned:
+        after, together = scores(setup, test, tuned)
+        for row, own in zip([*rows.values(), pooled], [*after.values(), together], strict=True):
+            row |= {f"tuned_{name}": value for name, value in own.items()}
+        saved["tuned"] = _predictions(setup, tuned)
+    summary: dict[str, Any] = {f"test_{name}": value for name, value in pooled.items()}
+    if not options.privacy:
+        with files.replacing(folder / PREDICTIONS) as partial:
+            np.savez(partial, allow_pickle=False, positions=all_of(test), **saved)
+    if options.per_client and not options.privacy:
+        write_rows(folder / "clients.csv", rows, test)
+        if len(rows) <= MOST_NAMED:
             summary["by_client"] = {str(id_): row for id_, row in rows.items()}
-        return summary | ({"positive_label": positive} if positive else {})
+    return summary | ({"positive_label": positive} if positive else {})
 
-    def save_models(self, folder: Path, save: Callable[[Path], None]) -> None:
-        """`save` writes the Keras model as it is then."""
-        if not self.personal or len(self.test) > FEW_CLIENTS:
-            return
-        folder.mkdir(exist_ok=True)
-        names, model = file_names.distinct(list(map(str, self.test))), self.learner.model
-        for id_, name in zip(self.test, names, strict=True):
-            model.set_weights(self._weights_of(id_))
-            save(folder / f"{name}.keras")
-        model.set_weights(self.simulation.get_weights())
+
+def save_models(setup: Setup, folder: Path, save: Callable[[Hashable, Path], None]) -> None:
+    if len(test := setup.deal.test) <= FEW_CLIENTS:
+        (folder / "clients").mkdir(exist_ok=True)
+        for id_, name in zip(test, file_names.distinct(list(map(str, test))), strict=True):
+            save(id_, folder / "clients" / f"{name}.keras")

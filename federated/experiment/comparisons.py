@@ -1,39 +1,40 @@
-"""Sets a federation beside each client alone, all rows pooled, and itself without a client."""
+"""Trains what a federation is set beside: each client alone, all rows pooled, itself without a
+client, and all of these again in each further fold."""
 
 import dataclasses
 import functools
-import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from federated.experiment import realism, settling
+from federated.experiment import realism, settling, table_trials
+from federated.experiment.setup import Setup
 from federated.experiment.task import Deal, Task, all_of
-from federated.experiment.trial import Trial
-from tfgda import plots, runs
-from tfgda.reports import figures
 from tfgda.runs import file_names
 from tfgda.runs.trials import Trials
 from tfgda_settings import Federate, parts
-from tfgda_settings.federate_checks import ALGORITHMS, FEW_CLIENTS
-
-#: For each way to train, each seed's scores by client.
-Scores = dict[str, dict[int, dict[str, dict[str, Any]]]]
+from tfgda_settings.federate_checks import ALGORITHMS
 
 BASELINES = ["alone", "pooled"]
-_HEADLINES: list[tuple[str, ...]] = [("auroc", "auprc"), ("accuracy",), ("mae", "rmse")]
 
 
-def _trial(options: Federate, task: Task, deal: Deal, *, alone: bool = False) -> Trial:
+class Done(NamedTuple):
+    training: str
+    seed: int
+    fold: int
+    folder: Path
+    summary: dict[str, Any]
+
+
+def _trial(options: Federate, task: Task, deal: Deal, *, alone: bool = False) -> Any:
     monitor = options.monitor if deal.validation else None
-    return Trial(dataclasses.replace(options, monitor=monitor), task, deal, alone=alone)
+    drawn = options.clients_per_round and min(options.clients_per_round, len(deal.train))
+    own = dataclasses.replace(options, monitor=monitor, clients_per_round=drawn)
+    return table_trials.trial_of(Setup(own, task, deal, alone=alone))
 
 
-def _baseline(options: Federate, task: Task, name: str) -> Trial:
-    """The same model, optimizer, passes over the data and choice of the best round."""
-    deal = task.deal(options.seed)
+def _baseline(options: Federate, task: Task, deal: Deal, name: str) -> Any:
+    """The same model, optimizer, passes over the data and choices by validation."""
     fedavg = parts.parse("algorithm", "fedavg", ALGORITHMS, options.default)
     own = dataclasses.replace(
         realism.without_parts(options),
@@ -55,115 +56,47 @@ def _baseline(options: Federate, task: Task, name: str) -> Trial:
     return _trial(own, task, deal, alone=name == "alone")
 
 
-def _without(options: Federate, task: Task, client: Hashable) -> Trial:
+def _without(options: Federate, task: Task, deal: Deal, client: Hashable) -> Any:
     """Nothing of the client's trains, validates or enters the encoding."""
-    deal = task.deal(options.seed)
     train, validation = (
         {id_: rows for id_, rows in owned.items() if id_ != client}
         for owned in (deal.train, deal.validation)
     )
-    drawn = options.clients_per_round and min(options.clients_per_round, len(train))
-    own = dataclasses.replace(options, clients_per_round=drawn, tuning_epochs=None)
+    own = dataclasses.replace(options, tuning_epochs=None)
     return _trial(own, task, Deal(train, validation, {client: deal.test[client]}))
 
 
-def compare(trials: Trials, task: Task, planned: Sequence[Federate]) -> tuple[Scores, list[Any]]:
-    """Runs the comparisons that the flags ask for. Returns all scores, and their summaries."""
-    options, results, summaries = task.options, Scores(), list[Any]()
-    if not options.per_client or options.watch:
-        return results, summaries
-    deal = task.deal(options.seed)
-
-    def note(name: str, seed: int, summary: Mapping[str, Any], prefix: str = "") -> None:
-        for client, row in summary.get("by_client", {}).items():
-            own = {n: row[prefix + n] for n in row if prefix + n in row and "tuned_" not in n}
-            results.setdefault(name, {}).setdefault(seed, {})[client] = own
-
-    def run(name: str, title: str, inner: Path, own: Federate, make: Any) -> None:
-        title = f"{title}, seed {own.seed}"
-        summary = trials.run_at(Path("comparisons") / inner, title, None, make)
-        summaries.append(summary | {"algorithm": name})
-        note(name, own.seed, summary)
-
-    for summary in trials.summaries:
-        note(summary["algorithm"], summary["seed"], summary)
-        if options.tuning_epochs:
-            note(f"{summary['algorithm']}, tuned", summary["seed"], summary, "tuned_")
-    names = [part.text for part in options.algorithm]
-    clients = settling.clients_left_out(options, deal.train)
+def _planned(
+    task: Task, planned: Sequence[Federate], fold: int
+) -> Iterator[tuple[str, str, int, Path, Any]]:
+    """Each trial's training, title, seed and folder, and what makes it."""
+    options, names = task.options, [part.text for part in task.options.algorithm]
+    first, top = task.deal(options.seed, fold), Path("comparisons")
+    clients = settling.clients_left_out(options, task.deal(options.seed).train)
+    for own in planned if fold else ():
+        name = own.algorithm[0].text
+        make = functools.partial(_trial, own, task, first)
+        yield name, name, own.seed, file_names.of_trial(names, name, own.seed), make
     for client, folder in zip(clients, file_names.distinct(list(map(str, clients))), strict=True):
-        for own in planned:
+        for own in planned if client in first.test else ():
             name = own.algorithm[0].text
-            inner = f"without_{folder}" / file_names.of_trial(names, name, own.seed)
-            make = functools.partial(_without, own, task, client)
-            run(f"{name}, left out", f"{name} without {client}", inner, own, make)
-    baselines = BASELINES if deal.train.keys() & deal.test.keys() else ["pooled"]
+            inner = top / f"without_{folder}" / file_names.of_trial(names, name, own.seed)
+            make = functools.partial(_without, own, task, first, client)
+            yield f"{name}, left out", f"{name} without {client}", own.seed, inner, make
+    baselines = BASELINES if first.train.keys() & first.test.keys() else ["pooled"]
     for name in baselines if options.baselines else ():
         for own in planned[: options.seeds]:
-            make = functools.partial(_baseline, own, task, name)
-            run(name, name, Path(name, f"seed_{own.seed}"), own, make)
-    return results, summaries
+            make = functools.partial(_baseline, own, task, task.deal(own.seed, fold), name)
+            yield name, name, own.seed, top / name / f"seed_{own.seed}", make
 
 
-def _means(seeds: Mapping[int, Mapping[str, Mapping[str, Any]]]) -> dict[str, dict[str, float]]:
-    first = next(iter(seeds.values()))
-    return {
-        client: {n: np.array([own[client][n] for own in seeds.values()], float).mean() for n in row}
-        for client, row in first.items()
-    }
-
-
-def report(results: Scores, task: Task, folder: runs.RunFolder) -> list[list[list[str]]]:
-    """Writes `comparison.csv` and its picture, and the summary's scores. Returns their tables."""
-    runs.write_table(
-        folder.path / "comparison.csv",
-        [
-            {
-                "client": figures.cell(client),
-                "training": figures.cell(name),
-                "seed": seed,
-                **row,
-            }
-            for name, seeds in results.items()
-            for seed, clients in seeds.items()
-            for client, row in clients.items()
-        ],
-    )
-    means = {name: _means(seeds) for name, seeds in results.items()}
-    folder.write_summary(runs.read_summary(folder.path) | {"comparison": means})
-    clients = next(iter(means.values()))
-    metrics = next(own for own in _HEADLINES if own[0] in next(iter(clients.values())))
-    if len(task.labels.names) > 2 and metrics == _HEADLINES[0]:
-        metrics = ("accuracy", *metrics)
-    plots.by_client(means, metrics, folder.path / "comparison.png")
-    about, shown = _about_clients(task), []
-    for metric in metrics:
-        columns = [
-            [own.get(s, {}).get(metric, math.nan) for s in clients] for own in means.values()
-        ]
-        scores = np.array(columns).T
-        # Over the same clients in every column.
-        known = scores[~np.isnan(scores[:, 0])]
-        scores = np.vstack([scores, known.sum(axis=0) / (len(known) or math.nan)])
-        blank = dict.fromkeys(next(iter(about.values())), "")
-        rows = [
-            [client, *about.get(client, blank).values(), *map(_figure, row)]
-            for client, row in zip([*clients, "mean of clients"], scores, strict=True)
-        ]
-        title = metric if metric == "accuracy" else metric.upper()
-        shown.append([[f"test {title}", *blank, *means], *rows])
-    return shown
-
-
-def _figure(value: float) -> str:
-    return "-" if math.isnan(value) else f"{value:.3f}" if abs(value) < 100 else f"{value:,.0f}"
-
-
-def _about_clients(task: Task) -> dict[str, dict[str, str]]:
-    """How much a client's scores rest on."""
-    positive, about = task.labels.positive, {}
-    for id_, rows in list(task.deal(task.options.seed).test.items())[:FEW_CLIENTS]:
-        about[str(id_)] = {"rows": f"{len(rows):,}"}
-        if positive:
-            about[str(id_)]["positive"] = f"{(task.rows.y[rows].astype(str) == positive).sum():,}"
-    return about
+def compare(trials: Trials, task: Task, planned: Sequence[Federate]) -> list[Done]:
+    """Runs the comparisons that the flags ask for, after the `trials` that were `planned`."""
+    options, done = task.options, list[Done]()
+    for fold in range(options.folds or 1) if options.per_client and not options.watch else ():
+        for training, title, seed, inner, make in _planned(task, planned, fold):
+            inner = Path("folds", str(fold + 1), inner) if fold else inner
+            title = f"{title}, seed {seed}" + f", fold {fold + 1}" * bool(fold)
+            summary = trials.run_at(inner, title, None, make) | {"algorithm": training}
+            done.append(Done(training, seed, fold, trials.root.path / inner, summary))
+    return done

@@ -12,7 +12,10 @@ import keras
 
 from federated.algorithms.base import Algorithm, gossips
 from federated.configured import overrides
-from federated.experiment import cluster, comparisons, printing, realism
+from federated.experiment import client_report, cluster, comparisons, printing, realism, studying
+from federated.experiment.comparisons import Done
+from federated.experiment.setup import Setup
+from federated.experiment.table_trials import trial_of
 from federated.experiment.task import Task
 from federated.experiment.trial import Trial, run_together
 from federated.run import Run
@@ -21,6 +24,7 @@ from federated.simulation import Simulation
 from tfgda import host, plots
 from tfgda.reports import figures
 from tfgda.reports.results import Results
+from tfgda.reports.study import PICTURES, Study
 from tfgda.runs import resuming, tracking
 from tfgda.runs.jobs import Job
 from tfgda.runs.trials import Trials
@@ -45,7 +49,11 @@ def _check_later_trials(task: Task, first: Simulation) -> None:
     for part, algorithm in list(zip(options.algorithm, algorithms, strict=True))[1:]:
         # These also make demands on the model.
         if overrides(algorithm, "gradient", "train") or gossips(algorithm):
-            Trial(dataclasses.replace(options, algorithm=(part,)), task, task.deal(options.seed))
+            Trial(
+                Setup(
+                    dataclasses.replace(options, algorithm=(part,)), task, task.deal(options.seed)
+                )
+            )
 
 
 def _at_once(first: Trial, task: Task) -> int:
@@ -58,7 +66,7 @@ def _at_once(first: Trial, task: Task) -> int:
     # Each holds its rows and its clients' state twice, and none of it may need to spill.
     memory = min(host.memory() // backend.cluster.neighbours(), backend.memory()) // 4
     lanes = simulation.chunk_size // (options.clients_per_round or clients)
-    room = min(lanes, memory // (2 * (first.data_bytes + state)), _MOST_AT_ONCE)
+    room = min(lanes, memory // (2 * (first.setup.x.nbytes + state)), _MOST_AT_ONCE)
     return backend.cluster.of_lead(max(1, room))
 
 
@@ -94,43 +102,57 @@ def _train(options: Federate) -> Results:
         for part, seed in itertools.product(options.algorithm, seeds)
     ]
     # Made before the folder is, so that bad input leaves none.
-    ready = {0: Trial(planned[0], task, task.deal(options.seed))}
-    _check_later_trials(task, ready[0].simulation)
+    ready, at_once = {0: trial_of(Setup(planned[0], task, task.deal(options.seed)))}, 1
+    is_studied = studying.applies(task)
+    first = ready[0].setup if is_studied else None
+    if isinstance(ready[0], Trial):
+        _check_later_trials(task, ready[0].simulation)
+        at_once = _at_once(ready[0], task)
 
-    at_once = _at_once(ready[0], task)
-
-    def make(index: int) -> Trial:
+    def make(index: int) -> Any:
         own, trial = planned[index], ready.pop(0, None)
-        return trial if trial and not index else Trial(own, task, task.deal(own.seed))
+        return trial if trial and not index else trial_of(Setup(own, task, task.deal(own.seed)))
 
+    metric, study = f"test_{task.labels.metric}", Study([], [], [])
     with cluster.claimed(options, task.facts()) as command:
         if options.clients is None or task.rows.columns:
             printing.data(task)
+        if is_studied:
+            command.require(client_report.PREDICTIONS)
         trials = Trials(command, "algorithm", [part.text for part in options.algorithm])
         jobs = [(o.algorithm[0].text, o, functools.partial(make, i)) for i, o in enumerate(planned)]
         for _, of_class in itertools.groupby(jobs, lambda job: job[1].algorithm[0].class_name):
             while group := list(itertools.islice(of_class, at_once)):
-                trials.run_together(group, run_together)
+                trials.run_together(group, run_together) if group[1:] else trials.run(*group[0])
         root, summaries = trials.root, trials.summaries
-        metric = "test_mae" if task.labels.regression else "test_accuracy"
         results = {name: _result(own, metric) for name, own in trials.by_name().items()}
         if trials.several:
             plots.learning_curves(trials.curves, root.path / "curves.png")
             for picture in (root.path / summaries[0]["folder"]).glob("partition.png"):
                 shutil.copy(picture, root.path)
             root.write_summary({"algorithms": results, "runs": summaries})
-        by_client, compared = comparisons.compare(trials, task, planned)
-        is_compared = by_client and backend.cluster.is_lead
-        shown = comparisons.report(by_client, task, root) if is_compared else []
+        done = [Done(s["algorithm"], s["seed"], 0, root.path / s["folder"], s) for s in summaries]
+        done += comparisons.compare(trials, task, planned)
+        if first and backend.cluster.is_lead:
+            study = studying.study(task, first, done, root)
+    summaries = [one.summary for one in done]
     for name in comparisons.BASELINES:
-        if baseline := [summary for summary in compared if summary["algorithm"] == name]:
+        if baseline := [summary for summary in summaries if summary["algorithm"] == name]:
             results[name] = _result(baseline, metric) | {"bytes": 0}
-    shown.append(printing.table(results, metric, options.monitor))
-    notes, failure = (
-        printing.notes(summaries + compared, options.monitor),
-        printing.failure(summaries + compared),
+    # Its scores are of one fold.
+    overview = [] if options.folds else [printing.table(results, metric, options)]
+    return Results(
+        root.path,
+        [*overview, *study.tables],
+        [
+            *printing.notes(summaries, options),
+            *study.notes,
+            *[""] * bool(study.verdicts),
+            *study.verdicts,
+        ],
+        pictures=[root.path / name for name in PICTURES if study.tables],
+        failure=printing.failure(summaries),
     )
-    return Results(root.path, shown, list(notes), failure=failure)
 
 
 def _result(summaries: Sequence[dict[str, Any]], metric: str) -> dict[str, Any]:

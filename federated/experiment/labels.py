@@ -14,14 +14,17 @@ class Labels:
     """Making one checks the labels, and the flags that name a class.
 
     Attributes:
-        distinct: the classes in order, or none for a regression or a language model.
+        distinct: the classes in order, or none for a quantity, survival or a language model.
         positive: of two classes, the one that AUPRC is about.
         weights: by a class's name, "balanced" or None.
     """
 
     def __init__(self, rows: Rows, options: Federate) -> None:
         self.regression = rows.y.dtype.kind == "f"
-        has_classes = not (self.regression or rows.is_language)
+        self.survival = "time" in rows.roles
+        has_classes = not (self.regression or self.survival or rows.is_language)
+        # A rule has done its work in the reading.
+        asked = None if "positive" in rows.roles else options.positive_label
         known = rows.y[rows.split == TRAIN]
         # A client's own test rows may hold a class that training lacks. Other data is mislabelled.
         if rows.clients is not None and np.isin(rows.y[rows.split != TRAIN], known).any():
@@ -35,7 +38,7 @@ class Labels:
         if options.class_weight and not has_classes:
             kind = "a regression" if self.regression else "the next character"
             raise InputError(f"--class_weight has no effect on {kind}. Drop it.")
-        if options.positive_label is not None and len(self.names) != 2:
+        if asked is not None and len(self.names) != 2:
             raise InputError("--positive_label has no effect without two classes. Drop it.")
         if len(self.names) == 2:
             obvious = [name for name in self.names if name.casefold() in _POSITIVE_WORDS]
@@ -44,11 +47,16 @@ class Labels:
             # It orders a model's outputs, which under privacy must not depend on counts.
             rarer = self.names[1 if options.privacy else int(counts[1] <= counts[0])]
             default = obvious[0] if len(obvious) == 1 else rarer
-            named = options.positive_label or options.default.derived("positive_label", default)
+            named = asked or options.default.derived("positive_label", default)
             self.positive = self._find(named, "positive_label")
         if options.class_weight not in (None, "balanced"):
             pairs = (pair.rpartition("=") for pair in str(options.class_weight).split(","))
             self.weights = {self._find(n, "class_weight"): float(w) for n, _, w in pairs}
+
+    @property
+    def metric(self) -> str:
+        """The score that a summary leads with."""
+        return "mae" if self.regression else "c_index" if self.survival else "accuracy"
 
     def _check(self, rows: Rows, source: str) -> None:
         if len(self.names) < 2:

@@ -10,24 +10,25 @@ import keras
 import numpy as np
 
 import tfgda
-from federated.data import texts
+from federated.data import label_sums, texts
 from federated.experiment import optimizers
 from federated.experiment.backbone import Backbone
 from federated.experiment.labels import Labels
-from federated.experiment.task import Task
+from federated.experiment.task import Owned, Task, all_of
 from federated.population import class_weights
 from federated.training import compatibility
-from tfgda import footprint, loading
+from tfgda import footprint, loading, survival
 from tfgda.data import keras_datasets
 from tfgda.errors import InputError, first_line
-from tfgda.outputs import are_probabilities
+from tfgda.outputs import are_probabilities, probabilities
 from tfgda.runs import budgeted
 from tfgda.transfer.halves import halves
 from tfgda_settings import Federate
-from tfgda_settings.federate_checks import STOCK_MODELS
+from tfgda_settings.federate_checks import AUTO, STOCK_MODELS
 from tfgda_settings.in_memory import InMemory
 
-_WEIGHTS_PER_INPUT = {"mlp": 100, "cnn": 400, "nam": 1000}
+_WEIGHTS_PER_INPUT = {"linear": 10, "mlp": 100, "cnn": 400, "nam": 1000}
+_BATCH_SIZE = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +38,18 @@ class Learner:
     one_hot: bool = False
     adapted: tfgda.AdaptedModel | None = None  # of a backbone; the `model` may be only its top
     is_language: bool = False
+    interval_ends: Sequence[float] = ()  # for survival
+
+    def outputs(self, x: np.ndarray) -> np.ndarray:
+        # Always full batches, so that one program serves all clients.
+        rows = np.arange(-(-len(x) // _BATCH_SIZE) * _BATCH_SIZE).reshape(-1, _BATCH_SIZE) % len(x)
+        return np.concatenate([self.model.predict_on_batch(x[batch]) for batch in rows])[: len(x)]
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        """The classes' probabilities, a quantity, or the hazards' logits."""
+        if self.class_names:
+            return probabilities(self.model, outputs)
+        return outputs if self.interval_ends else outputs[:, 0]
 
     def indices(self, labels: np.ndarray) -> np.ndarray:
         """The number of each label's output. Quantities stay as they are."""
@@ -50,6 +63,8 @@ class Learner:
         return texts.examples(x) if self.is_language else (x, self.targets(labels))
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
+        if self.interval_ends:
+            return survival.targets(labels, self.interval_ends)
         y = self.indices(labels)
         return keras.utils.to_categorical(y, len(self.class_names)) if self.one_hot else y
 
@@ -61,11 +76,11 @@ class Learner:
         return {self.class_names.index(name): weight for name, weight in named.items()}
 
 
-def build(options: Federate, x: np.ndarray, y: np.ndarray, task: Task, steps: int) -> Learner:
-    """`x` and `y` are those of the training clients, and `steps` those of a mean one in the run."""
+def build(options: Federate, x: np.ndarray, seen: Owned, task: Task, steps: int) -> Learner:
+    """Statistics come from the rows that are `seen`. `steps` are a mean client's in the run."""
     if task.backbone:
         return _adapted(options, task.backbone, task, steps)
-    plain = _plain(options, x, y, task, steps)
+    plain = _plain(options, x[all_of(seen)], seen, task, steps)
     if options.quantization is None:
         return plain
     model = budgeted.quantized(plain.model, options.quantization, steps)
@@ -73,7 +88,7 @@ def build(options: Federate, x: np.ndarray, y: np.ndarray, task: Task, steps: in
     return dataclasses.replace(plain, model=model)
 
 
-def _plain(options: Federate, x: np.ndarray, y: np.ndarray, task: Task, steps: int) -> Learner:
+def _plain(options: Federate, x: np.ndarray, seen: Owned, task: Task, steps: int) -> Learner:
     make_optimizer = functools.partial(optimizers.build, options, steps)
     assert options.model
     if task.rows.is_language:
@@ -81,7 +96,10 @@ def _plain(options: Federate, x: np.ndarray, y: np.ndarray, task: Task, steps: i
     if options.model in STOCK_MODELS:
         # A table's encoding has standardized it, and a rare category must not be blown up.
         first = None if task.rows.columns else _preprocessing(options, x)
-        return _stock(options, x.shape[1:], first, y, task.labels, make_optimizer())
+        model = _stock(options, x.shape[1:], first, task.labels)
+        if task.labels.survival:
+            return _of_hazards(model, task, seen, make_optimizer())
+        return _compiled_stock(model, task, seen, make_optimizer())
     model, labels, names = loading.fresh(options.model), task.labels, task.labels.names
     takes = model.inputs[0].shape[1:] if getattr(model, "inputs", None) else x.shape[1:]
     if task.rows.columns and takes != x.shape[1:]:
@@ -91,9 +109,14 @@ def _plain(options: Federate, x: np.ndarray, y: np.ndarray, task: Task, steps: i
         )
     outputs = _outputs(model, x[:64], options.model)
     width = outputs.shape[1]
+    if width != 1 and not names:
+        kind = "A regression" if labels.regression else "Survival"
+        raise InputError(f"{options.model} has {width} outputs. {kind} needs one.")
+    if labels.survival:
+        return _of_hazards(
+            model, task, seen, make_optimizer(_compiled_with(model).get("optimizer"))
+        )
     if labels.regression:
-        if width != 1:
-            raise InputError(f"{options.model} has {width} outputs. A regression needs one.")
         _compile(model, make_optimizer, "mse", keras.metrics.MeanAbsoluteError("mae"))
         return Learner(model, [])
     count = max(width, 2)
@@ -157,31 +180,35 @@ def _preprocessing(options: Federate, x: np.ndarray) -> Any:
     return tfgda.models.standardization(x)
 
 
-def _stock(
-    options: Federate,
-    shape: Sequence[int],
-    first: Any,
-    y: np.ndarray,
-    labels: Labels,
-    optimizer: Any,
-) -> Learner:
-    make, outputs = getattr(tfgda.models, str(options.model)), max(len(labels.names), 1)
+def _stock(options: Federate, shape: Sequence[int], first: Any, labels: Labels) -> keras.Model:
+    name = "mlp" if options.model == AUTO else str(options.model)
     # Its first dense layer grows with the input, and training holds several copies of it.
-    weights = math.prod(shape) * _WEIGHTS_PER_INPUT[str(options.model)]
-    what = f"The {options.model} for inputs of shape {tuple(shape)}"
+    weights = math.prod(shape) * _WEIGHTS_PER_INPUT[name]
+    what = f"The {name} for inputs of shape {tuple(shape)}"
     footprint.refuse_over(24 * weights, what, "Lower --image_size, or use a --backbone")
     norm = {"normalization": options.normalization} if options.normalization else {}
-    model = make(shape, outputs, first, **norm)
-    if not labels.regression:
+    return getattr(tfgda.models, name)(shape, max(len(labels.names), 1), first, **norm)
+
+
+def _compiled_stock(model: keras.Model, task: Task, seen: Owned, optimizer: Any) -> Learner:
+    if not task.labels.regression:
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         model.compile(optimizer, loss, metrics=["accuracy"])
-        return Learner(model, labels.names)
+        return Learner(model, task.labels.names)
     # It predicts in the labels' unit, and trains as if they were standardized.
-    scale = float(y.std()) or 1.0
-    rescaled = keras.layers.Rescaling(scale, float(y.mean()))(model.output)
-    model = keras.Model(model.input, rescaled, name=model.name)
+    scale, mean = label_sums.scale_and_mean(task.rows.y, seen.values())
+    model = keras.Model(
+        model.input, keras.layers.Rescaling(scale, mean)(model.output), name=model.name
+    )
     model.compile(optimizer, "mse", loss_weights=[0.5 / scale**2], metrics=["mae"])
     return Learner(model, [])
+
+
+def _of_hazards(model: keras.Model, task: Task, seen: Owned, optimizer: Any) -> Learner:
+    ends = label_sums.interval_ends(task.rows.y, seen.values())
+    model = survival.with_intervals(model, label_sums.hazards(task.rows.y, seen.values(), ends))
+    model.compile(optimizer, survival.loss)
+    return Learner(model, [], interval_ends=ends)
 
 
 def augmentation(x: np.ndarray) -> keras.Layer:

@@ -1,5 +1,6 @@
 """What a federation's job says before and after its runs."""
 
+import collections
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -7,9 +8,14 @@ from typing import Any
 import numpy as np
 
 from federated.experiment import privacy
+from federated.experiment.comparisons import Done
 from federated.experiment.task import Task, all_of
 from tfgda.errors import some
 from tfgda.reports import figures
+from tfgda_settings import Federate
+from tfgda_settings.federate_checks import AUTO
+
+_MOST_GIVEAWAYS = 5
 
 
 def data(task: Task) -> None:
@@ -21,27 +27,81 @@ def data(task: Task) -> None:
     positive = f"; {labels.positive} is positive" if labels.positive else ""
     classes = f"{len(labels.names)} classes: {some(labels.names, 8)}{positive}"
     other = "The label is a quantity" if labels.regression else "The next character is predicted"
+    if labels.survival:
+        other = (
+            f"Survival: {task.rows.y['event'].sum():,} of {len(task.rows.y):,} rows have the event"
+        )
     print(classes if labels.names else other)
+    roles = task.rows.roles
+    if "positive" in roles:
+        what = "An event" if labels.survival else "Class 1"
+        print(f"{what} is where {roles['label']} is {roles['positive']}")
+    if "split" in roles:
+        print(f"The column {roles['split']} gives the split")
+    if deal.test and not deal.test.keys() & {None, *deal.train} and not task.options.folds:
+        print(f"Held out for testing: {some(list(map(str, deal.test)), 8)}")
     if labels.names:
         counts = np.unique(task.rows.y[all_of(deal.test)], return_counts=True)[1]
         print(f"The commonest class has {counts.max() / counts.sum():.1%} of the test rows")
     for kind, title in (("number", "Numbers"), ("date", "Dates"), ("category", "Categories")):
         if names := [column.name for column in task.rows.columns if column.kind == kind]:
             print(f"{title}: {some(names, 12)}")
+    for line in _giveaways(task):
+        print(line)
 
 
-def table(
-    results: Mapping[str, dict[str, Any]], metric: str, monitor: str | None
-) -> list[list[str]]:
+def _giveaways(task: Task) -> Iterator[str]:
+    for name, share in list(task.giveaways.items())[:_MOST_GIVEAWAYS]:
+        yield (
+            f"The column {name!r} alone explains {share:.0%} of the label. If it is not known when "
+            "you predict, add it to --drop_columns."
+        )
+
+
+def title(training: str, options: Federate) -> str:
+    """A solved model is no algorithm's work."""
+    name, is_solved = options.algorithm[0].text, options.exact or options.model == AUTO
+    is_only = is_solved and len(options.algorithm) == 1 and training.startswith(name)
+    return f"federated{training.removeprefix(name)}" if is_only else training
+
+
+def about_models(task: Task, done: Sequence[Done]) -> Iterator[str]:
+    """Takes the trials of one algorithm."""
+    options, chosen = task.options, collections.Counter[str]()
+    for summary in (one.summary for one in done if "own_weights" in one.summary):
+        network = f"a network, trained by {summary['algorithm']}"
+        kind = (
+            "a linear model, solved from the clients' sums"
+            if summary["model"] == "linear"
+            else network
+        )
+        chosen[
+            kind
+            + f", with each client's own {summary['own_weights']}" * bool(summary["own_weights"])
+        ] += 1
+    for kind, count in chosen.most_common():
+        often = f", in {count} of {len(done)} runs" * (len(done) > 1)
+        yield f"{'The model is' if options.exact else 'Validation chose'} {kind}{often}."
+    if options.folds:
+        yield f"Each row was tested in one of {options.folds} folds. model.keras is of the first."
+    yield from _giveaways(task)
+
+
+def table(results: Mapping[str, dict[str, Any]], metric: str, options: Federate) -> list[list[str]]:
     """A row for each algorithm and baseline."""
     first = next(iter(results.values()))
-    titles = {metric: metric.replace("_", " "), metric.replace("test_", "test_tuned_"): "tuned"}
-    titles |= {"test_auroc": "AUROC"} | ({"scored_round": "best round"} if monitor else {})
+    titles = {
+        metric: metric.replace("_", " ").replace("c index", "C-index"),
+        metric.replace("test_", "test_tuned_"): "tuned",
+    }
+    titles |= {"test_auroc": "AUROC"} | (
+        {"scored_round": "best round"} if _by_round(options) else {}
+    )
     shown = [name for name in titles if name in first]
     clock = ["simulated seconds"] if "simulated_seconds" in first else []
     rows = [
         [
-            name,
+            title(name, options),
             *(figures.figure(own, score) if score in own else "-" for score in shown),
             f"{own['seconds']:.1f}",
             f"{own['bytes'] / 1e6:,.{0 if own['bytes'] >= 1e7 else 1}f}",
@@ -56,9 +116,14 @@ def table(
     return [header, *rows]
 
 
-def notes(summaries: Sequence[dict[str, Any]], monitor: str | None) -> Iterator[str]:
-    if monitor:
-        yield f"Scores are of the best round by {monitor}; time and traffic are of all rounds."
+def _by_round(options: Federate) -> bool:
+    return bool(options.monitor) and not (options.exact or options.model == AUTO)
+
+
+def notes(summaries: Sequence[dict[str, Any]], options: Federate) -> Iterator[str]:
+    if _by_round(options):
+        best = f"the best round by {options.monitor}"
+        yield f"Scores are of {best}; time and traffic are of all rounds."
     if "epsilon" in summaries[0]:
         yield textwrap.fill(privacy.notice(summaries), 100)
     if clamped := sum(summary.get("clamped_values", 0) for summary in summaries):

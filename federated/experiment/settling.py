@@ -2,10 +2,21 @@
 
 from collections.abc import Collection, Hashable
 
+import numpy as np
+
 from federated.data.rows import TRAIN, Rows
 from tfgda.errors import InputError, some
 from tfgda_settings import Federate
-from tfgda_settings.federate_checks import EACH, FEW_CLIENTS, ONLY_FOR, STOCK_MODELS, check_cohort
+from tfgda_settings.federate_checks import (
+    AUTO,
+    EACH,
+    FEW_CLIENTS,
+    MOST_NAMED,
+    ONLY_FOR,
+    STOCK_MODELS,
+    check_cohort,
+)
+from tfgda_settings.realism import KNOWN
 from tfgda_settings.values import Values
 
 _MOST_CLIENTS_COMPARED = 1000
@@ -17,6 +28,15 @@ _FOR_LANGUAGE = {
     "learning_rate": 2.0,
     "validation_freq": 10,
 }
+#: Whoever gives one of these wants to see what it does to a model that is trained in rounds.
+_HOW_TO_TRAIN = (
+    *("algorithm", "optimizer", "learning_rate", "weight_decay", "schedule", "quantization"),
+    *("normalization", "local_layers", "tuning_epochs", "keep_client_models", *KNOWN),
+)
+#: A solved model would bypass these.
+_OF_ROUNDS = ("local_layers", "tuning_epochs", "keep_client_models", "quantization", *KNOWN)
+_MOST_CELLS_SOLVED, _MOST_CLASSES_SOLVED = 20_000_000, 100
+_FOR_AUTO = {"weight_decay": 0.01, "local_epochs": 2}
 
 
 def settle(options: Federate, rows: Rows) -> Federate:
@@ -36,14 +56,15 @@ def settle(options: Federate, rows: Rows) -> Federate:
             values.drop("validation_clients", "on data that has its own clients. Drop it.")
     else:
         needs = "unless the data has its own clients. Give --client_column, or drop it."
-        for name in ("group_column", "leave_out"):
+        for name in ("group_column", "leave_out", "folds"):
             values.drop(name, needs)
         _settle_dealt(values, options, rows)
     own = () if rows.clients is None else set(rows.clients[rows.split == TRAIN])
     count = len(own) or options.clients or 0
     few = natural and count <= FEW_CLIENTS
     if values["baselines"] is None:
-        values["baselines"] = derived("baselines", few and bool(rows.columns))
+        named = natural and count <= (options.default.kept("most_compared") or MOST_NAMED)
+        values["baselines"] = derived("baselines", named and bool(rows.columns))
     if values["baselines"] and count > _MOST_CLIENTS_COMPARED:
         raise InputError(f"--baselines takes up to {_MOST_CLIENTS_COMPARED:,} clients. Drop it.")
     if not natural:
@@ -55,13 +76,42 @@ def settle(options: Federate, rows: Rows) -> Federate:
     validates = 0 not in (options.validation_share, options.validation_clients)
     if values["monitor"] is None:
         values["monitor"] = derived("monitor", "val_loss" if overfits and validates else None)
+    _settle_table_model(values, options, rows, validates)
     return Federate(**values)
+
+
+def _settle_table_model(values: Values, options: Federate, rows: Rows, validates: bool) -> None:
+    derived, is_table = options.default.derived, bool(rows.columns)
+    is_small = is_table and len(rows.y) * len(rows.columns) <= _MOST_CELLS_SOLVED
+    is_small &= rows.y.dtype.kind in "fV" or len(np.unique(rows.y)) <= _MOST_CLASSES_SOLVED
+    is_free = is_small and not options.given.intersection(_HOW_TO_TRAIN)
+    if is_table and "model" not in options.given:
+        values["model"] = derived("table_model", AUTO if is_free and validates else options.model)
+    if values["model"] != "linear":
+        values.drop("exact", "unless --model=linear. Drop it.")
+    elif options.exact is None:
+        values["exact"] = derived("exact", is_free)
+    if values["model"] != AUTO and not values["exact"]:
+        return
+    flag = "--exact" if values["exact"] else f"--model={AUTO}"
+    if not is_table:
+        raise InputError(f"{flag} is for a table's columns. Drop it for this data.")
+    for name in filter(values.get, _OF_ROUNDS):
+        raise InputError(
+            f"{flag} solves a linear model from sums, which --{name} does not apply to. Drop it."
+        )
+    if values["exact"] and len(options.algorithm) > 1:
+        raise InputError("--exact uses no algorithm, so there is nothing to compare. Drop it.")
+    for name in _FOR_AUTO.keys() - options.given if values["model"] == AUTO else ():
+        if not (name == "local_epochs" and options.local_steps):
+            values[name] = derived(f"auto_{name}", _FOR_AUTO[name])
 
 
 def _settle_language(values: Values, options: Federate) -> None:
     for name in (
         "baselines",
         "leave_out",
+        "folds",
         "tuning_epochs",
         "local_layers",
         "normalization",
@@ -85,10 +135,11 @@ def _settle_dealt(values: Values, options: Federate, rows: Rows) -> None:
         for name in ("validation_clients", "test_data"):
             values.drop(name, "when each client is scored on its own rows. Drop it.")
     else:
-        for name in ("test_share", "validation_share", "positive_label"):
+        label = () if "positive" in rows.roles else ("positive_label",)
+        for name in ("test_share", "validation_share", *label):
             values.drop(name, "unless each client is scored on its own rows. Drop it.")
-    if (rows.y.dtype.kind == "f" or rows.is_language) and options.partition == "dirichlet":
-        kind = "the next character" if rows.is_language else "a regression"
+    if (rows.y.dtype.kind in "fV" or rows.is_language) and options.partition == "dirichlet":
+        kind = "the next character" if rows.is_language else "a regression or survival"
         values.drop("partition", f"on {kind}. Use iid or shards.")
         values.drop("alpha", f"on {kind}. Drop it.")
         values["partition"] = "iid"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from federated.algorithms.base import Algorithm
-from federated.data import holding_out, sources, synthetic, texts
+from federated.data import giveaways, holding_out, sources, synthetic, texts
 from federated.data.holding_out import TEST_SHARE, VALIDATION_SHARE
 from federated.data.rows import TEST, TRAIN, VALIDATION, Piece, Reading, Rows, join
 from federated.experiment import privacy, realism, settling
@@ -49,6 +50,10 @@ def _reading(options: Federate, backbone: Backbone | None) -> Reading:
     if backbone:
         how |= {"image_size": backbone.reading_size(), "squash": backbone.squashes}
     how["usual_image_size"] = options.default("image_size", Reading.usual_image_size)
+    how["finds_split"] = (
+        bool(options.split_column) or options.default.kept("finds_split") is not False
+    )
+    how["label_column"] = options.label_column or options.event_column
     return Reading(**how, pixel_range=options.default.kept("pixel_range"))
 
 
@@ -92,26 +97,57 @@ class Task:
         options.note_personal([part.build(Algorithm) for part in options.algorithm])
         monitor_is_given = options.monitor is not None
         self.options = options = settling.settle(options, rows)
-        self._natural: Deal | None = None
+        #: Where the data has its own clients, a deal for each fold, or just one.
+        self._natural: list[Deal] = []
         if rows.clients is not None:
             if options.privacy:
-                self._natural = Deal(*privacy.hold_out_clients(rows, options, _SPLIT_SEED))
+                self._natural = [Deal(*privacy.hold_out_clients(rows, options, _SPLIT_SEED))]
             else:
-                self._natural = self._split_within(rows.split, rows.clients)
-            settling.check_clients(options, self._natural.train, self._natural.test)
-            if not self._natural.validation and not monitor_is_given:
+                self._natural = [self._split_within(one, rows.clients) for one in self._splits()]
+            tested = {id_ for one in self._natural for id_ in one.test}
+            settling.check_clients(options, self._natural[0].train, tested)
+            if not self._natural[0].validation and not monitor_is_given:
                 self.options = dataclasses.replace(options, monitor=None)
         elif not options.personal:
             self._hold_out_test()
+
+    def _splits(self) -> list[np.ndarray]:
+        rows, count = self.rows, self.options.folds
+        if not count:
+            return [rows.split]
+        if (rows.split != TRAIN).any():
+            column = (
+                f", or add {rows.roles['split']} to --drop_columns" if "split" in rows.roles else ""
+            )
+            raise InputError(f"The data has its own split. Drop --folds{column}.")
+        clients = self.client_numbers
+        folds = holding_out.folds(rows, clients, np.arange(len(clients)), count, _SPLIT_SEED)
+        if folds.max() + 1 < count:
+            raise InputError(f"The data has only {folds.max() + 1} groups or rows. Lower --folds.")
+        return [np.where(folds == fold, TEST, TRAIN) for fold in range(count)]
+
+    @functools.cached_property
+    def client_numbers(self) -> np.ndarray:
+        """Of each row, if the data has its own clients."""
+        assert self.rows.clients is not None
+        return holding_out.number_clients(self.rows.clients)[1]
+
+    @functools.cached_property
+    def giveaways(self) -> dict[str, float]:
+        """The columns that all but give the label. Under privacy none, since it has no noise."""
+        looks = self.rows.columns and not self.options.privacy
+        return (
+            giveaways.find(self.rows, self.deal(self.options.seed).train.values()) if looks else {}
+        )
 
     @functools.cached_property
     def _backbone_inputs(self) -> np.ndarray | None:
         return self.backbone.inputs(self.rows) if self.backbone else None
 
-    def inputs(self, training: np.ndarray) -> tuple[np.ndarray, Any]:
+    def inputs(self, training: Owned) -> tuple[np.ndarray, Any]:
         """What the clients train on, and any encoding of a table by its `training` rows."""
         given = self._backbone_inputs
-        return self.rows.inputs(training) if given is None else (given, None)
+        return self.rows.inputs(training.values()) if given is None else (given, None)
 
     def _hold_out_test(self) -> None:
         rows, options = self.rows, self.options
@@ -120,6 +156,8 @@ class Task:
             shuffled = np.random.default_rng(_SPLIT_SEED).permutation(self._pool)
             cut = max(1, round(options.default("test_share", TEST_SHARE) * len(shuffled)))
             self._test, self._pool = np.sort(shuffled[:cut]), np.sort(shuffled[cut:])
+        if rows.groups is not None:  # texts or files that repeat
+            self._pool = self._pool[~np.isin(rows.groups[self._pool], rows.groups[self._test])]
         self._held_out = options.validation_clients or 0
         if (rows.split == VALIDATION).any():
             if self._held_out:
@@ -140,7 +178,13 @@ class Task:
                 ("validation_share", options.validation_share, VALIDATION_SHARE, VALIDATION),
             )
         ]
-        split = holding_out.split_within(rows, clients, shares[0], shares[1], _SPLIT_SEED)
+        whole = options.default.kept("whole_clients") is not False
+        with warnings.catch_warnings():
+            if options.folds:  # a small client is tested in other folds
+                warnings.filterwarnings("ignore", "The data's test split has no rows")
+            split = holding_out.split_within(
+                rows, clients, shares[0], shares[1], _SPLIT_SEED, whole
+            )
         if not (split == TEST).any():
             raise InputError("There are no test rows. Give --test_data, or drop --client_column.")
         return Deal(*holding_out.by_client(clients, split))
@@ -170,9 +214,9 @@ class Task:
             split = splits.iid(labels, total, options.size_sigma or 0, seed)
         return [pool[rows] for rows in split]
 
-    def deal(self, seed: int) -> Deal:
-        if self._natural is not None:
-            return self._natural
+    def deal(self, seed: int, fold: int = 0) -> Deal:
+        if self._natural:
+            return self._natural[fold]
         clients = self.options.clients or 0
         if self.options.personal:
             # Each client needs test rows like its own, so the data's splits are dealt out too.
@@ -184,16 +228,19 @@ class Task:
         held = splits.held_out(len(split), self._held_out, seed)
         given = np.flatnonzero(self.rows.split == VALIDATION)
         validation = np.concatenate([given, *(split[index] for index in sorted(held))])
+        train = dict(enumerate(rows for index, rows in enumerate(split) if index not in held))
+        if (groups := self.rows.groups) is not None:
+            validation = validation[~np.isin(groups[validation], groups[all_of(train)])]
         return Deal(
-            dict(enumerate(rows for index, rows in enumerate(split) if index not in held)),
+            train,
             {None: validation} if len(validation) else {},
             {None: self._test},
         )
 
     def facts(self) -> dict[str, Any]:
         facts: dict[str, Any] = {"the number of rows": len(self.rows.y)}
-        if self._natural is not None:
-            facts["the number of clients"] = len(self._natural.train)
+        if self._natural:
+            facts["the number of clients"] = len(self._natural[0].train)
         if self.rows.columns:
             facts["the list of columns"] = [column.name for column in self.rows.columns]
         if privacy := realism.build(self.options).get("privacy"):

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from tfgda.data import Dataset, Split, held_out
 from tfgda.data.tables import cells, labels, listed, reading
@@ -55,18 +54,6 @@ def _task(table: pd.DataFrame, options: Finetune) -> str | None:
     return "multilabel" if others else options.task
 
 
-def _groups(examples: list[Any], column: pd.Series | None) -> np.ndarray:
-    """Rows of one text or file stay together, as do those of one group."""
-    own = pd.factorize(
-        pd.Series(examples).map(lambda x: x if isinstance(x, str) else str(x.resolve()))
-    )[0]
-    if column is None:
-        return own
-    others, count = pd.factorize(labels.groups(column))[0], len(own)
-    links = sparse.coo_array((np.ones(count), (own, count + others)), (2 * count, 2 * count))
-    return sparse.csgraph.connected_components(links, directed=False)[1][own]
-
-
 def read(options: Finetune, examples: Examples) -> Listed:
     """Both tables are read as one, so that labels and groups are spelled alike."""
     sources = {"the data": options.data, "the test data": options.test_data}
@@ -91,7 +78,7 @@ def read(options: Finetune, examples: Examples) -> Listed:
         own = table[options.example_column][table.index.get_level_values(0) == name]
         is_text, folder = options.text_column, options.image_folder
         found += listed.texts(own) if is_text else listed.paths(own, source, folder)
-    groups = _groups(found, table[options.group_column] if options.group_column else None)
+    groups = labels.linked(found, table[options.group_column] if options.group_column else None)
     trains = table.index.get_level_values(0) == "the data"
     shared = trains & np.isin(groups, groups[~trains])
     table = leave_out(

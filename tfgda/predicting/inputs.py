@@ -23,6 +23,7 @@ class Inputs:
     read: Callable[[slice], np.ndarray] | Tokens
     labels: Any = None  # as the data has them
     carried: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # its id columns
+    cautions: np.ndarray | None = None  # for each row, how it is unlike the training rows
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -15,7 +16,7 @@ from tfgda.data.tables import cells, is_table
 from tfgda.data.texts import Tokens
 from tfgda.errors import InputError, check_count
 from tfgda.outputs import probabilities, unweighted
-from tfgda.predicting import inputs, labels, listed_inputs, several_labels, table_inputs
+from tfgda.predicting import hazards, inputs, labels, listed_inputs, several_labels, table_inputs
 from tfgda.reports.figures import cell
 from tfgda.reports.results import Results
 from tfgda.runs import jobs
@@ -113,7 +114,7 @@ def predict(
     image_folder: str | os.PathLike[str] | None = None,
     batch_size: int = 64,
 ) -> pd.DataFrame:
-    """Classes and probabilities, or quantities, for new inputs: `tfgda-predict`.
+    """Classes and probabilities, quantities or survival curves for new inputs: `tfgda-predict`.
 
     ```python
     predictions = tfgda.predict("runs/photos", "new_photos")
@@ -135,7 +136,7 @@ def predict(
 
     Returns:
         A row for each input. If the data has labels, it has a `label` column, and its
-            `attrs["scores"]` are the accuracy and AUROC, or the MAE and RMSE.
+            `attrs["scores"]` are the accuracy and AUROC, the MAE and RMSE, or the C-index.
     """
     check_count("--batch_size", batch_size)
     if isinstance(output, str | os.PathLike):
@@ -164,10 +165,20 @@ def predict(
         outputs = _outputs(model, found, batch_size)
     if getattr(model, "task", None) == "multilabel" and classes:
         table = several_labels.table(found, outputs, classes)
+    elif ends := saving.interval_ends(path):
+        table = hazards.table(found, outputs, ends)
     else:
         table = _scored(model, found, outputs, classes, saving.class_weights(path))
     for name, values in found.carried.items():
         table[f"input_{name}" if name in table else name] = values
+    if found.cautions is not None:
+        table["caution"] = found.cautions
+        if marked := np.count_nonzero(found.cautions):
+            warnings.warn(
+                f"{marked:,} of {len(table):,} rows are unlike the training rows. The column "
+                "'caution' says how.",
+                stacklevel=2,
+            )
     if output is not None:
         _write(table, output)
     return table

@@ -8,6 +8,7 @@ import keras
 import pandas as pd
 
 from tfgda.data.tables import cells, columns, listed, reading
+from tfgda.data.tables.labels import ruled
 from tfgda.data.texts import Tokenizer, as_texts
 from tfgda.errors import InputError
 from tfgda.predicting.inputs import Images, Inputs
@@ -31,6 +32,8 @@ def _read(
     wanted = keras.tree.flatten(label_column or roles.get("label", ""))
     found = [reading.find_column(table.columns, one) for one in wanted]
     labels = None if None in found else table[found if found[1:] else found[0]]
+    if labels is not None and not label_column:
+        labels = ruled(labels, roles.get("positive"))
     usual = [roles.get(role, "") for role in ("client", "group")]
     usual += [one for one in table.columns if columns.LOOKS_LIKE_AN_ID.search(one)]
     ids = [one for given in asked or usual if (one := reading.find_column(table.columns, given))]

@@ -1,16 +1,17 @@
 """A table's rows as inputs, with their labels and their ids."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tfgda.data.tables import cells, columns, reading
+from tfgda.data.tables import cells, columns, labels, reading
 from tfgda.errors import InputError, some
 from tfgda.predicting.inputs import Inputs
+from tfgda.survival import OUTCOME
 
 
 def _is_id(column: pd.Series) -> bool:
@@ -20,6 +21,26 @@ def _is_id(column: pd.Series) -> bool:
         len(written) > 1 and written.is_unique and written.str.fullmatch(r"[\w-]*\d[\w-]*").all()
     )
     return bool(columns.LOOKS_LIKE_AN_ID.search(str(column.name)) or is_code)
+
+
+def _labels(
+    table: pd.DataFrame, label: str | None, time: str | None, roles: Mapping[str, str]
+) -> Any:
+    """A column as the model learned it, or for survival the outcomes, with NaN for no time."""
+    if label is None or ("time" in roles and time is None):
+        return None
+    column, rule = table[label], roles.get("positive")
+    if time is None:
+        return (
+            labels.ruled(column, rule)
+            if label == reading.find_column(table.columns, roles.get("label", ""))
+            else column
+        )
+    known = ~(labels.is_missing(column) | cells.has_no_value(table[time]).astype(bool))
+    found = np.full(len(table), np.array((np.nan, False), OUTCOME))
+    marked = labels.positives(column[known], rule) if rule else None
+    found[known] = labels.outcomes(table[time][known], column[known], marked)
+    return found
 
 
 def load(
@@ -39,23 +60,27 @@ def load(
     ids = [*id_columns] or [roles[role] for role in ("client", "group") if role in roles]
     expected = fitted.names if fitted else [*filter(None, [label_column]), *id_columns]
     header = column_names or (fitted.column_names if fitted else ())
-    table = reading.read(source, expected, ids, encoding, header)
+    table = reading.read(source, expected, [*ids, roles.get("client", "client")], encoding, header)
     for given in filter(None, [label_column, *id_columns]):
         reading.require_column(table.columns, given, name)
     label = reading.find_column(table.columns, label_column or roles.get("label", ""))
+    time = reading.find_column(table.columns, roles.get("time", ""))
     ids = [found for one in ids if (found := reading.find_column(table.columns, one))]
     if not id_columns:
-        used = {reading.find_column(table.columns, one) for one in expected} | {label, *ids}
+        used = {reading.find_column(table.columns, one) for one in expected} | {label, *ids, time}
         # Without an encoding, any column of numbers may be an input.
         test = _is_id if fitted else lambda column: columns.LOOKS_LIKE_AN_ID.search(column.name)
         ids += [own for own in table.columns if own not in used and test(table[own])]
     carried = {own: cells.as_written(table[own]) for own in table.columns if own in ids}
-    labels = None if label is None else table[label]
+    y = _labels(table, label, time, roles)
     if fitted:
         parsed = fitted.parse(table, name)
-        return Inputs(table.index, lambda rows: fitted.apply(parsed.iloc[rows]), labels, carried)
+        cautions = fitted.cautions(parsed)
+        return Inputs(
+            table.index, lambda rows: fitted.apply(parsed.iloc[rows]), y, carried, cautions
+        )
     x = _as_they_are(table.drop(columns=[*ids, *filter(None, [label])]), takes, name)
-    return Inputs(table.index, lambda rows: x[rows], labels, carried)
+    return Inputs(table.index, lambda rows: x[rows], y, carried)
 
 
 def _as_they_are(table: pd.DataFrame, takes: Sequence[int | None], name: object) -> np.ndarray:

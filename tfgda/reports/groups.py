@@ -21,7 +21,7 @@ from tfgda_settings import dotted, records
 
 _MOST_RUNS = 10_000
 _KINDS = {"algorithm": "round", "method": "step"}
-_NOT_RUNS = {"checkpoint", "tensorboard", "clients", "tuning"}
+_NOT_RUNS = {"checkpoint", "tensorboard", "clients", "tuning", "folds"}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from matplotlib import colors
 from matplotlib.figure import Figure
 
-from tfgda.reports import charts, tables
+from tfgda.reports import charts, study, tables
 from tfgda.reports.groups import Group, by_setting, find, tested_on_other_rows
 
-_MOST_PARTITIONS = 4
+_MOST_PARTITIONS, _MOST_STUDIES = 4, 20
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 1150px;
        margin: 2em auto; padding: 0 1em; overflow-wrap: break-word }
@@ -29,6 +29,7 @@ td:first-child, th:first-child { text-align: left; overflow-wrap: anywhere; min-
 .legend { display: flex; flex-wrap: wrap; gap: .1em 1.5em; padding: 0; list-style: none }
 .legend i { display: inline-block; width: 1.4em; height: .3em; margin: 0 .4em .25em 0 }
 figure { margin: 0 }
+details[open] { margin-bottom: 1.5em }
 """
 NOTE = "Figures are means over seeds. A ± and a band reach to the ends of a 95% interval."
 OTHER_ROWS = "Some settings were tested on different rows, so their scores do not compare."
@@ -103,6 +104,22 @@ def _partitions(groups: Sequence[Group]) -> Iterator[str]:
         yield from distinct.values()
 
 
+def _study(folder: Path) -> Iterator[str]:
+    found = study.Study.read(folder)
+    yield f"<ul>{''.join(f'<li>{html.escape(one)}' for one in found.verdicts)}</ul>"
+    yield from map(note, found.notes)
+    yield from map(table, found.tables)
+    yield from (picture(folder / name) for name in study.PICTURES if (folder / name).exists())
+
+
+def _studies(groups: Sequence[Group]) -> Iterator[str]:
+    folders = dict.fromkeys(run.command_folder for group in groups for run in group.runs)
+    studied = [folder for folder in folders if (folder / study.FILE).exists()][:_MOST_STUDIES]
+    for folder in studied:
+        heading = f"<summary><b>Is federating worth it?</b> {html.escape(str(folder))}</summary>"
+        yield f"<details{' open' * (len(studied) == 1)}>{heading}{''.join(_study(folder))}</details>"
+
+
 def _shared_flags(groups: Sequence[Group]) -> str:
     first, *others = (group.runs[0].flags for group in groups)
     shared = (f"{n}={v}" for n, v in first.items() if all(one.get(n) == v for one in others))
@@ -112,6 +129,7 @@ def _shared_flags(groups: Sequence[Group]) -> str:
 def _section(section: Section) -> Iterator[str]:
     groups = section.groups
     yield f"<h2>{html.escape(section.title)}</h2>"
+    yield from _studies(groups)
     yield table(section.cells)
     yield note(OTHER_ROWS) if tested_on_other_rows(groups) else ""
     yield _shared_flags(groups)

@@ -123,6 +123,13 @@ class Results:
         ]
         return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
+    @property
+    def intervals(self) -> pd.DataFrame:
+        """For a federation's clients and "all rows": each training's score, and the federation's
+        `difference` from that, with the ends of their 95% intervals."""
+        path = self._folder / "intervals.csv"
+        return pd.read_csv(path, converters={"client": str}) if path.exists() else pd.DataFrame()
+
     def plot(self, metric: str | None = None) -> Figure:
         """Each setting's mean curve, by default of its test score. Save it with `savefig`."""
         if not self._sections:

@@ -21,8 +21,10 @@ _SCORES = {
     "test_all_clients_accuracy": "of all clients' mean",
     "test_auroc": "test AUROC",
     "test_mae": "test error",
+    "test_c_index": "test C-index",
     "val_accuracy": "validation accuracy",
     "val_mae": "validation error",
+    "val_c_index": "validation C-index",
 }
 _TITLES = _SCORES | {
     "worst_tenth_accuracy": "worst tenth of clients",

@@ -48,8 +48,12 @@ def device() -> dict[str, str]:
 
 
 def best_of(summaries: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
-    """The run with the best validation accuracy or error, or the first if they had neither."""
-    return max(summaries, key=lambda run: run.get("val_accuracy") or -(run.get("val_mae") or 0))
+    """The run with the best validation accuracy, C-index or error, or else the first."""
+
+    def merit(run: Mapping[str, Any]) -> float:
+        return run.get("val_accuracy") or run.get("val_c_index") or -(run.get("val_mae") or 0)
+
+    return max(summaries, key=merit)
 
 
 def _without_nan(value: Any) -> Any:

@@ -60,6 +60,10 @@ class Folders:
     def is_done(self, trial: Path) -> bool:
         return trial.as_posix() in self.done
 
+    def require(self, name: str) -> None:
+        """A trial whose folder lacks this file is finished anew, from its checkpoint."""
+        self.done = [trial for trial in self.done if (self._kept / trial / name).exists()]
+
     def open(self, trial: Path, flags: Sequence[str] | None) -> runs.RunFolder:
         folder = runs.RunFolder(self.root.path / trial, flags, resume=True)
         folder.checkpoints = self._kept / trial / folder.checkpoints.name
@@ -114,7 +118,7 @@ class Command(Folders):
         files.write_text(self._path / records.RUN, records.as_text(self._record))
 
     def mark_done(self, trial: Path) -> None:
-        self._record["done"].append(trial.as_posix())
+        self._record["done"] = [*dict.fromkeys([*self._record["done"], trial.as_posix()])]
         self._write()
 
     def reopen(self, trial: Path) -> None:

@@ -20,7 +20,7 @@ _OF_THE_DATA = (
     *("label_column", "client_column", "group_column"),
 )
 #: Parts of the names of metrics of which more is better.
-_MERITS = ("accuracy", "auc", "auroc", "auprc", "precision", "recall", "f1", "iou", "r2")
+_MERITS = ("accuracy", "auc", "auroc", "auprc", "precision", "recall", "f1", "iou", "r2", "c_index")
 
 
 class Cell(NamedTuple):
@@ -149,7 +149,9 @@ class Plan:
         """The one that chooses, given the `scores` of a run."""
         known = (*scoring.ERRORS, *_MERITS)
         choices = [n for n in scores if n.startswith("val_") and any(part in n for part in known)]
-        usual = next((n for n in (self.preferred, "val_mae") if n in choices), "val_accuracy")
+        usual = next(
+            (n for n in (self.preferred, "val_mae", "val_c_index") if n in choices), "val_accuracy"
+        )
         metric = self._metric or usual
         if metric not in choices:
             remedy = (

@@ -13,7 +13,9 @@ from tfgda.errors import InputError, some
 
 MOST_CATEGORIES = 100
 _FEWEST_TO_LOOK_UNIQUE = 20
-LOOKS_LIKE_AN_ID = re.compile(r"(?:^|[\W_])(?i:p?id|mrn|uid|index)$|[a-z]I[dD]$")
+LOOKS_LIKE_AN_ID = re.compile(
+    r"(?:^|[\W_])(?i:p?id|mrn|uid)$|^(?i:(?:row|record|patient)?[\W_]?index)$|[a-z]I[dD]$"
+)
 
 
 @dataclasses.dataclass(frozen=True)

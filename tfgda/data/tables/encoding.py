@@ -11,61 +11,95 @@ import numpy as np
 import pandas as pd
 
 from tfgda.data.checks import check_size
-from tfgda.data.tables import reading
+from tfgda.data.tables import cells, reading
 from tfgda.data.tables.columns import MOST_CATEGORIES, Column
 from tfgda.errors import some
 
+#: The kind of column that says whose own weights a row gets.
+CLIENT = "client"
+
 
 @dataclasses.dataclass(frozen=True)
-class _Fitted(Column):
+class Fitted(Column):
     mean: float = 0.0
     scale: float = 1.0
     #: Each gets an input that is 1 where a cell has it. "" stands for a missing cell.
     categories: Sequence[str] = ()
+    #: Whole numbers of scales from the mean, between which the training values lay.
+    extent: Sequence[float] = (-6, 6)
 
-    @classmethod
-    def on(cls, column: Column, values: pd.Series) -> Self:
-        if column.kind == "category":
-            counts = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-            common = counts[counts > 0].index[:MOST_CATEGORIES]
-            return cls(**vars(column), categories=sorted(common))
-        mean, scale = np.nan_to_num([values.mean(), values.std(ddof=0)]).tolist()
-        scale = scale if scale > 1e-12 * abs(mean) else 1.0
-        return cls(**vars(column), mean=mean, scale=scale, categories=[""] * values.hasnans)
+    def parse(self, column: pd.Series) -> np.ndarray:
+        return cells.as_written(column) if self.kind == CLIENT else super().parse(column)
 
     @property
     def input_names(self) -> list[str]:
+        if self.kind == CLIENT:
+            return [self.name]
         flags = [f"{self.name}={c}" if c else f"{self.name} is missing" for c in self.categories]
         return flags if self.kind == "category" else [self.name, *flags]
 
     def write(self, values: Any, inputs: np.ndarray) -> None:
-        if self.kind == "category":
-            codes = pd.Index(self.categories).get_indexer(np.asarray(values))
+        if self.kind == CLIENT:
+            inputs[:, 0] = 1 + self._codes(values)
+        elif self.kind == "category":
+            codes = self._codes(values)
             inputs[np.flatnonzero(codes >= 0), codes[codes >= 0]] = 1
         else:
             values = np.asarray(values)
             inputs[:, 0] = np.nan_to_num((values - self.mean) / self.scale)
             inputs[:, 1:] = np.isnan(values)[:, None]
 
+    def _codes(self, values: Any) -> np.ndarray:
+        return pd.Index(self.categories).get_indexer(np.asarray(values))
+
+    def cautions(self, values: np.ndarray) -> dict[int, str]:
+        """By the position of each cell that is unlike those of training."""
+        if self.kind == CLIENT:
+            new = np.flatnonzero(self._codes(values) < 0)
+            shared = "so the shared model is used"
+            return {
+                at: f"{self.name} is {'new' if values[at] else 'not given'}, {shared}" for at in new
+            }
+        if self.kind == "category":
+            seen = (
+                "was not seen" if len(self.categories) < MOST_CATEGORIES else "was rare or unseen"
+            )
+            new = np.flatnonzero((self._codes(values) < 0) & (values != ""))
+            return {at: f"{self.name}={values[at]} {seen} in training" for at in new}
+        (low, high), steps = self.extent, (values - self.mean) / self.scale
+        # Beyond it by half its width. The slack is for the rounding of a constant's mean.
+        far = np.flatnonzero(np.abs(steps - (low + high) / 2) > high - low + 1e-6)
+        return {
+            at: f"{self.name}{f'={values[at]:g}' * (self.kind == 'number')} is far "
+            f"{'above' if steps[at] > 0 else 'below'} the training range"
+            for at in far
+        }
+
 
 class TableEncoding:
     """Numbers and dates are standardized, and the 100 commonest categories are one-hot.
 
     A missing number becomes the mean, and sets an input of its own if training had any such.
-    An unknown category sets none.
+    An unknown category sets none. For a model with clients' own weights, a last input is the
+    client's number from 1, or 0 for a new one.
 
     Attributes:
         column_names: those that were given for the training files, and so for any without a header.
-        roles: the training table's "label", "client" and "group" columns, if it had them.
+        roles: the training table's "label", "time", "client" and "group" columns, if it had them,
+            and any rule for the "positive" labels.
     """
 
-    def __init__(self, columns: Sequence[_Fitted], column_names: Sequence[str] = ()) -> None:
+    def __init__(self, columns: Sequence[Fitted], column_names: Sequence[str] = ()) -> None:
         self._columns, self.column_names = columns, column_names
         self.roles: Mapping[str, str] = {}
 
-    @classmethod
-    def fit(cls, columns: Sequence[Column], parsed: pd.DataFrame) -> Self:
-        return cls([_Fitted.on(column, parsed[column.name]) for column in columns])
+    def with_clients(self, ids: Sequence[str]) -> Self:
+        name = self.roles.get("client", CLIENT)
+        while name in self.names:  # the clients are files, and a feature has that name
+            name += " file"
+        twin = type(self)([*self._columns, Fitted(name, CLIENT, categories=ids)], self.column_names)
+        twin.roles = self.roles
+        return twin
 
     @property
     def input_names(self) -> list[str]:
@@ -73,20 +107,40 @@ class TableEncoding:
 
     @property
     def names(self) -> list[str]:
-        """Of the columns that the model uses."""
-        return [column.name for column in self._columns]
+        """Of the columns that the model needs."""
+        return [column.name for column in self._columns if column.kind != CLIENT]
 
     def parse(self, table: pd.DataFrame, source: object) -> pd.DataFrame:
         """The cells that the model uses, of what `reading.read` gave for the `source`."""
-        parsed, unknown = pd.DataFrame(index=table.index), []
+        parsed = pd.DataFrame(index=table.index)
         for column in self._columns:
+            if column.kind == CLIENT and not reading.find_column(table.columns, column.name):
+                # In training, a file or its folder may have named the client.
+                names = (
+                    (source.name.partition(".")[0], source.parent.name)
+                    if isinstance(source, Path)
+                    else ()
+                )
+                is_named = "client" not in self.roles
+                parsed[column.name] = next(
+                    (n for n in names if is_named and n in column.categories), ""
+                )
+                continue
             name = reading.require_column(table.columns, column.name, source)
-            parsed[column.name] = values = column.parse(table[name])
-            if column.kind == "category" and len(column.categories) < MOST_CATEGORIES:
-                unknown += [f"{name}={c}" for c in sorted(set(values) - {"", *column.categories})]
-        if unknown:
-            warnings.warn(f"Not seen in training, and so ignored: {some(unknown)}.", stacklevel=2)
+            parsed[column.name] = column.parse(table[name])
         return parsed
+
+    def cautions(self, parsed: pd.DataFrame) -> np.ndarray:
+        """For each row, why a prediction for it deserves little trust, or ""."""
+        found, inputs = dict[int, list[str]](), parsed[self.names]
+        for at in np.flatnonzero((inputs.isna() | (inputs == "")).all(axis=1)):
+            found[at] = ["all inputs are missing"]
+        for column in self._columns:
+            for at, text in column.cautions(parsed[column.name].to_numpy()).items():
+                found.setdefault(at, []).append(text)
+        texts = np.full(len(parsed), "", object)
+        texts[list(found)] = list(map("; ".join, found.values()))
+        return texts
 
     def apply(self, parsed: pd.DataFrame) -> np.ndarray:
         ends = np.cumsum([len(column.input_names) for column in self._columns])
@@ -99,14 +153,18 @@ class TableEncoding:
     def __call__(self, source: Any) -> np.ndarray:
         """The model's inputs for the rows of a file or a DataFrame. Other columns are ignored."""
         is_file = isinstance(source, str | os.PathLike)
-        table = reading.read(
-            Path(source) if is_file else source, self.names, (), None, self.column_names
-        )
-        return self.apply(self.parse(table, source if is_file else "It"))
+        source, ids = Path(source) if is_file else source, [self.roles.get("client", CLIENT)]
+        table = reading.read(source, self.names, ids, None, self.column_names)
+        parsed = self.parse(table, source if is_file else "It")
+        if cautions := sorted(set(self.cautions(parsed)) - {""}):
+            warnings.warn(
+                f"Some rows are unlike the training rows: {some(cautions)}.", stacklevel=2
+            )
+        return self.apply(parsed)
 
     def get_config(self) -> list[dict[str, Any]]:
         return [vars(column) for column in self._columns]
 
     @classmethod
     def from_config(cls, config: Sequence[Mapping[str, Any]]) -> Self:
-        return cls([_Fitted(**column) for column in config])
+        return cls([Fitted(**column) for column in config])
