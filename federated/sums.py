@@ -10,7 +10,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from scipy import sparse
 
-_Held, _Result = TypeVar("_Held"), TypeVar("_Result")
+_Held = TypeVar("_Held")
+_Result = TypeVar("_Result")
 _MOST_BLOCKS = 16
 
 

@@ -15,7 +15,7 @@ _MOST_ROWS = 50_000
 
 def _targets(y: np.ndarray) -> list[np.ndarray]:
     if y.dtype.names:
-        return [y[name][:, None].astype(float) for name in y.dtype.names]
+        return [y[name][:, None] for name in y.dtype.names]
     if y.dtype.kind == "f":
         return [y[:, None]]
     classes, codes = np.unique(y, return_inverse=True)
@@ -25,20 +25,19 @@ def _targets(y: np.ndarray) -> list[np.ndarray]:
 def _by_value(rows: np.ndarray, values: np.ndarray, targets: np.ndarray) -> tuple[Tally, float]:
     own = targets[rows].astype(float)
     # To 16 bits, which tells the days of a century apart.
-    fraction, exponent = np.frexp(np.nan_to_num(values[rows], nan=-np.finfo("float32").max))
+    fraction, exponent = np.frexp(np.nan_to_num(values[rows], nan=-1e300))
     keys = np.ldexp(np.round(fraction * 2**16), exponent - 16)
     return Tally.of(keys, np.column_stack([np.ones(len(rows)), own])), np.square(own).sum()
 
 
-def _explained(tally: Tally, squares: float, is_ordered: bool) -> float:
+def _explained(tally: Tally, squares: float, is_ordered: bool, of_classes: bool) -> float:
     """The adjusted R² of the best steps that are a function of the column."""
     count, totals = tally.sums[:, 0].sum(), tally.sums[:, 1:].sum(axis=0)
-    spread, steps = (
-        squares - totals @ totals / count,
-        min(_MOST_STEPS, int(count) // _ROWS_PER_STEP),
-    )
-    if steps < 2 or spread <= 1e-12 * squares:
+    spread = squares - totals @ totals / count
+    if count < 2 * _ROWS_PER_STEP or spread <= 1e-12 * squares:
         return 0.0
+    # The spread of classes is about the rows outside the commonest. Many steps would fit any few.
+    steps = int(np.clip((spread if of_classes else count) // _ROWS_PER_STEP, 3, _MOST_STEPS))
     if is_ordered and len(tally.keys) > steps:
         ranks, counts = np.arange(len(tally.keys))[:, None], tally.sums[:, 0]
         tree = DecisionTreeRegressor(max_leaf_nodes=steps, random_state=0)
@@ -57,7 +56,8 @@ def find(rows: Rows, training: Collection[np.ndarray]) -> dict[str, float]:
         for column in rows.columns:
             cells, is_ordered = rows.x[column.name], column.kind != "category"
             values = (cells if is_ordered else cells.cat.codes).to_numpy(float)
-            share = _explained(*sites.sum(_by_value, values, targets), is_ordered)
+            tally, squares = sites.sum(_by_value, values, targets)
+            share = _explained(tally, squares, is_ordered, targets.dtype == bool)
             if share >= max(_LEAST_SHARE, found.get(column.name, 0)):
                 found[column.name] = share
     return found

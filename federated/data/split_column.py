@@ -38,7 +38,7 @@ def _may_be_one(column: pd.Series) -> bool:
     if column.dtype.kind in "iuf" and not _FLAG.fullmatch(cells.name_key(column.name)):
         return False
     # A look at its start spares reading all of most columns.
-    return (_splits(column.iloc[:20], False) >= 0).all()
+    return bool((_splits(column.iloc[:20], False) >= 0).all())
 
 
 def find(table: pd.DataFrame, given: str | None) -> tuple[list[str], np.ndarray | None]:

@@ -36,7 +36,7 @@ _HOW_TO_TRAIN = (
 #: A solved model would bypass these.
 _OF_ROUNDS = ("local_layers", "tuning_epochs", "keep_client_models", "quantization", *KNOWN)
 _MOST_CELLS_SOLVED, _MOST_CLASSES_SOLVED = 20_000_000, 100
-_FOR_AUTO = {"weight_decay": 0.01, "local_epochs": 2}
+_AUTO_WEIGHT_DECAY = 0.003
 
 
 def settle(options: Federate, rows: Rows) -> Federate:
@@ -102,9 +102,8 @@ def _settle_table_model(values: Values, options: Federate, rows: Rows, validates
         )
     if values["exact"] and len(options.algorithm) > 1:
         raise InputError("--exact uses no algorithm, so there is nothing to compare. Drop it.")
-    for name in _FOR_AUTO.keys() - options.given if values["model"] == AUTO else ():
-        if not (name == "local_epochs" and options.local_steps):
-            values[name] = derived(f"auto_{name}", _FOR_AUTO[name])
+    if values["model"] == AUTO and options.weight_decay is None and not options.optimizer:
+        values["weight_decay"] = derived("auto_weight_decay", _AUTO_WEIGHT_DECAY)
 
 
 def _settle_language(values: Values, options: Federate) -> None:

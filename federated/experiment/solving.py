@@ -75,6 +75,7 @@ class Problem:
     def __init__(self, setup: Setup) -> None:
         self._setup, own, y = setup, setup.learner, setup.task.rows.y
         self._scale, self._mean, self.weights = 1.0, 0.0, np.ones(len(y))
+        self._loss: losses.Loss
         self._start: Any = 0.0  # the outputs with all weights at 0
         if own.class_names:
             self._loss, classes = losses.cross_entropy, range(len(own.class_names))

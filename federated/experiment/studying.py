@@ -78,7 +78,7 @@ class _Gathered:
             self._add(name, setup.options.seed, fold, test, values)
 
     def tested(self, number: int, rows: np.ndarray, units: np.ndarray) -> Tested:
-        found = {}
+        found: dict[str, Any] = {}
         by_fold = {int(f): rows[self.folds[rows] == f] for f in np.unique(self.folds[rows])}
         for name, seeds in self.predicted.items():
             picked = [

@@ -228,7 +228,9 @@ class Task:
         held = splits.held_out(len(split), self._held_out, seed)
         given = np.flatnonzero(self.rows.split == VALIDATION)
         validation = np.concatenate([given, *(split[index] for index in sorted(held))])
-        train = dict(enumerate(rows for index, rows in enumerate(split) if index not in held))
+        train: Owned = dict(
+            enumerate(rows for index, rows in enumerate(split) if index not in held)
+        )
         if (groups := self.rows.groups) is not None:
             validation = validation[~np.isin(groups[validation], groups[all_of(train)])]
         return Deal(

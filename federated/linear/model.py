@@ -23,9 +23,9 @@ class Weights(NamedTuple):
             kernel = kernel + self.own_kernels[site]
         return x @ kernel + bias
 
-    def scaled(self, scale: float, shift: float) -> "Weights":
-        kernel, bias, *own = (one if one is None else scale * one for one in self)
-        return Weights(kernel, bias + shift, *own)
+    def scaled(self, scale: float, shift: np.ndarray | float) -> "Weights":
+        own = (one if one is None else scale * one for one in self[2:])
+        return Weights(scale * self.kernel, scale * self.bias + shift, *own)
 
 
 def _by_site(values: np.ndarray, site: keras.KerasTensor, name: str) -> keras.KerasTensor:

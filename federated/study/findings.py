@@ -142,7 +142,8 @@ class Findings:
             scored = f"its {metric} is {_with_bounds(own)}"
             return "cannot tell", f"{name}: cannot tell, since it did not train alone; {scored}."
         verdict = ("cannot tell", "gains", "loses")[self._direction(gain)]
-        scores = f"{metric} {_figure(own.score)} with the others and {_figure(row.estimates[ALONE].score)} alone"
+        joined, alone = _figure(own.score), _figure(row.estimates[ALONE].score)
+        scores = f"{metric} {joined} with the others and {alone} alone"
         opening = (
             f"{name}: cannot tell," if verdict == "cannot tell" else f"{name} {verdict} by joining:"
         )
@@ -171,7 +172,7 @@ class Findings:
         scores, bounded = [], []
         for one in self.titles:
             for name, row in (pair for pair in self._rows if one in pair[1].estimates):
-                head = {"client": figures.cell(name), "training": figures.cell(one)}
+                head: dict[str, Any] = {"client": figures.cell(name), "training": figures.cell(one)}
                 seeds = zip(self.seeds, row.estimates[one].by_seed, strict=False)
                 scores += [
                     head | {"seed": seed, **own} for seed, own in seeds if row is not self.together

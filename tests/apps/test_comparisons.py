@@ -80,7 +80,10 @@ def test_the_job_of_eight_hospitals(tmp_path, visits, monkeypatch):
         assert reported["auprc"] == pytest.approx(average_precision_score(*pair))
     assert scores.loc["adabest", "auroc"].mean() > 0.8
     assert summary(run / "comparisons/alone/seed_0")["bytes_up"] == 0
-    assert summary(run)["comparison"].keys() == {"adabest", "adabest, left out", "alone", "pooled"}
+    assert summary(run)["comparison"].keys() == {
+        *("adabest", "adabest, left out", "alone", "pooled"),
+        *("constant", "own constant", "pooled linear", "pooled trees"),
+    }
     printed = federate(tmp_path, "--flagfile=out/flags.txt", "--output_dir=out").stdout
     assert printed.count("done already") == 4
     assert f"{summary(run / 'comparisons/pooled/seed_0')['test_accuracy']:.1%}" in printed

@@ -117,7 +117,8 @@ def _studies(groups: Sequence[Group]) -> Iterator[str]:
     studied = [folder for folder in folders if (folder / study.FILE).exists()][:_MOST_STUDIES]
     for folder in studied:
         heading = f"<summary><b>Is federating worth it?</b> {html.escape(str(folder))}</summary>"
-        yield f"<details{' open' * (len(studied) == 1)}>{heading}{''.join(_study(folder))}</details>"
+        yield "<details open>" if len(studied) == 1 else "<details>"
+        yield from (heading, *_study(folder), "</details>")
 
 
 def _shared_flags(groups: Sequence[Group]) -> str:

@@ -52,7 +52,7 @@ class Fitted(Column):
     def _codes(self, values: Any) -> np.ndarray:
         return pd.Index(self.categories).get_indexer(np.asarray(values))
 
-    def cautions(self, values: np.ndarray) -> dict[int, str]:
+    def cautions(self, values: np.ndarray) -> dict[Any, str]:
         """By the position of each cell that is unlike those of training."""
         if self.kind == CLIENT:
             new = np.flatnonzero(self._codes(values) < 0)
@@ -112,27 +112,33 @@ class TableEncoding:
 
     def parse(self, table: pd.DataFrame, source: object) -> pd.DataFrame:
         """The cells that the model uses, of what `reading.read` gave for the `source`."""
-        parsed = pd.DataFrame(index=table.index)
+        parsed, unknown = pd.DataFrame(index=table.index), []
         for column in self._columns:
             if column.kind == CLIENT and not reading.find_column(table.columns, column.name):
-                # In training, a file or its folder may have named the client.
-                names = (
-                    (source.name.partition(".")[0], source.parent.name)
-                    if isinstance(source, Path)
-                    else ()
-                )
-                is_named = "client" not in self.roles
-                parsed[column.name] = next(
-                    (n for n in names if is_named and n in column.categories), ""
-                )
-                continue
-            name = reading.require_column(table.columns, column.name, source)
-            parsed[column.name] = column.parse(table[name])
+                name, values = column.name, np.full(len(table), self._client_of(source, column))
+            else:
+                name = reading.require_column(table.columns, column.name, source)
+                values = column.parse(table[name])
+            parsed[column.name] = values
+            if column.kind == CLIENT:
+                new = sorted(set(values) - {*column.categories})
+                unknown += [f"{name}={one}" if one else f"no {name}" for one in new]
+            elif column.kind == "category" and len(column.categories) < MOST_CATEGORIES:
+                unknown += [f"{name}={c}" for c in sorted(set(values) - {"", *column.categories})]
+        if unknown:
+            warnings.warn(f"Not seen in training, and so ignored: {some(unknown)}.", stacklevel=2)
         return parsed
+
+    def _client_of(self, source: object, column: Fitted) -> str:
+        """Where training had no column of clients, a file or its folder named them."""
+        if "client" in self.roles or not isinstance(source, Path):
+            return ""
+        names = Path(source.name.removesuffix(".gz")).stem, source.parent.name
+        return next((name for name in names if name in column.categories), "")
 
     def cautions(self, parsed: pd.DataFrame) -> np.ndarray:
         """For each row, why a prediction for it deserves little trust, or ""."""
-        found, inputs = dict[int, list[str]](), parsed[self.names]
+        found, inputs = dict[Any, list[str]](), parsed[self.names]
         for at in np.flatnonzero((inputs.isna() | (inputs == "")).all(axis=1)):
             found[at] = ["all inputs are missing"]
         for column in self._columns:
@@ -155,12 +161,7 @@ class TableEncoding:
         is_file = isinstance(source, str | os.PathLike)
         source, ids = Path(source) if is_file else source, [self.roles.get("client", CLIENT)]
         table = reading.read(source, self.names, ids, None, self.column_names)
-        parsed = self.parse(table, source if is_file else "It")
-        if cautions := sorted(set(self.cautions(parsed)) - {""}):
-            warnings.warn(
-                f"Some rows are unlike the training rows: {some(cautions)}.", stacklevel=2
-            )
-        return self.apply(parsed)
+        return self.apply(self.parse(table, source if is_file else "It"))
 
     def get_config(self) -> list[dict[str, Any]]:
         return [vars(column) for column in self._columns]
