@@ -77,6 +77,7 @@ nav:
   - Concepts:
       - concepts/federation.md
       - concepts/fine-tuning.md
+      - concepts/tables.md
       - concepts/comparisons.md
       - concepts/privacy.md
       - concepts/runtime.md
@@ -92,6 +93,7 @@ nav:
   - Evidence:
       - evidence/speed.md
       - evidence/federation.md
+      - evidence/tables.md
       - evidence/fine-tuning.md
       - evidence/thesis.md
       - evidence/training-methods.md

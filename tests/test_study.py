@@ -214,8 +214,9 @@ def test_a_column_that_gives_the_split_is_that_and_no_feature(table, name, words
     assert load(table, split_column=name).table_encoding.names == ["age", "ward"]
 
 
-def test_a_laboratory_test_is_no_split_and_an_age_is_no_id(table):
+def test_a_laboratory_test_is_no_split_an_age_no_id_and_a_numbered_answer_no_quantity(table):
     table = table.assign(test=table.index % 2).rename(columns={"age": "age_at_index"})
+    table["ward"] = table["ward"].map({"a": "1. Eye", "b": "2. Skin", "c": "3. Day care"})
     assert load(table).table_encoding.names == ["age_at_index", "test", "ward"]
 
 

@@ -20,17 +20,27 @@ ByClient = dict[Hashable, np.ndarray]
 PREDICTIONS = "predictions.npz"
 
 
-def write_mixes(setup: Setup, folder: Path, outputs: ByClient) -> None:
-    """For clients without test rows: each class's test accuracy, weighted as their own rows are."""
+def score_mixes(setup: Setup, folder: Path, outputs: ByClient) -> None:
+    """For clients without test rows of their own."""
     labels = setup.learner.indices(setup.task.rows.y)
-    y, rows = labels[all_of(setup.deal.test)], []
-    is_right = _predictions(setup, outputs).argmax(axis=1) == y
-    right, counts = (np.bincount(y, own, labels.max() + 1) for own in (is_right, None))
-    for id_, own in setup.deal.train.items():
-        tested = labels[own][counts[labels[own]] > 0]
-        mean = (right[tested] / counts[tested]).mean() if len(tested) else None
+    y, chosen = labels[all_of(setup.deal.test)], _predictions(setup, outputs).argmax(axis=1)
+    by_class = {label: {"accuracy": np.mean(chosen[y == label] == label)} for label in np.unique(y)}
+    held = {id_: labels[rows] for id_, rows in setup.deal.train.items()}
+    write_mixes(folder / "client_mixes.csv", by_class, held)
+
+
+def write_mixes(
+    path: Path, by_class: Mapping[Any, Mapping[str, Any]], labels: Mapping[Hashable, np.ndarray]
+) -> None:
+    """Each class's test accuracy, weighted as each client's `labels` are."""
+    accuracy = np.full(1 + max(*by_class, *(own.max(initial=0) for own in labels.values())), np.nan)
+    accuracy[list(by_class)] = [scores["accuracy"] for scores in by_class.values()]
+    rows = []
+    for id_, own in labels.items():
+        tested = accuracy[own][np.isfinite(accuracy[own])]
+        mean = tested.mean() if len(tested) else None
         rows.append({"client": id_, "train_examples": len(own), "accuracy": mean})
-    runs.write_table(folder / "client_mixes.csv", rows)
+    runs.write_table(path, rows)
 
 
 def write_rows(

@@ -82,8 +82,11 @@ def about_models(task: Task, done: Sequence[Done]) -> Iterator[str]:
     for kind, count in chosen.most_common():
         often = f", in {count} of {len(done)} runs" * (len(done) > 1)
         yield f"{'The model is' if options.exact else 'Validation chose'} {kind}{often}."
+    if options.model == AUTO and any(one.summary["model"] == "linear" for one in done):
+        yield "The learning curves are those of the network that was tried."
     if options.folds:
-        yield f"Each row was tested in one of {options.folds} folds. model.keras is of the first."
+        first = "model.keras and the test_ scores of summary.json are of the first"
+        yield f"Each row was tested in one of {options.folds} folds; {first}."
     yield from _giveaways(task)
 
 

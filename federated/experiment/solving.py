@@ -16,7 +16,7 @@ from federated.experiment.setup import Setup
 from federated.experiment.task import Owned, all_of
 from federated.linear import losses, model
 from federated.linear.model import Weights
-from federated.linear.search import Search, is_better
+from federated.linear.search import ERRORS_FOR_OWN, Search, is_better
 from federated.linear.solver import Examples
 from federated.sums import Sites
 
@@ -159,7 +159,9 @@ class Problem:
         if personal:
             corrected = self._search(held, folds, personal, network)
             log += corrected.log
-            if corrected.best.own and is_better(linear.sites, corrected.best.losses, scored, 1):
+            if corrected.best.own and is_better(
+                linear.sites, corrected.best.losses, scored, ERRORS_FOR_OWN
+            ):
                 best, scored = choice(corrected, True), corrected.best.losses
         wins = is_better(linear.sites, scored, linear.best.losses, _ERRORS_TO_WIN)
         return best if wins else choice(linear, False)

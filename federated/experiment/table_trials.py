@@ -81,7 +81,7 @@ class _Chosen:
         outputs = self._outputs(deal.test, final=True)
         summary["test_loss"] = self._loss(deal.test, outputs, weighted=False)
         if setup.learner.class_names and not setup.options.per_client:
-            client_report.write_mixes(setup, folder, outputs)
+            client_report.score_mixes(setup, folder, outputs)
         return summary | client_report.write(setup, folder, outputs)
 
     def traffic(self, each: int) -> int:

@@ -170,7 +170,7 @@ class Trial:
             scores = simulation.evaluate_clients(self._held_out["test"])
             client_report.write_rows(folder / "clients.csv", scores, deal.test)
         if own.class_names and not (options.per_client or options.privacy):
-            client_report.write_mixes(setup, folder, self.outputs(deal.test))
+            client_report.score_mixes(setup, folder, self.outputs(deal.test))
         return summary
 
     def _keep_best(self) -> KeepBest | None:

@@ -17,6 +17,8 @@ from federated.sums import Sites, Tally
 #: On the summed loss, as scikit-learn's 1/C and alpha are.
 PENALTIES = 10 ** np.arange(3, -3.1, -0.5)
 _OF_OWN_BIASES, _OF_OWN_SLOPES = (100, 10, 1, 0.1, 0.01), (1000, 100, 10, 1, 0.1)
+#: The best of several penalties often wins by one standard error through luck.
+ERRORS_FOR_OWN = 2
 _LEAST_GAIN = 1e-3
 _MOST_OWN_SLOPES, _MOST_CELLS = 100_000, 10_000_000
 OWN_BIAS, OWN_SLOPES = "bias", "bias and slopes"
@@ -126,7 +128,7 @@ class Search:
     def personalize(self, owners: Sites[np.ndarray], count: int) -> None:
         """Tries a bias for each of the `count` sites, and then slopes, as shifts from the shared.
 
-        Each is taken if it wins by a standard error. `owners` has each row's site, from 0.
+        Each is taken only if it wins clearly. `owners` has each row's site, from 0.
         """
         self._count, last = count, self.best
         sums = self.sites.sum(_input_sums, owners).sums
@@ -140,7 +142,7 @@ class Search:
             sites = self.sites.map(_with_own, owners, count, centres)
             path = [np.append(last.penalties, np.full(added, one)) for one in penalties]
             last = self._descend(sites, last.solution, path)._replace(own=own)
-            if is_better(self.sites, last.losses, self.best.losses, 1):
+            if is_better(self.sites, last.losses, self.best.losses, ERRORS_FOR_OWN):
                 self.best = last
 
     def weights(self, model: int) -> Weights:

@@ -8,6 +8,7 @@ from typing import Any
 
 from federated.algorithms.base import gossips
 from federated.experiment import realism
+from federated.experiment.setup import Setup
 from federated.experiment.task import Task
 from federated.experiment.trial import Trial
 from tfgda.finetuning import rates
@@ -37,7 +38,7 @@ def _federate(options: Any) -> Callable[[Any], float]:
     task = Task(options)
     deal = task.deal(options.seed)
     plain = dataclasses.replace(realism.without_parts(task.options), seeds=1)
-    simulation = Trial(plain, task, deal).simulation
+    simulation = Trial(Setup(plain, task, deal)).simulation
     cohort = list(deal.train)[: None if gossips(simulation.algorithm) else _MOST_CLIENTS_TIMED]
     each = _seconds(functools.partial(simulation.run_round, cohort)) / len(cohort)
     return lambda own: each * own.rounds * (own.clients_per_round or len(cohort))

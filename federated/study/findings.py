@@ -119,6 +119,8 @@ class Findings:
     def notes(self) -> Iterator[str]:
         """Says where a simple baseline does as well as the federation, or better."""
         name, row = self.titles[self.federated], self.together
+        if reason := self._thin(row):
+            yield f"The scores of all rows have no intervals, since they rest on {reason}."
         for one in (baselines.CONSTANT, baselines.OWN_CONSTANT, baselines.LINEAR, baselines.TREES):
             gain = self._gain(row, one)
             if self._direction(gain) < 0:
@@ -126,17 +128,20 @@ class Findings:
             elif not self._direction(gain) and len(gain.draws) and one.endswith(baselines.CONSTANT):
                 yield f'"{name}" is not clearly better than "{one}" on all rows.'
 
+    def _thin(self, row: Row) -> str | None:
+        """What its score rests on, if that is too little."""
+        if not (lack := row.support.lack(self.how)):
+            return None
+        count, kind = lack
+        amount, units = f"only {count}" if count else "no", row.unit + "s" * (count != 1)
+        if kind and self.how.metric == "c_index":
+            return f"{amount} test {units} with an event"
+        return " ".join(filter(None, [amount, kind, "test", units]))
+
     def _verdict(self, name: str, row: Row) -> tuple[str, str]:
         metric, gain = _title(self.how.headline), self._gain(row, ALONE)
-        if lack := row.support.lack(self.how):
-            count, kind = lack
-            what = " with an event" if kind and self.how.metric == "c_index" else ""
-            kind = f"{kind} " * bool(kind and not what)
-            amount = f"only {count}" if count else "no"
-            reason = (
-                f"its {metric} rests on {amount} {kind}test {row.unit}{'s' * (count != 1)}{what}"
-            )
-            return "cannot tell", f"{name}: cannot tell, since {reason}."
+        if reason := self._thin(row):
+            return "cannot tell", f"{name}: cannot tell, since its {metric} rests on {reason}."
         own = row.estimates[self.federated]
         if ALONE not in row.estimates:
             scored = f"its {metric} is {_with_bounds(own)}"

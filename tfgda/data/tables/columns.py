@@ -13,6 +13,8 @@ from tfgda.errors import InputError, some
 
 MOST_CATEGORIES = 100
 _FEWEST_TO_LOOK_UNIQUE = 20
+# Zeros in front, as in a postcode; or a questionnaire's answer, as in "2. Married".
+_CODE = r"0[0-9]{2,}$|[0-9]+\. +[A-Za-z]"
 LOOKS_LIKE_AN_ID = re.compile(
     r"(?:^|[\W_])(?i:p?id|mrn|uid)$|^(?i:(?:row|record|patient)?[\W_]?index)$|[a-z]I[dD]$"
 )
@@ -68,8 +70,7 @@ def _kind(column: pd.Series) -> str | None:
     filled = is_number.sum() + (~cells.has_no_value(rest).astype(bool)).sum()
     # Or one common word stands among many different measurements.
     if 2 * is_number.sum() > filled or len(pd.unique(values)) > max(10, 10 * rest.nunique()):
-        # Zeros in front mark a code, such as a postcode.
-        return "category" if column.astype("str").str.fullmatch("0[0-9]{2,}").any() else "number"
+        return "category" if column.astype("str").str.match(_CODE).any() else "number"
     if (cells.categories(rest) == "").all():
         return None
     return "date" if 2 * cells.is_date(rest).sum() > filled else "category"
