@@ -130,21 +130,20 @@ def test_the_c_index_counts_harrells_pairs_with_ties(seed):
     assert np.array(found) == pytest.approx(np.array([ordered, pairs]))
 
 
-def site(y, predictions, units=None, folds=None, number=0):
+def site(y, predictions, units=None, folds=None):
     folds = np.zeros(len(y), int) if folds is None else folds
     by_fold = {
         name: [{f: own[folds == f] for f in set(folds)}] for name, own in predictions.items()
     }
-    return intervals.Tested(
-        number, y, np.arange(len(y)) if units is None else units, folds, by_fold
-    )
+    return intervals.Tested(y, np.arange(len(y)) if units is None else units, folds, by_fold)
 
 
 def test_an_interval_is_as_wide_as_its_patients_allow_and_a_difference_is_paired():
     errors, how = np.random.default_rng(0).uniform(1, 2, 200), Scoring("mae")
-    # Five visits that say the same are worth one.
+    # Five visits that say the same are worth one, also at five sites.
     predictions = {"a": np.repeat(errors, 5), "b": np.repeat(errors, 5) + 0.01}
-    _, found = intervals.estimate([site(np.zeros(1000), predictions, np.arange(1000) // 5)], how)
+    visits = [{name: own[at::5] for name, own in predictions.items()} for at in range(5)]
+    _, found = intervals.estimate([site(np.zeros(200), own) for own in visits], how)
     low, high = intervals.bounds(found["a"].draws)
     assert (high - low) / 2 == pytest.approx(1.96 * errors.std() / 200**0.5, rel=0.1)
     gain = intervals.difference(found["b"], found["a"])
@@ -156,7 +155,7 @@ def test_two_models_that_are_as_good_seldom_get_a_verdict():
     for seed in range(100):
         rng, y = np.random.default_rng(seed), np.arange(60) % 3 == 0
         noisy = {name: np.outer(y + rng.normal(size=60), [-1, 1]) for name in "ab"}
-        _, found = intervals.estimate([site(1 * y, noisy, number=seed)], BINARY)
+        _, found = intervals.estimate([site(1 * y, noisy)], BINARY)
         low, high = intervals.bounds(intervals.difference(found["a"], found["b"]).draws)
         verdicts.append(low > 0 or high < 0)
     assert 1 <= sum(verdicts) <= 11
@@ -258,3 +257,5 @@ def test_the_columns_that_give_the_label_away_are_named(table):
     rows = sources.read(table, None, Reading("site", "ill"))
     found = giveaways.find(rows, np.split(np.arange(200), 4))
     assert found.keys() == {"days_in_bed", "date_of_death", "outcome"}
+    table["cost"] = rng.lognormal(0, 4, 200)  # of which one row is nearly all
+    assert not giveaways.find(sources.read(table, None, Reading("site", "cost")), [np.arange(200)])

@@ -38,11 +38,17 @@ def _explained(tally: Tally, squares: float, is_ordered: bool, of_classes: bool)
         return 0.0
     # The spread of classes is about the rows outside the commonest. Many steps would fit any few.
     steps = int(np.clip((spread if of_classes else count) // _ROWS_PER_STEP, 3, _MOST_STEPS))
+    # A step of its own would fit any outlier.
+    least = 1 if of_classes else _ROWS_PER_STEP
     if is_ordered and len(tally.keys) > steps:
         ranks, counts = np.arange(len(tally.keys))[:, None], tally.sums[:, 0]
-        tree = DecisionTreeRegressor(max_leaf_nodes=steps, random_state=0)
+        tree = DecisionTreeRegressor(
+            max_leaf_nodes=steps, min_weight_fraction_leaf=(least - 0.5) / count, random_state=0
+        )
         tree.fit(ranks, tally.sums[:, 1:] / counts[:, None], counts)
         tally = Tally.of(tree.apply(ranks), tally.sums)
+    sizes = tally.sums[:, 0]
+    tally = Tally.of(np.where(sizes < least, sizes.argmax(), np.arange(len(sizes))), tally.sums)
     left = squares - (np.square(tally.sums[:, 1:]).sum(axis=1) / tally.sums[:, 0]).sum()
     free = count - len(tally.keys)
     return 1 - left / spread * (count - 1) / free if free >= count / 2 else 0.0

@@ -3,12 +3,15 @@
 import dataclasses
 import re
 import warnings
-from collections.abc import Hashable
+import zlib
+from collections.abc import Hashable, Iterator
+from typing import Any
 
 import numpy as np
 
 from federated.data.rows import TEST, TRAIN, UNUSED, VALIDATION, Rows
 from tfgda.errors import InputError, check_number, some
+from tfgda_settings.federate_checks import MOST_NAMED
 
 TEST_SHARE, VALIDATION_SHARE = 0.2, 0.15
 _FEWEST_TO_SPARE_ONE = 10
@@ -59,7 +62,7 @@ def _lined_up(
     return groups, home, np.lexsort((rng.random(count), strata, home))
 
 
-def draw(rows: Rows, clients: np.ndarray, pool: np.ndarray, share: float, seed: int) -> np.ndarray:
+def draw(rows: Rows, clients: np.ndarray, pool: np.ndarray, share: float, seed: Any) -> np.ndarray:
     """About this share of each client's rows in the `pool`: whole groups, and some of each class.
 
     A client keeps at least one group.
@@ -89,6 +92,25 @@ def folds(rows: Rows, clients: np.ndarray, pool: np.ndarray, count: int, seed: i
         clients = np.zeros_like(clients)
     groups, _, order = _lined_up(rows, clients, pool, np.random.default_rng(seed))
     return (np.argsort(order) % count)[groups]
+
+
+def _apart(rows: Rows, ids: np.ndarray, pool: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+    """Each client's part of the `pool`, and a seed from its name. Nothing if groups tie them."""
+    names, clients = number_clients(ids)
+    groups = np.arange(len(ids)) if rows.groups is None else rows.groups
+    if len(names) <= MOST_NAMED and len(np.unique(clients + 1j * groups)) == len(np.unique(groups)):
+        for at in np.unique(clients[pool]):
+            yield pool[clients[pool] == at], zlib.crc32(str(names[at]).encode())
+
+
+def inner_folds(rows: Rows, ids: np.ndarray, pool: np.ndarray, count: int) -> np.ndarray:
+    """As `folds`, but each client's are the ones that it would draw on a machine of its own."""
+    clients, found = number_clients(ids)[1], np.zeros(len(ids), int)
+    is_whole = are_whole_clients(rows, clients)
+    parts = [] if is_whole else list(_apart(rows, ids, pool))
+    for own, seed in parts:
+        found[own] = (folds(rows, np.zeros_like(clients), own, count, seed) + seed) % count
+    return found[pool] if parts else folds(rows, clients, pool, count, 0)
 
 
 def _draw_clients(
@@ -127,11 +149,14 @@ def split_within(
     test_share: float | None,
     validation_share: float | None,
     seed: int,
+    *,
     whole: bool = True,
+    apart: bool = False,
 ) -> np.ndarray:
     """`rows.split`, with the splits that the data lacks drawn from each client's training rows.
 
-    If the groups are the clients, they are drawn `whole`.
+    If the groups are the clients, they are drawn `whole`. With `apart`, a client's split does not
+    depend on the others' rows, so it can be made on a machine of its own.
     """
     (names, clients), split, left = number_clients(ids), _without_shared_groups(rows), 1.0
     whole = whole and are_whole_clients(rows, clients)
@@ -156,6 +181,11 @@ def split_within(
         pool = np.flatnonzero(split == TRAIN)
         if share < left and whole:
             split[_draw_clients(rows, clients, pool, share / left, seed + part, part)] = part
+        elif share < left and apart and (parts := list(_apart(rows, ids, pool))):
+            for own, more in parts:
+                split[
+                    draw(rows, np.zeros_like(clients), own, share / left, [seed + part, more])
+                ] = part
         elif share < left:
             split[draw(rows, clients, pool, share / left, seed + part)] = part
         if share >= left or not (split == TRAIN).any():

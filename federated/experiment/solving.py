@@ -39,7 +39,8 @@ class Choice(NamedTuple):
     def outputs(self, x: np.ndarray, site: Hashable, network: Any, *, final: bool) -> np.ndarray:
         weights = self.final if final else self.validated
         linear = 0 if weights is None else weights.outputs(x, self.sites.get(site))
-        return linear + network if self.has_network else np.asarray(linear)
+        # In the digits that the saved model has.
+        return np.asarray(linear + network if self.has_network else linear, keras.config.floatx())
 
     def save(self, setup: Setup, path: Any) -> None:
         if self.final is None:
@@ -55,6 +56,18 @@ class Choice(NamedTuple):
         return setup.save_model(path, whole, setup.encoding.with_clients(ids) if self.own else None)
 
 
+def _groups(setup: Setup) -> np.ndarray | None:
+    """None where they are a few whole clients, which validate on rows of their own."""
+    rows, deal = setup.task.rows, setup.deal
+    is_whole = rows.clients is not None and holding_out.are_whole_clients(
+        rows, setup.task.client_numbers
+    )
+    is_few = (
+        is_whole and len(np.unique(setup.task.client_numbers[all_of(deal.train)])) < _FEWEST_GROUPS
+    )
+    return None if is_few else rows.groups
+
+
 def inner_folds(setup: Setup, train: Owned, validation: Owned) -> np.ndarray:
     """For every row of the data. Fold 0 is any validation rows, and -1 is never held out."""
     rows, pool = setup.task.rows, all_of(train)
@@ -62,10 +75,9 @@ def inner_folds(setup: Setup, train: Owned, validation: Owned) -> np.ndarray:
     folds[all_of(validation)] = 0
     if first and len(pool) > _MOST_ROWS_FOLDED:
         return folds
-    if rows.groups is not None and len(np.unique(rows.groups[pool])) < _FEWEST_GROUPS:
-        rows = dataclasses.replace(rows, groups=None)
-    owners = np.zeros(len(rows.y), int) if rows.clients is None else setup.task.client_numbers
-    folds[pool] = first + holding_out.folds(rows, owners, pool, _FOLDS - first, 0)
+    rows = dataclasses.replace(rows, groups=_groups(setup))
+    ids = np.zeros(len(rows.y), int) if rows.clients is None else rows.clients
+    folds[pool] = first + holding_out.inner_folds(rows, ids, pool, _FOLDS - first)
     return folds
 
 
@@ -94,7 +106,7 @@ class Problem:
             self._loss, self._targets = losses.squared, (y[:, None] - self._mean) / self._scale
         width = self._targets.shape[1]
         self._shape = setup.x.shape[1], 1 if own.interval_ends else width, width
-        groups = setup.task.rows.groups
+        groups = _groups(setup)
         self._groups = np.arange(len(y)) if groups is None else groups
 
     def losses(self, rows: np.ndarray, outputs: np.ndarray) -> np.ndarray:
@@ -106,11 +118,10 @@ class Problem:
         def examples(rows: np.ndarray) -> Examples:
             offsets = self._start if network is None else (network[rows] - self._mean) / self._scale
             x, targets = (one[rows].astype("float64") for one in (self._setup.x, self._targets))
-            return Examples(x, targets, self.weights[rows], folds[rows], groups[rows], offsets)
+            return Examples(
+                x, targets, self.weights[rows], folds[rows], self._groups[rows], offsets
+            )
 
-        # Where the groups are a few whole clients, validation is on rows within those.
-        is_few = len(np.unique(self._groups[all_of(held)])) < _FEWEST_GROUPS
-        groups = np.arange(len(folds)) if is_few else self._groups
         sites = Sites(sums.blocks(held.values())).map(examples)
         # NumPy's threads and SciPy's would contend, and the products are small.
         with threadpoolctl.threadpool_limits(1):

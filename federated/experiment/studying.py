@@ -78,16 +78,22 @@ class _Gathered:
         for name, values in baselines.predict(table, train, test, by_client=by_client).items():
             self._add(name, setup.options.seed, fold, test, values)
 
-    def tested(self, number: int, rows: np.ndarray, units: np.ndarray) -> Tested:
+    def tested(self, rows: np.ndarray, units: np.ndarray, seed: int | None = None) -> Tested:
+        """With all seeds' predictions, or one's. A baseline has the same for all."""
         found: dict[str, Any] = {}
         by_fold = {int(f): rows[self.folds[rows] == f] for f in np.unique(self.folds[rows])}
         for name, seeds in self.predicted.items():
             picked = [
-                {f: _picked(own.get(f), at) for f, at in by_fold.items()} for own in seeds.values()
+                {f: _picked(own.get(f), at) for f, at in by_fold.items()}
+                for own in (
+                    seeds.values()
+                    if seed is None
+                    else [seeds.get(seed) or next(iter(seeds.values()))]
+                )
             ]
             if all(values is not None for own in picked for values in own.values()):
                 found[name] = picked
-        return Tested(number, self.y[rows], units[rows], self.folds[rows], found)
+        return Tested(self.y[rows], units[rows], self.folds[rows], found)
 
 
 def _stacked(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -133,19 +139,24 @@ def study(task: Task, first: Setup, done: Sequence[Done], folder: runs.RunFolder
     how, each_row = client_report.scoring(first, len(test)), np.arange(len(rows.y))
     units = each_row if rows.groups is None else rows.groups
     unit = f"{rows.roles['group']} value" if "group" in rows.roles else "row"
-    # A seed deals other rows to a client, unless the data says whose they are.
-    is_named = options.per_client and len(test) <= MOST_NAMED
-    clients = {}
-    for number, (id_, own) in enumerate(test.items() if is_named else ()):
+    seeds = range(options.seed, options.seed + options.seeds)
+
+    def row(own: np.ndarray, seed: int | None = None) -> Row:
         is_whole = len(np.unique(units[own])) == 1 and len(own) > 1  # the group is the client
-        tested = gathered.tested(number, own, each_row if is_whole else units)
-        clients[str(id_)] = Row(*intervals.estimate([tested], how), "row" if is_whole else unit)
-    blocks = test.values() if is_named else sums.blocks(test.values())
-    sites = [gathered.tested(number, own, units) for number, own in enumerate(blocks)]
+        tested = gathered.tested(own, each_row if is_whole else units, seed)
+        return Row(*intervals.estimate([tested], how), "row" if is_whole else unit)
+
+    clients, is_named = {}, options.per_client and len(test) <= MOST_NAMED
+    if is_named and rows.clients is None and options.seeds > 1:
+        deals = {seed: task.deal(seed).test for seed in seeds}
+        for id_ in (one for one in test if all(one in own for own in deals.values())):
+            clients[str(id_)] = Row.of_seeds([row(own[id_], seed) for seed, own in deals.items()])
+    elif is_named:
+        clients = {str(id_): row(own) for id_, own in test.items()}
+    sites = [gathered.tested(own, units) for own in sums.blocks(test.values())]
     main = [one.summary for one in done[: len(options.algorithm) * options.seeds]]
     best = runs.best_of(main)["algorithm"]
     titles = {name: printing.title(name, options) for name in gathered.predicted}
-    seeds = range(options.seed, options.seed + options.seeds)
     found = Findings(how, clients, Row(*intervals.estimate(sites, how), unit), best, titles, seeds)
     found.write(folder.path)
     folder.write_summary(runs.read_summary(folder.path) | found.summary())

@@ -106,10 +106,21 @@ class Task:
                 self._natural = [self._split_within(one, rows.clients) for one in self._splits()]
             tested = {id_ for one in self._natural for id_ in one.test}
             settling.check_clients(options, self._natural[0].train, tested)
+            self._check_events()
             if not self._natural[0].validation and not monitor_is_given:
                 self.options = dataclasses.replace(options, monitor=None)
         elif not options.personal:
             self._hold_out_test()
+
+    def _check_events(self) -> None:
+        """Now, and not once the comparison that lacks them has its turn."""
+        left_out = settling.clients_left_out(self.options, self._natural[0].train)
+        for deal in self._natural if self.labels.survival else ():
+            having = [id_ for id_, own in deal.train.items() if self.rows.y["event"][own].any()]
+            if self.options.folds and not having:
+                raise InputError("A fold has no event to train on. Drop --folds.")
+            if len(having) == 1 and having[0] in left_out:
+                raise InputError(f"Only {having[0]} has events to train on. Do not leave it out.")
 
     def _splits(self) -> list[np.ndarray]:
         rows, count = self.rows, self.options.folds
@@ -178,12 +189,14 @@ class Task:
                 ("validation_share", options.validation_share, VALIDATION_SHARE, VALIDATION),
             )
         ]
-        whole = options.default.kept("whole_clients") is not False
+        ways = {"whole": "whole_clients", "apart": "splits_apart"}
+        how = {way: options.default.kept(name) is not False for way, name in ways.items()}
+        how["apart"] &= rows.clients is not None
         with warnings.catch_warnings():
             if options.folds:  # a small client is tested in other folds
                 warnings.filterwarnings("ignore", "The data's test split has no rows")
             split = holding_out.split_within(
-                rows, clients, shares[0], shares[1], _SPLIT_SEED, whole
+                rows, clients, shares[0], shares[1], _SPLIT_SEED, **how
             )
         if not (split == TEST).any():
             raise InputError("There are no test rows. Give --test_data, or drop --client_column.")

@@ -86,7 +86,7 @@ def _constant(table: Table, train: Rows, test: Rows, owners: np.ndarray) -> np.n
         counted = [targets < 0, np.abs(targets)]
     else:
         values = y[:, None] == range(table.classes) if table.classes else y[:, None]
-        counted = [values * table.weights[train, None], table.weights[train, None]]
+        counted = [values, np.ones((len(y), 1))]
     sums = np.zeros((owners.max() + 1, sum(one.shape[1] for one in counted)))
     known, own = Tally.of(owners[train], np.hstack(counted))
     sums[known] = own

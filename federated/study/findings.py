@@ -12,6 +12,7 @@ from federated.study import baselines, intervals
 from federated.study.intervals import Estimate, Support
 from federated.study.scores import Scoring
 from tfgda import plots, runs
+from tfgda.errors import some
 from tfgda.reports import figures
 
 ALONE, ALL = "alone", "all rows"
@@ -27,6 +28,17 @@ class Row(NamedTuple):
     support: Support
     estimates: Mapping[str, Estimate]  # by training
     unit: str  # what its intervals draw: "row", or a value of the group's column
+    is_redealt: bool = False  # whether each seed gave it other rows, so that it has no intervals
+
+    @classmethod
+    def of_seeds(cls, rows: Sequence["Row"]) -> "Row":
+        """From a row for each seed's deal."""
+        estimates = {}
+        for name in (n for n in rows[0].estimates if all(n in row.estimates for row in rows)):
+            own = [row.estimates[name] for row in rows]
+            score = float(np.mean([one.score for one in own]))
+            estimates[name] = Estimate([one.by_seed[0] for one in own], score, np.zeros(0))
+        return cls(rows[0].support, estimates, rows[0].unit, is_redealt=True)
 
     def mean(self, training: str, metric: str) -> float:
         seeds = self.estimates.get(training, _UNKNOWN).by_seed
@@ -37,23 +49,24 @@ def _title(metric: str) -> str:
     return _TITLES.get(metric, metric.upper())
 
 
-def _figure(value: float, sign: str = "") -> str:
-    if math.isnan(value):
+def _figure(value: float, sign: str = "", like: float | None = None) -> str:
+    """With the decimals that suit a score such as `like`."""
+    size = abs(value if like is None else like)
+    if math.isnan(value + size):
         return "-"
-    decimals = 0 if abs(value) >= 1000 else 1 if abs(value) >= 100 else 3
-    return (
-        f"{value:{sign}.2g}"
-        if 0 < abs(value) < 1e-3 and not sign
-        else f"{value:{sign},.{decimals}f}"
-    )
+    decimals = 3 - math.floor(math.log10(size)) if size >= 10 or 0 < size < 0.01 else 3
+    return f"{value:{sign},.{min(max(decimals, 0), 12)}f}"
 
 
 def _dot(estimate: Estimate) -> tuple[float, float, float]:
     return estimate.score, *intervals.bounds(estimate.draws)
 
 
-def _with_bounds(estimate: Estimate, sign: str = "") -> str:
-    score, low, high = (_figure(one, sign) for one in _dot(estimate))
+def _with_bounds(estimate: Estimate, of: Estimate | None = None) -> str:
+    """If it is a difference, then that is `of` another."""
+    score, low, high = (
+        _figure(one, "+" * bool(of), (of or estimate).score) for one in _dot(estimate)
+    )
     return score if low == "-" else f"{score} ({low} to {high})"
 
 
@@ -84,7 +97,7 @@ class Findings:
         counted = {"auroc": ["positive"], "c_index": ["events"]}.get(self.how.headline, [])
         scores = np.array([[row.mean(one, metric) for one in self.titles] for _, row in self._rows])
         lines = [
-            [name, *(f"{n:,}" for n in row.support[::2][: 1 + len(counted)]), *map(_figure, own)]
+            [name, *(f"{n:,}" for n in row.support[: 1 + len(counted)]), *map(_figure, own)]
             for (name, row), own in zip(self._rows, scores, strict=True)
         ]
         if len(self.clients) > 1:
@@ -104,7 +117,8 @@ class Findings:
             [
                 title,
                 _with_bounds(row.estimates[one]),
-                _with_bounds(self._gain(row, one), "+") * (one != self.federated),
+                _with_bounds(self._gain(row, one), row.estimates[self.federated])
+                * (one != self.federated),
             ]
             for one, title in self.titles.items()
             if one in row.estimates
@@ -121,6 +135,10 @@ class Findings:
         name, row = self.titles[self.federated], self.together
         if reason := self._thin(row):
             yield f"The scores of all rows have no intervals, since they rest on {reason}."
+        if ALONE in self.titles and ALONE not in row.estimates:
+            lacking = some([n for n, own in self.clients.items() if ALONE not in own.estimates])
+            reason = f"{lacking or 'a client'} had no rows to train on"
+            yield f'"{ALONE}" has no score on all rows: {reason}.'
         for one in (baselines.CONSTANT, baselines.OWN_CONSTANT, baselines.LINEAR, baselines.TREES):
             gain = self._gain(row, one)
             if self._direction(gain) < 0:
@@ -140,6 +158,8 @@ class Findings:
 
     def _verdict(self, name: str, row: Row) -> tuple[str, str]:
         metric, gain = _title(self.how.headline), self._gain(row, ALONE)
+        if row.is_redealt:
+            return "cannot tell", f"{name}: cannot tell, since each seed dealt it other rows."
         if reason := self._thin(row):
             return "cannot tell", f"{name}: cannot tell, since its {metric} rests on {reason}."
         own = row.estimates[self.federated]
@@ -152,7 +172,7 @@ class Findings:
         opening = (
             f"{name}: cannot tell," if verdict == "cannot tell" else f"{name} {verdict} by joining:"
         )
-        return verdict, f"{opening} {scores}, a difference of {_with_bounds(gain, '+')}."
+        return verdict, f"{opening} {scores}, a difference of {_with_bounds(gain, own)}."
 
     def verdicts(self) -> dict[str, tuple[str, str]]:
         """For each client: "gains", "loses" or "cannot tell", and the sentence that says so."""

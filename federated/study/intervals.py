@@ -8,7 +8,7 @@ import numpy as np
 
 from federated.study import scores
 from federated.study.scores import Scoring
-from federated.sums import Sites, total
+from federated.sums import total
 
 #: With fewer, a bootstrap's interval is far too short.
 _FEWEST_OF_AN_OUTCOME, _FEWEST = 5, 10
@@ -19,7 +19,6 @@ _MOST_DRAWS, _FEWEST_DRAWS, _MOST_CELLS = 1000, 200, 2_000_000
 class Tested:
     """A site's test rows, in all folds."""
 
-    number: int  # seeds its draws
     y: np.ndarray
     units: np.ndarray  # a number for each patient or other group, or else for each row
     folds: np.ndarray
@@ -31,6 +30,7 @@ class Support(NamedTuple):
     """What a score rests on."""
 
     rows: int
+    positive_rows: int
     units: int
     positive: int  # units with the positive class, or with an event
     negative: int
@@ -51,16 +51,19 @@ class Estimate(NamedTuple):
     draws: np.ndarray  # the same in each draw; none if it rests on too little
 
 
-def _support(own: Tested, how: Scoring) -> Support:
-    marked = own.y["event"] if how.metric == "c_index" else own.y == how.positive
-    counts = (len(np.unique(units)) for units in (own.units, own.units[marked], own.units[~marked]))
-    return Support(len(own.y), *counts)
+def _support(tested: Sequence[Tested], how: Scoring) -> Support:
+    """A patient of several sites counts once."""
+    y, units = (np.concatenate([getattr(own, n) for own in tested]) for n in ("y", "units"))
+    marked = y["event"] if how.metric == "c_index" else y == how.positive
+    counts = (len(np.unique(own)) for own in (units, units[marked], units[~marked]))
+    return Support(len(y), int(marked.sum()), *counts)
 
 
-def _weights(own: Tested, start: int, count: int) -> np.ndarray:
-    """Poisson's, which need no knowledge of other sites."""
-    distinct, at = np.unique(own.units, return_inverse=True)
-    return np.random.default_rng([own.number, start]).poisson(size=(len(distinct), count))[at]
+def _weights(tested: Sequence[Tested], start: int, count: int) -> list[np.ndarray]:
+    """Poisson's. A patient of several sites has the same at each."""
+    units = np.unique(np.concatenate([own.units for own in tested]))
+    drawn = np.random.default_rng(start).poisson(size=(len(units), count))
+    return [drawn[np.searchsorted(units, own.units)] for own in tested]
 
 
 def _reports(
@@ -87,14 +90,14 @@ def _scores(
 
 def estimate(tested: Sequence[Tested], how: Scoring) -> tuple[Support, dict[str, Estimate]]:
     """Of these sites' rows together, for each training that predicted all of them."""
-    support = Support(*Sites(tested).sum(_support, how))
+    support = _support(tested, how)
     names = [n for n in tested[0].predictions if all(n in own.predictions for own in tested)]
     at_once = max(_MOST_CELLS // support.rows, 1)
     count = 0 if support.lack(how) else int(np.clip(at_once, _FEWEST_DRAWS, _MOST_DRAWS))
     draws: dict[str, list[np.ndarray]] = {name: [np.zeros(0)] for name in names}
     brief = dataclasses.replace(how, ranks_all=False)
     for start in range(0, count, at_once):
-        weights = [_weights(own, start, min(at_once, count - start)) for own in tested]
+        weights = _weights(tested, start, min(at_once, count - start))
         for name in names:
             seeds = _scores(tested, weights, brief, name)
             draws[name].append(np.mean([one[how.headline] for one in seeds], axis=0))

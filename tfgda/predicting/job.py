@@ -94,6 +94,9 @@ def _listed(names: Sequence[str] | str) -> list[str]:
 def _write(table: pd.DataFrame, output: Any) -> None:
     text = table.select_dtypes(exclude="number")
     safe = table.assign(**{name: column.map(cell) for name, column in text.items()})
+    # A quantity may need all its digits, and a probability does not.
+    exact = table.filter(regex="^(prediction|label$|time$)").select_dtypes("floating")
+    safe = safe.assign(**{name: column.astype("str") for name, column in exact.items()})
     how: Any = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
     is_path = isinstance(output, Path)
     with output.open("x", **how) if is_path else contextlib.nullcontext(output) as file:

@@ -32,6 +32,7 @@ figure { margin: 0 }
 details[open] { margin-bottom: 1.5em }
 """
 NOTE = "Figures are means over seeds. A ± and a band reach to the ends of a 95% interval."
+FIRST_FOLD = "The table of settings has only the first fold of a run with folds."
 OTHER_ROWS = "Some settings were tested on different rows, so their scores do not compare."
 
 
@@ -133,6 +134,7 @@ def _section(section: Section) -> Iterator[str]:
     yield from _studies(groups)
     yield table(section.cells)
     yield note(OTHER_ROWS) if tested_on_other_rows(groups) else ""
+    yield note(FIRST_FOLD) if any("folds" in group.runs[0].flags for group in groups) else ""
     yield _shared_flags(groups)
     folders = "".join(note(f"{group.label}: {group.folders}") for group in groups)
     yield f"<details><summary>Run folders</summary>{folders}</details>"

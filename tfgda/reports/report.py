@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from tfgda.errors import InputError
-from tfgda.reports import groups, page
+from tfgda.reports import groups, page, study
 from tfgda.reports.results import Results, typed
 from tfgda_settings import records
 
@@ -57,7 +57,13 @@ def report(
     pairs = (pair for one in sections for pair in zip(one.groups, one.rows, strict=True))
     rows = [{**row, "folder": group.folders, **typed(group.settings)} | row for group, row in pairs]
     notes = [page.OTHER_ROWS] * any(groups.tested_on_other_rows(one.groups) for one in sections)
-    results = Results(path, [one.cells for one in sections], notes, rows=rows, sections=sections)
+    shown: list[Any] = [one.cells for one in sections]
+    runs = (run for one in sections for group in one.groups for run in group.runs)
+    for folder in dict.fromkeys(run.command_folder for run in runs if "folds" in run.flags):
+        if (folder / study.FILE).exists():
+            shown.append(study.Study.read(folder).tables[-1])
+            notes.append(f"{page.FIRST_FOLD} The table of intervals has all folds of {folder}.")
+    results = Results(path, shown, notes, rows=rows, sections=sections)
     path.mkdir(parents=True, exist_ok=True)
     results._save(title, lead="")
     return results

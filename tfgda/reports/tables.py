@@ -73,6 +73,8 @@ def row_of(group: Group, target: float | None) -> Row:
     """Means over the seeds, each with half of its 95% interval."""
     row = {"setting": group.label, "seeds": len(group.runs)}
     row["diverged"] = sum(map(bool, group.values("diverged")))
+    if "own_weights" in group.runs[0].summary:  # so a model was chosen, or solved
+        row["model_kept"] = " or ".join(sorted(set(group.values("model"))))
     found = list(map(_figures, group.runs))
     # The metrics of a user's own model have any names.
     others = [n for n in found[0] if n.startswith(("test_", "val_"))] * group.runs[0].is_of_fit
@@ -104,6 +106,8 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
         str(row["seeds"]) + (f" ({row['diverged']} diverged)" if row["diverged"] else "")
         for row in rows
     ]
+    if any("model_kept" in row for row in rows):
+        columns["model kept"] = [row.get("model_kept", "") for row in rows]
     scores = (
         n for row in rows for n in row if n.startswith(("test_", "val_")) and f"{n}_margin" in row
     )

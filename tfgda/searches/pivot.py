@@ -27,7 +27,7 @@ class Entry(NamedTuple):
 
 
 def score_of(asked: str | None, summary: Mapping[str, Any]) -> str:
-    name = asked or ("test_mae" if "test_mae" in summary else "test_accuracy")
+    name = asked or next((n for n in ("test_mae", "test_c_index") if n in summary), "test_accuracy")
     if name not in summary:
         known = " or ".join(own for own in summary if own.startswith("test_"))
         raise InputError(f"These runs have no {name} to show. Use {known}.")

@@ -76,7 +76,9 @@ def _conclude(plan: Plan, tried: list[Tried]) -> Results:
         raise InputError(
             f"Every point diverged. Search lower learning rates. The runs are in {path}."
         )
-    test = "test_mae" if "test_mae" in chosen[0].summaries[0] else "test_accuracy"
+    test = next(
+        (n for n in ("test_mae", "test_c_index") if n in chosen[0].summaries[0]), "test_accuracy"
+    )
     notes, best, sections = list(search.warnings_of(plan, chosen)), {}, []
     for condition in plan.conditions:
         own = [one for one in chosen if one.cell.condition is condition]
