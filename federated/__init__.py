@@ -44,6 +44,7 @@ from federated.comparison import compare
 from federated.experiment.job import federate
 from federated.population.lazy import LazyClients
 from federated.privacy.mechanism import Privacy
+from federated.privacy.rows import RowPrivacy
 from federated.reproducing.job import reproduce
 from federated.runtime import install_runtime, local_computation
 from federated.runtime.agreement import join_cluster
@@ -96,6 +97,7 @@ __all__ = [
     "Privacy",
     "QFedAvg",
     "Report",
+    "RowPrivacy",
     "Scaffold",
     "ScaffoldM",
     "Server",

@@ -12,6 +12,7 @@ import numpy as np
 from federated import aggregators, attacks, compression, trees
 from federated.algorithms.base import Algorithm, gossips
 from federated.privacy.mechanism import Privacy
+from federated.privacy.rows import RowPrivacy
 from federated.scheduling.conditions import Conditions
 from federated.simulation import Simulation
 from tfgda.errors import InputError
@@ -98,6 +99,7 @@ def _combinations(algorithm: Algorithm) -> Iterator[str]:
     parts: dict[str, dict[str, Any]] = {
         "a server optimizer": {"server_optimizer": keras.optimizers.SGD(1.0)},
         "privacy": {"privacy": Privacy(noise_multiplier=1), "local_steps": 2},
+        "row privacy": {"privacy": RowPrivacy(1)},
         "a secure sum": {"aggregator": aggregators.SecureSum()},
         "a robust rule": {"aggregator": aggregators.Median()},
         "a norm bound": {"aggregator": aggregators.NormBound()},

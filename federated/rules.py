@@ -68,6 +68,10 @@ def _of_gossip(parts: Parts) -> Iterator[Rule]:
 def _of_privacy(parts: Parts) -> Iterator[Rule]:
     if "privacy" not in parts.given:
         return
+    if not isinstance(parts.given["privacy"], Stage):  # all that follows from its steps is covered
+        reason = "its account does not follow work that is cut short or late. Drop one of them."
+        yield "conditions" in parts.given, "RowPrivacy", "simulated conditions", reason
+        return
     algorithm, name = parts.algorithm, _name(parts.algorithm)
     yield algorithm.keeps_client_state, "Privacy", name, f"{_CLIENT_STATE} {_USE}"
     reads = overrides(algorithm, "aggregate_step", "read_report")

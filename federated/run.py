@@ -13,6 +13,7 @@ from federated.algorithms.base import Algorithm, Setup, gossips
 from federated.algorithms.checks import check_algorithm, check_names
 from federated.attacks import Attack
 from federated.privacy.mechanism import Privacy
+from federated.privacy.rows import RowPrivacy
 from federated.runtime import backend
 from federated.scheduling.conditions import Conditions
 from federated.state.budget import StateBudget
@@ -27,7 +28,7 @@ MOST_STEPS = 2**24  # of a client in a round, which programs count in float32
 PARTS: dict[str, tuple[Any, str]] = {
     "server_optimizer": (keras.optimizers.Optimizer, "keras.optimizers.Adam(0.01)"),
     "aggregator": (Stage, "federated.aggregators.Median()"),
-    "privacy": (Privacy, "federated.Privacy(epsilon=8)"),
+    "privacy": (Privacy | RowPrivacy, "federated.Privacy(epsilon=8)"),
     "compression": (Stage, "federated.compression.TopK()"),
     "attack": (Attack, "federated.attacks.SignFlip()"),
     "conditions": (Conditions, "federated.Conditions(dropout=0.1)"),
@@ -62,7 +63,7 @@ class Run:
     state_budget: StateBudget | None = None
     server_optimizer: keras.optimizers.Optimizer | None = None
     aggregator: Stage | Sequence[Stage] | None = None
-    privacy: Privacy | None = None
+    privacy: Privacy | RowPrivacy | None = None
     compression: Stage | None = None
     attack: Attack | None = None
     conditions: Conditions | None = None
@@ -118,9 +119,17 @@ class Run:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     @property
+    def client_privacy(self) -> Privacy | None:
+        return self.privacy if isinstance(self.privacy, Privacy) else None
+
+    @property
+    def row_privacy(self) -> RowPrivacy | None:
+        return self.privacy if isinstance(self.privacy, RowPrivacy) else None
+
+    @property
     def stages(self) -> list[Stage]:
         """Those of an upload, in their order."""
-        parts = self.attack, self.compression, self.aggregator, self.privacy
+        parts = self.attack, self.compression, self.aggregator, self.client_privacy
         return [stage for part in parts for stage in _listed(part)]
 
     @property

@@ -22,7 +22,6 @@ from federated.execution.rounds import advance
 from federated.fitting import loop
 from federated.fitting.divergence import Watch
 from federated.fitting.request import Request
-from federated.privacy.poisson import PoissonScheduler
 from federated.round.process import Process
 from federated.run import Run
 from federated.runtime import agreement
@@ -73,7 +72,7 @@ class Simulation:
         server_optimizer: a Keras optimizer that takes the round's mean update as its gradient.
         aggregator: one of `federated.aggregators` or a `federated.uploads.Stage`, or a list of
             them in their order. Unless the last combines the uploads, the weighted mean does.
-        privacy: a `federated.Privacy`.
+        privacy: a `federated.Privacy` for each client, or a `federated.RowPrivacy` for each row.
         compression: one of `federated.compression`, for the uploads.
         attack: one of `federated.attacks`.
         conditions: a `federated.Conditions`, for a simulated clock and unreliable clients.
@@ -140,9 +139,11 @@ class Simulation:
 
     @property
     def privacy_spent(self) -> dict[str, Any] | None:
-        """Under privacy: `epsilon` so far, `delta`, and any `noise_multiplier` and `key_file`."""
-        scheduler = self._federation.scheduler
-        return scheduler.report() if isinstance(scheduler, PoissonScheduler) else None
+        """Under privacy: `epsilon` so far, `delta`, and any `noise_multiplier` and `key_file`.
+
+        Under `RowPrivacy`, `epsilon` is the highest of those in `epsilon_by_client`.
+        """
+        return self._federation.scheduler.report()
 
     @property
     def server_state(self) -> Tree:

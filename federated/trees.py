@@ -34,9 +34,9 @@ def map_leaves(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     return optree.tree_map(function, tree, *others, namespace=_NAMESPACE)
 
 
-def digest(parts: Iterable[Any]) -> str:
+def digest(parts: Iterable[Any], length: int = 12) -> str:
     """Of strings and arrays."""
     hashed = hashlib.sha256()
     for part in parts:
         hashed.update(part.encode() if isinstance(part, str) else part.tobytes())
-    return hashed.hexdigest()[:12]
+    return hashed.hexdigest()[:length]

@@ -64,7 +64,7 @@ def test_hazards_recover_a_known_effect_under_censoring():
     y, ends = outcomes(np.minimum(time, censoring), time < censoring), np.linspace(0.02, 2, 100)
     targets = survival.targets(y, ends)
     kernel, bias = solved(x, targets.astype(float), losses.hazards, 1, 1e-3)
-    assert kernel[:, 0] == pytest.approx([0.8, 0], abs=0.08)
+    assert kernel[:, 0] == pytest.approx([0.874, 0.050], abs=0.02)  # by lifelines' Cox model
     assert survival.curves(bias[None])[0] == pytest.approx(np.exp(-ends), abs=0.03)
     logits = rng.normal(size=targets.shape).astype("float32")
     in_keras = keras.ops.convert_to_numpy(survival.loss(targets, logits))

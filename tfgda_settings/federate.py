@@ -191,7 +191,9 @@ class Federate(Training):
     aggregator: Chain = _part(
         "aggregator", "trimmed_mean(share=0.3)", " Join stages as in 'norm_bound+secure_sum'."
     )
-    privacy: Part | None = _part("privacy", "adaptive(epsilon=8)")
+    privacy: Part | None = _part(
+        "privacy", "adaptive(epsilon=8)", " rows protects each row, and the others each client."
+    )
     compression: Part | None = _part("compression", "top_k(share=0.04)")
     attack: Part | None = _part("attack", "sign_flip(scale=10)", condition=True)
     attackers: float | None = setting(
@@ -246,6 +248,11 @@ class Federate(Training):
         """If one has personal models, all that are compared with it get the same test rows."""
         if self.default.kept("personal_models") or any(one.personalizes for one in algorithms):
             self.default.constants["personal_models"] = True
+
+    @property
+    def hides_clients(self) -> bool:
+        """Whether privacy protects whole clients, and not their rows."""
+        return bool(self.privacy) and not realism.hides_rows(self.privacy)
 
     @property
     def personal(self) -> bool:

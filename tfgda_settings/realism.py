@@ -20,7 +20,8 @@ KNOWN = {
         "norm_bound": f"{_AGGREGATORS}:NormBound",
         "secure_sum": f"{_AGGREGATORS}:SecureSum",
     },
-    "privacy": dict.fromkeys(("fixed", "adaptive"), "federated:Privacy"),
+    "privacy": dict.fromkeys(("fixed", "adaptive"), "federated:Privacy")
+    | {"rows": "federated:RowPrivacy"},
     "compression": {
         "quantize": "federated.compression:Quantize",
         "top_k": "federated.compression:TopK",
@@ -75,12 +76,20 @@ def read(values: Values) -> None:
         _check_privacy(values)
 
 
+def hides_rows(privacy: parts.Part | None) -> bool:
+    return bool(privacy and privacy.class_name == "RowPrivacy")
+
+
 def _check_privacy(values: Values) -> None:
     settings = values["privacy"].settings
     if "key" in settings:
         raise InputError("A key in --privacy would be saved in flags.txt. Drop it: one is drawn.")
     if isinstance(settings.get("rounds"), int) and settings["rounds"] < values["rounds"]:
         raise InputError("--rounds is more than the rounds that --privacy has ε for. Lower it.")
-    for name in filter(values.get, _NOT_PRIVATE):
+    if "groups" in settings:
+        raise InputError("Give the groups as --group_column, and not in --privacy.")
+    # What a client's private steps make is covered, wherever it stays.
+    covered = ("local_layers", "keep_client_models") if hides_rows(values["privacy"]) else ()
+    for name in (one for one in _NOT_PRIVATE if values[one] and one not in covered):
         raise InputError(f"--{name} makes models that --privacy does not cover. Drop one of them.")
     values["baselines"] = False

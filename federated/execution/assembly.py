@@ -22,6 +22,7 @@ from federated.training import padding_trial
 from federated.training.local_layers import LocalLayers
 from federated.training.model import StatelessModel
 from federated.training.optimizer import PureOptimizer
+from federated.training.private_steps import PrivateSteps
 from federated.training.trainer import Trainer
 from federated.training.value_checks import ValueChecks
 from tfgda.data.checks import most_bytes
@@ -123,6 +124,7 @@ def _federation(
         run.fill_last_batch,
         track_gradient=run.algorithm.needs_mean_gradient(setup),
         scores_rows=overrides(run.algorithm, "train", "personal_model"),
+        private=PrivateSteps(stateless, rows) if run.row_privacy else None,
     )
     if run.privacy:
         coverage.check(trainer, run.class_weight, run.keep_client_models)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from typing import Any, NamedTuple
 
 import numpy as np
+from keras import ops
 
 from federated import hooks, runtime, trees
 from federated.configured import overrides
@@ -13,6 +14,7 @@ from federated.execution import features, schedulers, tunables
 from federated.population.examples import Examples
 from federated.population.lazy_list import LazyList
 from federated.population.population import ClientData, Population
+from federated.privacy.accounts import RowScheduler
 from federated.round import gossip
 from federated.round.messages import ClientState, ServerState
 from federated.round.process import Process
@@ -51,6 +53,10 @@ def _mean(weighted: Iterable[tuple[int, Tree]]) -> Tree:
     )
 
 
+def _digest(tree: Tree) -> str:
+    return trees.digest(map(np.asarray, trees.leaves(tree)), 32)
+
+
 class Federation:
     """Holds all that changes in a run. Executors take their arguments from it.
 
@@ -76,7 +82,7 @@ class Federation:
         self.features = features.of(run, trainer, population.form, device, lambda: self.frozen)
         population.place(device.to_device, self.features)
         self.local_mean = trainer.layers.local(self.start)
-        work = run.local_epochs, run.batch_size, run.algorithm.by_size and not run.privacy
+        work = run.local_epochs, run.batch_size, run.algorithm.by_size and not run.client_privacy
         rules = Rules(run.seed, run.learning_rate_decay, *work, run.local_steps)
         self.ledger = Ledger(rules, population.sizes)
         self.left_out: dict[Hashable, None] = {}
@@ -180,9 +186,35 @@ class Federation:
 
     def arguments(self, plan: RoundPlan) -> tuple[list[Hashable], tuple[Any, ...]]:
         """The cohort in the order of its work, and the arguments of `process.next` for it."""
+        order, (*shared, states, data, configs) = self.public_arguments(plan)
+        if not self.run.row_privacy:
+            return order, (*shared, states, data, configs)
+        told = shared[0], shared[1].rates, self.runtime.hyperparameters.vector
+        inputs = _digest(told)
+        drawn = [self.secrets(id_, inputs, own) for id_, own in zip(order, configs, strict=True)]
+        # A client that has spent its ε counts as having no rows.
+        own = LazyList(len(order), lambda at: data[at]._replace(n=data[at].n * drawn[at][1]))
+        return order, (*shared, states, own, [config for config, _ in drawn])
+
+    def secrets(
+        self, id_: Hashable, shared: str, config: ClientConfig
+    ) -> tuple[ClientConfig, bool]:
+        """Under row privacy, given a digest of what all are told. And whether it has ε left."""
+        assert isinstance(self.scheduler, RowScheduler)
+        inputs = shared + _digest((self.store[id_], config[:2]))
+        secrets, may = self.scheduler.secrets(id_, inputs, self._first_rate)
+        return config._replace(secrets=secrets), may
+
+    @functools.cached_property
+    def _first_rate(self) -> float:
+        rates = ops.array(self.start_rates, "float32")
+        return float(self.trainer.optimizer.rates(rates, ops.zeros((), "float32"))[0])
+
+    def public_arguments(self, plan: RoundPlan) -> tuple[list[Hashable], tuple[Any, ...]]:
+        """As `arguments`, without the clients' secrets."""
         if not plan.cohort:
             # A computation needs a client, so one stands in that has no rows.
-            order, (*rest, data, (config,)) = self.arguments(
+            order, (*rest, data, (config,)) = self.public_arguments(
                 plan._replace(cohort=self.population.ids[:1])
             )
             config = config._replace(
@@ -202,7 +234,7 @@ class Federation:
 
     def arguments_of(self, client: Hashable) -> tuple[Any, ...]:
         """Those of `process.next`, for work that one client does outside the rounds."""
-        _, (*shared, states, data, configs) = self.arguments(RoundPlan([client], 1, 0))
+        _, (*shared, states, data, configs) = self.public_arguments(RoundPlan([client], 1, 0))
         return *shared, states[0], data[0], configs[0]._replace(assignment=())
 
     def commit(self, outcome: Outcome) -> list[Logs]:

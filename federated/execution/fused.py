@@ -36,7 +36,7 @@ def takes(federation: Federation, plan: RoundPlan) -> bool:
     trainer, cohort = federation.trainer, plan.cohort
     return (
         federation.runtime.vectorized
-        and not federation.run.diagnostics
+        and not (federation.run.diagnostics or federation.run.row_privacy)
         and len(cohort) > 0
         and (len(cohort) <= federation.table_capacity or not federation.store.dtype.itemsize)
         and federation.population.fits_at_once(cohort)

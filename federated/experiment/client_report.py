@@ -87,10 +87,10 @@ def write(
             row |= {f"tuned_{name}": value for name, value in own.items()}
         saved["tuned"] = _predictions(setup, tuned)
     summary: dict[str, Any] = {f"test_{name}": value for name, value in pooled.items()}
-    if not options.privacy:
+    if not options.hides_clients:
         with files.replacing(folder / PREDICTIONS) as partial:
             np.savez(partial, allow_pickle=False, positions=all_of(test), **saved)
-    if options.per_client and not options.privacy:
+    if options.per_client and not options.hides_clients:
         write_rows(folder / "clients.csv", rows, test)
         if len(rows) <= MOST_NAMED:
             summary["by_client"] = {str(id_): row for id_, row in rows.items()}

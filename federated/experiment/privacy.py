@@ -18,6 +18,15 @@ DOES_NOT_COVER = (
     "timings, which carry no noise; split.npz, run.json and checkpoint/; and the data's form: "
     "its classes, columns and number of clients"
 )
+ROWS_COVERED = (
+    "all that training makes of each training row at one client, or with --group_column of each "
+    "group: models, uploads and logs"
+)
+ROWS_NOT_COVERED = (
+    "the validation and test rows, whose scores carry no noise, and of which the validation rows "
+    "give the inputs' statistics; split.npz, run.json and checkpoint/; and the data's form: its "
+    "classes, its columns, and each client's number of rows and groups"
+)
 
 
 def hold_out_clients(rows: Rows, options: Federate, seed: int) -> list[dict[Any, np.ndarray]]:
@@ -41,7 +50,8 @@ def hold_out_clients(rows: Rows, options: Federate, seed: int) -> list[dict[Any,
             f"--privacy hides each client as a whole among the others, and of these {len(ids)} "
             f"only {max(left, 0)} would train: {validating} would be public and {testing} for "
             f"testing. With fewer than {_FEWEST_CLIENTS}, the noise drowns the model. Drop "
-            "--privacy, or use a --client_column of many people, such as patients."
+            "--privacy, use a --client_column of many people, or protect each row with "
+            "--privacy='rows(epsilon=4)'."
         )
     held = [ids[at] for at in np.random.default_rng(seed).permutation(len(ids))]
     public |= {id_: train.pop(id_) for id_ in held[:validating]}
@@ -50,6 +60,8 @@ def hold_out_clients(rows: Rows, options: Federate, seed: int) -> list[dict[Any,
 
 
 def summary(spent: Mapping[str, Any] | None, public: Sequence[Any]) -> dict[str, Any]:
+    if spent and "epsilon_by_client" in spent:
+        return {**spent, "epsilon_covers": ROWS_COVERED, "epsilon_does_not_cover": ROWS_NOT_COVERED}
     notes = {"epsilon_covers": COVERS, "epsilon_does_not_cover": DOES_NOT_COVER}
     named = [id_ for id_ in public if id_ is not None]
     return {**spent, **notes, "unprotected_clients": named} if spent else {}
@@ -59,11 +71,20 @@ def notice(summaries: Sequence[Mapping[str, Any]]) -> str:
     first, count = summaries[0], len(summaries)
     several = f" Each of the {count} runs spends that much." if count > 1 else ""
     epsilon = math.inf if first["epsilon"] is None else first["epsilon"]
-    named = some(list(map(str, first["unprotected_clients"])))
+    named = some(list(map(str, first.get("unprotected_clients", ()))))
+    noise = first.get("noise_multiplier")
+    detail = (
+        "at the client that spent most"
+        if noise is None
+        else f"with a noise multiplier of {noise:.3g}"
+    )
     return (
-        f"ε = {epsilon:.3g} at δ = {first['delta']:g}, with a noise "
-        f"multiplier of {first['noise_multiplier']:.3g}.{several} It covers {COVERS}. "
-        f"It does not cover {DOES_NOT_COVER}."
+        f"ε = {epsilon:.3g} at δ = {first['delta']:g}, {detail}.{several} It covers "
+        f"{first['epsilon_covers']}. It does not cover {first['epsilon_does_not_cover']}."
         + (f" The validation clients are {named}." if named else "")
-        + f" Delete {first.get('key_file', 'its key')} once the run need not resume."
+        + (
+            f" Delete {first['key_file']} once the run need not resume."
+            if "key_file" in first
+            else ""
+        )
     )

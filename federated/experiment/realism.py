@@ -15,22 +15,24 @@ def without_parts(options: Federate) -> Federate:
     return dataclasses.replace(options, **unset)
 
 
-def build(options: Federate) -> dict[str, Any]:
-    """The keywords of `Simulation` for the parts that are given."""
+def build(options: Federate, groups: Any = None) -> dict[str, Any]:
+    """The keywords of `Simulation` for the parts that are given. `groups` are for row privacy."""
     chain = [_build("aggregator", part, options) for part in options.aggregator]
     built = {"aggregator": chain if chain[1:] else chain[0]} if chain else {}
     for name in KNOWN:
         if name != "aggregator" and (part := getattr(options, name)):
-            built[name] = _build(name, part, options)
+            built[name] = _build(name, part, options, groups)
     return built
 
 
-def _build(name: str, part: parts.Part, options: Federate) -> Any:
+def _build(name: str, part: parts.Part, options: Federate, groups: Any = None) -> Any:
     usual, given = dict([IMPLIED[part.name][1:]] if part.name in IMPLIED else ()), {}
     if name == "attack" and options.attackers is not None:
         given["attackers"] = options.attackers
     if name == "privacy" and "epsilon" in part.settings:
         given["rounds"] = options.rounds
+    if name == "privacy" and not options.hides_clients:
+        given["groups"] = groups
     if name == "server_optimizer":
         # Keras's own rates are meant for gradients, not for a round's update.
         usual["learning_rate"] = 1.0 if part.name in _SGD_KINDS else 0.01

@@ -49,7 +49,7 @@ def settle(options: Federate, rows: Rows) -> Federate:
     if natural:
         for name in ("clients", "partition", *ONLY_FOR):
             values.drop(name, "on data that has its own clients. Drop it.")
-        if options.privacy:
+        if options.hides_clients:
             for name in ("validation_share", "group_column"):
                 values.drop(name, "under --privacy, which splits no client. Drop it.")
         else:
@@ -85,7 +85,13 @@ def _settle_table_model(values: Values, options: Federate, rows: Rows, validates
     is_small = is_table and len(rows.y) * len(rows.columns) <= _MOST_CELLS_SOLVED
     is_small &= rows.y.dtype.kind in "fV" or len(np.unique(rows.y)) <= _MOST_CLASSES_SOLVED
     is_free = is_small and not options.given.intersection(_HOW_TO_TRAIN)
-    if is_table and "model" not in options.given:
+    if options.privacy and not options.hides_clients:
+        # Each step adds noise to each weight.
+        if "local_epochs" not in options.given and not options.local_steps:
+            values["local_epochs"] = derived("private_epochs", 1)
+        if is_table and not options.given & {"model", "normalization", "local_layers"}:
+            values["model"] = derived("table_model", "linear")
+    elif is_table and "model" not in options.given:
         values["model"] = derived("table_model", AUTO if is_free and validates else options.model)
     if values["model"] != "linear":
         values.drop("exact", "unless --model=linear. Drop it.")

@@ -41,14 +41,24 @@ class Setup:
         # Statistics of the inputs and labels carry no noise.
         self.seen = deal.validation if options.privacy else deal.train
         if not self.seen:
+            of_rows = options.per_client and not options.hides_clients
+            held, flag = (
+                ("rows", "--validation_share") if of_rows else ("clients", "--validation_clients")
+            )
             raise InputError(
-                "--privacy takes the inputs' statistics from held-out clients, and there are none. "
-                "Give --validation_clients."
+                f"--privacy takes the inputs' statistics from held-out {held}, and there are none. "
+                f"Give {flag}."
             )
         self.x, self.encoding = task.inputs(self.seen)
         keras.utils.set_random_seed(options.seed)
         self.learner = own = learner.build(options, self.x, self.seen, task, _steps(options, deal))
         self.class_weights = own.class_weight(task.labels.weights, task.rows.y[all_of(self.seen)])
+
+    @property
+    def groups(self) -> Owned | None:
+        """Of each client's training rows."""
+        groups = self.task.rows.groups
+        return None if groups is None else {i: groups[rows] for i, rows in self.deal.train.items()}
 
     def clients(self, owned: Owned) -> dict[Hashable, Any]:
         examples, y = self.learner.examples, self.task.rows.y

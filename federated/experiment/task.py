@@ -100,7 +100,7 @@ class Task:
         #: Where the data has its own clients, a deal for each fold, or just one.
         self._natural: list[Deal] = []
         if rows.clients is not None:
-            if options.privacy:
+            if options.hides_clients:
                 self._natural = [Deal(*privacy.hold_out_clients(rows, options, _SPLIT_SEED))]
             else:
                 self._natural = [self._split_within(one, rows.clients) for one in self._splits()]

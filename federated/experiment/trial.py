@@ -73,7 +73,7 @@ class Trial:
                 options.state_disk_gb,
                 options.state_dir,
             ),
-            **realism.build(options),
+            **realism.build(options, setup.groups),
         )
         held = {"val": deal.validation, "test": {} if options.watch else deal.test}
         self._held_out: dict[str, Mapping[Hashable, Any]] = {
@@ -150,8 +150,8 @@ class Trial:
             summary |= self._scores("all_clients")
         if options.quantization:
             summary["bit_operations"] = bit_operations(own.model)
-        # Under privacy, a score by client would tell of that client.
-        by_client = options.per_client and not options.privacy
+        # A score by client would tell of a client that privacy hides.
+        by_client = options.per_client and not options.hides_clients
         is_scored = bool(setup.encoding or (by_client and not own.is_language))
         if is_scored and deal.validation:
             found = client_report.scores(setup, deal.validation, self.outputs(deal.validation))[1]

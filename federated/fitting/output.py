@@ -11,7 +11,6 @@ import keras
 from federated.execution.federation import Federation
 from federated.fitting.recorder import Recorder
 from federated.population import examples
-from federated.privacy.poisson import PoissonScheduler
 from federated.runtime import backend
 from tfgda import files, plots, runs, saving
 from tfgda.errors import InputError
@@ -76,8 +75,7 @@ class Output:
         summary = self._recorder.summary(federation, name, scored_round)
         for prefix, score in scorers.items():
             summary |= {f"{prefix}_{metric}": value for metric, value in score().items()}
-        if isinstance(federation.scheduler, PoissonScheduler):
-            summary |= federation.scheduler.report()
+        summary |= federation.scheduler.report() or {}
         x = next(
             (own.x for own in federation.population.in_memory.values() if examples.count(own)), None
         )

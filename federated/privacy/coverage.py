@@ -7,6 +7,7 @@ from tfgda.errors import InputError
 
 
 def check(trainer: Trainer, class_weight: Any, keep_models: bool) -> None:
+    of_clients = trainer.private is None  # or else all that follows from the steps is covered
     for holds, what, remedy in (
         (
             trainer.model.variables.statistics.tensors,
@@ -14,18 +15,22 @@ def check(trainer: Trainer, class_weight: Any, keep_models: bool) -> None:
             "Use group normalization, or freeze or drop those layers",
         ),
         (
-            trainer.layers.positions,
+            of_clients and trainer.layers.positions,
             "local layers, which are state that clients keep",
             "Share all layers",
         ),
-        (keep_models, "the clients' own models, which carry no noise", "Do not keep them"),
+        (
+            of_clients and keep_models,
+            "the clients' own models, which carry no noise",
+            "Do not keep them",
+        ),
         (
             isinstance(class_weight, str),
             "balanced class weights, which count all clients' labels",
             "Give the weights as numbers",
         ),
         (
-            trainer.optimizer.follows_steps and trainer.local_steps is None,
+            of_clients and trainer.optimizer.follows_steps and trainer.local_steps is None,
             "a schedule whose pace follows the clients' sizes",
             "Give local_steps, or use learning_rate_decay",
         ),

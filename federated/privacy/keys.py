@@ -6,6 +6,7 @@ import os
 import secrets
 from pathlib import Path
 
+from federated.runtime import backend
 from tfgda import files
 from tfgda.errors import InputError
 
@@ -19,6 +20,14 @@ def check(key: object) -> bytes | None:
             "Leave it out to have one drawn."
         )
     return key
+
+
+def check_one_run(key: bytes | None, runs: int) -> None:
+    if key is not None and runs > 1:
+        raise InputError(
+            "Runs with one key have the same noise, which cancels in their difference. "
+            "Leave out the key, and each draws its own."
+        )
 
 
 def new() -> bytes:
@@ -49,6 +58,17 @@ def save(key: bytes) -> None:
             partial.write_bytes(key)
 
 
-def load(name: str) -> bytes | None:
+def recovered(name: str, given: bytes | None) -> bytes:
+    """The key of a run that resumes."""
+    key = backend.cluster.bytes_of_lead(given or _load(name) or b"?")
+    if name_of(key) != name:
+        raise InputError(
+            "This private run resumes only with its own secret key. Give Privacy that key, or "
+            f"copy {path_of(name)} from the machine that began it."
+        )
+    return key
+
+
+def _load(name: str) -> bytes | None:
     key = path_of(name).read_bytes() if path_of(name).exists() else b""
     return key if name_of(key) == name else None

@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from federated.privacy import accounting, keys
+from federated.training import randomness
 from federated.uploads import Output, Receiver, Sender, Stage, Upload
 from federated.weights import Tensor, Weights
 from tfgda.errors import InputError, check_count, check_number
@@ -25,12 +26,6 @@ class Noise(NamedTuple):
     multiplier: Any
     expected_clients: Any
     highest_clip: Any
-
-
-def _normal(size: int, key: Tensor, generator: Any) -> Tensor:
-    # On TensorFlow, `keras.random` takes a tensor as its seed only through a generator's state.
-    with keras.StatelessScope([(generator.state, ops.cast(key, generator.state.dtype))]):
-        return keras.random.normal((size,), dtype="float32", seed=generator)
 
 
 class Privacy(Stage):
@@ -67,12 +62,7 @@ class Privacy(Stage):
             raise InputError("rounds has no effect without epsilon. Drop it.")
         self.epsilon, self.noise_multiplier, self.quantile = epsilon, noise_multiplier, quantile
         if epsilon is not None:
-            self.epsilon = check_number("epsilon", epsilon, positive=True)
-            if self.epsilon < accounting.LEAST_EPSILON:
-                raise InputError(
-                    f"The accountant cannot tell an ε of {epsilon:g} from 0. Give "
-                    f"{accounting.LEAST_EPSILON:g} or more."
-                )
+            self.epsilon = accounting.check_epsilon(epsilon)
         else:
             self.noise_multiplier = check_number("noise_multiplier", noise_multiplier)
         self.delta = check_number("delta", delta, 1, positive=True)
@@ -97,11 +87,7 @@ class Privacy(Stage):
         return self.weight_noise * cohort / multiplier / math.sqrt(planned or max(t, _USUAL_ROUNDS))
 
     def _check_one_run(self, runs: int) -> None:
-        if self._key is not None and runs > 1:
-            raise InputError(
-                "Runs with one key have the same noise, which cancels in their difference. "
-                "Leave out the key, and each draws its own."
-            )
+        keys.check_one_run(self._key, runs)
 
     def initial_server_state(self, zeros: Weights) -> Tensor:
         return ops.array(self.clip or _USUAL_CLIP, "float32")
@@ -120,7 +106,7 @@ class Privacy(Stage):
     def finish(self, upload: Upload, receiver: Receiver) -> Output:
         """Takes the plain sum, and gives the noised mean."""
         total, noise, clip = upload.pseudo_gradient, receiver.noise, self.broadcast(receiver)
-        draws = noise.multiplier * _normal(total.size + 1, noise.key, self._generator)
+        draws = noise.multiplier * randomness.normal(total.size + 1, noise.key, self._generator)
         next_clip, votes = clip, ops.cast(receiver.figures.get("votes", 0), "float32")
         if self.quantile is not None:
             # Each sum over its own deviation has a sensitivity, and their squares add up to 1/z².

@@ -142,12 +142,7 @@ class PoissonScheduler(Scheduler):
         return state | {"spent": self._spent, "planned": self._planned, "journal": place}
 
     def restore_state(self, state: Any) -> None:
-        key = backend.cluster.bytes_of_lead(self._privacy._key or keys.load(state["key"]) or b"?")
-        if keys.name_of(key) != state["key"]:
-            raise InputError(
-                "This private run resumes only with its own secret key. Give Privacy that key, or "
-                f"copy {keys.path_of(state['key'])} from the machine that began it."
-            )
+        key = keys.recovered(state["key"], self._privacy._key)
         self._key, self.multiplier, self._spent = key, state["multiplier"], state["spent"]
         self._planned, self._journal = state["planned"], Journal(key, Place(**state["journal"]))
         self._dropped = self._journal.dropped()

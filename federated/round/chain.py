@@ -46,7 +46,7 @@ class Chain:
     def _receiver(
         self, stage: Stage, round_: Tensor, state: Tree, figures: Figures, noise: Tree
     ) -> Receiver:
-        return Receiver(round_, state, figures, noise if stage is self._run.privacy else ())
+        return Receiver(round_, state, figures, noise if stage is self._run.client_privacy else ())
 
     def broadcast(self, round_: Tensor, states: Tree, noise: Tree) -> Tree:
         return tuple(
@@ -58,7 +58,7 @@ class Chain:
         hook = f"{type(stage).__name__}.{method}"
         if not isinstance(out, Output):
             raise InputError(f"{hook} must return an Output(upload); got {hooks.describe(out)}.")
-        if stage is not self._run.privacy:  # which widens 16 bits
+        if stage is not self._run.client_privacy:  # which widens 16 bits
             hooks.like(hook, out.upload, upload, "an upload like the one it got")
         state = old if out.state is None else hooks.same_state(hook, out.state, old)
         figures = {name: ops.cast(one, "float32") for name, one in (out.figures or {}).items()}
@@ -85,7 +85,7 @@ class Chain:
                 new, state = select(config.assignment.attacks > 0, out[:2], honest)
                 out = out._replace(upload=new, state=state)
             rules.enforce(
-                out.figures and self._run.privacy not in (None, stage),
+                out.figures and self._run.client_privacy not in (None, stage),
                 "Privacy",
                 type(stage).__name__,
                 "its figures would reach the server without noise. Return none.",

@@ -65,7 +65,9 @@ class ClientSteps:
         (round_, download), size = sent, ops.cast(n, "float32")
         # Under privacy, no client may learn of the others' sizes.
         means = (
-            (size, size) if self._run.privacy else (settings.mean_size, config.running_mean_size)
+            (size, size)
+            if self._run.client_privacy
+            else (settings.mean_size, config.running_mean_size)
         )
         return Client(round_, download.cloud, download.broadcast, state.algorithm, size, *means)
 
@@ -122,7 +124,7 @@ class ClientSteps:
         own, message = hooks.pair("update_client", result, old.algorithm, "state and message")
         hooks.same_state("update_client", own, old.algorithm)
         rules.enforce(
-            self._run.privacy and trees.leaves(message),
+            self._run.client_privacy and trees.leaves(message),
             "Privacy",
             type(algorithm).__name__,
             "its messages would reach the server without noise. Use FedAvg, FedProx or FedAdam.",

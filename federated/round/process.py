@@ -25,6 +25,7 @@ from federated.runtime import type_trees
 from federated.runtime.builder import Builder, Placed
 from federated.scheduling.ledger import Assignment, ClientConfig, Rates, Settings
 from federated.training import batches
+from federated.training.private_steps import SECRETS_TYPE
 from federated.training.trainer import Trainer
 from federated.trees import Tree
 from federated.weights import Weights
@@ -84,8 +85,9 @@ class Process:
         )
         client_type = self.initial_client_state.type_signature.result
         self.state_bytes = type_trees.size_in_bytes(client_type)
-        noise = Noise(_KEY, _FLOAT, _FLOAT, _FLOAT) if run.privacy else ()
+        noise = Noise(_KEY, _FLOAT, _FLOAT, _FLOAT) if run.client_privacy else ()
         assignment = Assignment(_INT, _FLOAT, _INT, _INT, _INT) if run.takes_assignments else ()
+        secrets = SECRETS_TYPE if run.row_privacy else ()
         settings = Settings(rates_type(trainer), _FLOAT, _FLOAT, noise)
         frozen, type_of = trainer.model.weights_type.frozen, type_trees.type_of
 
@@ -95,7 +97,9 @@ class Process:
             fl.FederatedType(type_of(frozen), fl.CLIENTS, all_equal=True),
             fl.FederatedType(client_type, fl.CLIENTS),
             fl.FederatedType(type_of(data_type), fl.CLIENTS),
-            fl.FederatedType(type_of(CONFIG_TYPE._replace(assignment=assignment)), fl.CLIENTS),
+            fl.FederatedType(
+                type_of(CONFIG_TYPE._replace(assignment=assignment, secrets=secrets)), fl.CLIENTS
+            ),
         )
         def next_round(
             state: Placed,
@@ -163,7 +167,7 @@ class Process:
         if self.server.remembered:
             state = at(self.server.remember, state, outgoing[1])
             sent = at(self.client.recall, fl.federated_broadcast(state.history), sent[0], configs)
-        if self._run.privacy:
+        if self._run.client_privacy:
             settings = at(lambda all_: all_._replace(noise=()), settings)
         return state, sent, fl.federated_broadcast(settings), fl.federated_broadcast(broadcasts)
 
@@ -194,7 +198,7 @@ class Process:
         """The server's next state, and the round's metrics."""
         build, run, tally = self._build, self._run, reports.tally
         combiner, figures = run.combiner, fl.federated_sum(reports.figures)
-        if run.privacy:
+        if run.client_privacy:
             assert isinstance(combiner, Mean)
             total = combiner._total(build, reports.upload.pseudo_gradient)
             return build.map(self.server.update_privately, state, settings, total, figures)

@@ -105,7 +105,8 @@ class ServerSteps:
         share, rate = tally.weight / settings.population_weight, tally.weighted_rate / tally.weight
         counts = rate, share, tally.clients
         state, metrics = self._step(state, settings, mean, figures, Cohort, counts)
-        results = self._trainer.model.metric_results(tally.metrics)
+        # Under row privacy the clients count nothing.
+        results = {} if self._run.row_privacy else self._trainer.model.metric_results(tally.metrics)
         # NaN and not 0, which callbacks would take for the best loss yet.
         results = {name: ops.where(tally.clients > 0, v, np.nan) for name, v in results.items()}
         for name in results.keys() & metrics.keys():

@@ -140,6 +140,9 @@ class TensorFlowBackend(Backend):
     ) -> Sequence[Tensor]:
         return tf.while_loop(condition, lambda *args: list(body(*args)), list(start))
 
+    def vectorize(self, function: FlatFunction) -> FlatFunction:
+        return lambda *tensors: tf.vectorized_map(lambda row: function(*row), tensors, warn=False)
+
     def gradient(
         self, function: FlatFunction, arguments: Sequence[Tensor]
     ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:

@@ -48,6 +48,7 @@ class ClientConfig(NamedTuple):
     running_mean_size: Any  # m̂
     short_batch: Any  # as long as its last batch, if that is short and cannot be padded
     assignment: Any = ()  # where the run's parts call for one
+    secrets: Any = ()  # under row privacy, which the server does not know
 
 
 class Rules(NamedTuple):

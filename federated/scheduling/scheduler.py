@@ -85,6 +85,10 @@ class Scheduler:
         good = set(reported)
         return [id_ for id_ in plan.cohort if id_ not in good]
 
+    def report(self) -> dict[str, Any] | None:
+        """Under privacy, what has been spent."""
+        return None
+
     def save_state(self) -> Any:
         """Plain data for a checkpoint."""
         return None

@@ -77,14 +77,14 @@ def count(data: ClientData, batch_size: int) -> Tensor:
     return (data.n + batch_size - 1) // batch_size
 
 
-def _gather(data: ClientData, rows: Tensor, mask: Tensor) -> Batch:
+def gather(data: ClientData, rows: Tensor, mask: Tensor) -> Batch:
     x, y, weight = trees.map_leaves(lambda a: ops.take(a, data.start + rows, axis=0), data[:3])
     return Batch(x, y, weight, ops.cast(mask, "float32"))
 
 
 def in_order(data: ClientData, batch_size: int, step: Tensor) -> Batch:
     positions = step * batch_size + ops.arange(batch_size, dtype="int32")
-    return _gather(data, positions % ops.maximum(data.n, 1), positions < data.n)
+    return gather(data, positions % ops.maximum(data.n, 1), positions < data.n)
 
 
 def shuffled(data: ClientData, batch_size: int, step: Tensor, key: Tensor, *, fill: bool) -> Batch:
@@ -98,7 +98,7 @@ def shuffled(data: ClientData, batch_size: int, step: Tensor, key: Tensor, *, fi
     real = positions < n
     if fill:
         positions, real = ops.where(real, positions, mix(~key, positions)), ops.ones_like(real)
-    return _gather(data, shuffle(positions % n, n, key, batch_size), real)
+    return gather(data, shuffle(positions % n, n, key, batch_size), real)
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 
 from keras import ops
 
-from federated import hooks
+from federated import hooks, runtime
 from federated.population.population import ClientData
 from federated.scheduling.ledger import ClientConfig, Rates
 from federated.training import batches, loss_scaling, randomness
@@ -15,7 +15,7 @@ from federated.training.forward import Forward, RowFunction
 from federated.training.local_layers import ClientModel
 from federated.training.model import ModelWeights
 from federated.training.optimizer import State
-from federated.training.step import Step
+from federated.training.step import Step, refuse_unnoised
 from federated.training.trainer import Trainer, position_of
 from federated.trees import Tree
 from federated.weights import Tensor, Weights
@@ -100,6 +100,8 @@ class LocalTrainer:
         trainer, data, key = self._trainer, self._data, self._config.key
         check_choice("layers", layers, ("all", "shared", "local"))
         key = batches.mix(key, call) if (call := next(self._calls)) else key
+        if self._config.secrets and (call or epochs is not None):
+            refuse_unnoised("takes more steps than ε is counted for")
         per_epoch = batches.count(data, trainer.batch_size)
         steps = self._steps(per_epoch, epochs)
         divisor = ops.cast(ops.maximum(steps, 1), "float32")
@@ -108,7 +110,7 @@ class LocalTrainer:
             fill = trainer.fill_last_batch
             return batches.shuffled(data, trainer.batch_size, index, key[0], fill=fill)
 
-        def step(before: _Progress, batch: Batch, index: Tensor) -> _Progress:
+        def step(before: _Progress, batch: Batch | None, index: Tensor) -> _Progress:
             when = index, batches.mix(key[1], index), position_of(self._rates, index, divisor)
             return self._step(before, batch, *when, gradient or self._gradient, layers)
 
@@ -124,7 +126,13 @@ class LocalTrainer:
         )
         short = ops.zeros(0, "int8") if trainer.fill_last_batch else self._config.short_batch
         short = None if trainer.model.pads else short
-        last = batches.fold(step, first, draw, per_epoch, steps, short)
+        if self._config.secrets:
+            begun = ops.zeros((), "int32"), first
+            _, last = runtime.loop(
+                lambda s: s[0] < steps, lambda s: (s[0] + 1, step(s[1], None, s[0])), begun
+            )
+        else:
+            last = batches.fold(step, first, draw, per_epoch, steps, short)
         end = trainer.layers.split(last.weights)
         mean = last.total_gradient and last.total_gradient / divisor
         moved = model.weights - end.weights
@@ -133,7 +141,7 @@ class LocalTrainer:
     def _step(
         self,
         before: _Progress,
-        batch: Batch,
+        batch: Batch | None,
         index: Tensor,
         key: Tensor,
         position: Tensor,
@@ -142,15 +150,22 @@ class LocalTrainer:
     ) -> _Progress:
         model, optimizer = self._trainer.model, self._trainer.optimizer
         division, now = self._trainer.layers.trainable, before.weights._replace(frozen=self._frozen)
-        # The compiler drops what the rule does not use of this pass, and shares the rest.
-        (statistics, metrics), plain, scale = loss_scaling.gradient(
-            lambda at: model.run(now._replace(trainable=at), before.metrics, batch, key),
-            now.trainable,
-            before.loss_scale,
-            like=(now.statistics, before.metrics),
-        )
+        if batch is None:
+            assert self._trainer.private
+            statistics, metrics, scale = now.statistics, before.metrics, before.loss_scale
+            plain = self._trainer.private.gradient(now, self._data, self._config.secrets, index)
+        else:
+            # The compiler drops what the rule does not use of this pass, and shares the rest.
+            (statistics, metrics), plain, scale = loss_scaling.gradient(
+                lambda at: model.run(now._replace(trainable=at), before.metrics, batch, key),
+                now.trainable,
+                before.loss_scale,
+                like=(now.statistics, before.metrics),
+            )
 
         def run(shared: Weights) -> Forward:
+            if batch is None:
+                refuse_unnoised("passes over a batch itself, with no clip and no noise")
             at = division.join(shared, division.local(now.trainable))
             return Forward(model, now._replace(trainable=at), batch, key, training=True)
 
@@ -171,9 +186,14 @@ class LocalTrainer:
         rate = before.total_rate + rates[0]
         return _Progress(weights, slots, scale, metrics, rate, total, step.carry)
 
+    def _check_open(self) -> None:
+        if self._config.secrets:
+            refuse_unnoised("reads the client's rows, with no clip and no noise")
+
     def loss(self, model: ClientModel) -> Tensor:
         """The mean of the compiled loss over all the client's rows, in inference mode."""
         stateless, config = self._trainer.model, self._config
+        self._check_open()
         rows = self._data, self._trainer.batch_size, self._config.short_batch
         metrics = stateless.score(self._whole(model), *rows, config.key[1])
         return ops.cast(stateless.metric_results(metrics)["loss"], "float32")
@@ -186,6 +206,7 @@ class LocalTrainer:
             model: by default the trainer's own.
         """
         trainer, weights = self._trainer, self._whole(model or self.model)
+        self._check_open()
 
         def term(batch: Batch, index: Tensor) -> Tensor:
             key = batches.mix(self._config.key[1], index)

@@ -37,15 +37,21 @@ def _is_stock(thing: Any) -> bool:
     return thing.__module__.startswith("keras.") and (function is None or _is_stock(function))
 
 
+def is_by_row(loss: Any) -> bool:
+    return (
+        _is_stock(loss)
+        and compatibility.loss_name(loss) in _LOSSES_BY_ROW
+        and compatibility.loss_config(loss).get("axis", -1) == -1
+    )
+
+
 def suits_losses(model: Any, y_pred: Tree, added_losses: Sequence[Tensor]) -> bool:
     """Whether a mask is known to remove rows from the loss. The rest is left to `padding_trial`."""
-    losses = compatibility.losses_of(model)
     return (
         not added_losses
         and type(model).compute_loss is keras.Model.compute_loss
-        and all(map(_is_stock, [*losses, *keras_internals.all_metrics(model)]))
-        and all(compatibility.loss_name(loss) in _LOSSES_BY_ROW for loss in losses)
-        and all(compatibility.loss_config(loss).get("axis", -1) == -1 for loss in losses)
+        and all(map(_is_stock, keras_internals.all_metrics(model)))
+        and all(map(is_by_row, compatibility.losses_of(model)))
         and all(map(_takes_mask, keras.tree.flatten(y_pred)))
     )
 

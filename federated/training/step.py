@@ -1,6 +1,7 @@
 """One local step, as `Algorithm.gradient` sees it."""
 
 from collections.abc import Callable
+from typing import NoReturn
 
 from federated import hooks
 from federated.training import batches, loss_scaling
@@ -9,6 +10,14 @@ from federated.training.forward import Forward, RowFunction
 from federated.training.frozen_part import Featured
 from federated.trees import Tree
 from federated.weights import Tensor, Weights
+from tfgda.errors import InputError
+
+
+def refuse_unnoised(deed: str) -> NoReturn:
+    raise InputError(
+        f"RowPrivacy cannot go with this algorithm: it {deed}. Use one that only corrects the "
+        "gradient, such as AdaBest, SCAFFOLD or FedProx."
+    )
 
 
 class Step:
@@ -31,7 +40,7 @@ class Step:
         weights: Weights,
         plain: Weights,
         loss_scale: Tensor | None,
-        batch: Batch,
+        batch: Batch | None,
         index: Tensor,
         key: Tensor,
         learning_rate: Tensor,
@@ -44,6 +53,8 @@ class Step:
     @property
     def batch(self) -> Batch:
         """Its rows. `mask` is never None here."""
+        if self._batch is None:
+            refuse_unnoised("reads a batch, with no clip and no noise")
         batch = batches.with_mask(self._batch)
         return batch._replace(x=batch.x.x) if isinstance(batch.x, Featured) else batch
 

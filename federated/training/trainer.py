@@ -10,6 +10,7 @@ from federated.training import batches
 from federated.training.local_layers import LocalLayers
 from federated.training.model import StatelessModel
 from federated.training.optimizer import PureOptimizer
+from federated.training.private_steps import PrivateSteps
 from federated.weights import Tensor
 
 # Keeps a whole step that division left a hair short from being rounded down.
@@ -39,11 +40,14 @@ class Trainer:
     fill_last_batch: bool
     track_gradient: bool
     scores_rows: bool  # whether the algorithm may go through a client's rows, each once
+    private: PrivateSteps | None = None  # under row privacy
 
     @property
     def pads(self) -> bool:
         """Whether all batches have the full size."""
-        return self.model.pads or (self.fill_last_batch and not self.scores_rows)
+        return (
+            self.model.pads or bool(self.private) or (self.fill_last_batch and not self.scores_rows)
+        )
 
     def short_rows(self, size: int) -> int:
         return 0 if self.pads else size % self.batch_size

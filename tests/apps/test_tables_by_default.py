@@ -41,9 +41,9 @@ def run(tmp_path, table, **settings):
 
 
 def test_a_linear_model_is_the_pooled_one_and_small_sites_are_told_that_they_gain(tmp_path):
-    table, rng = patients(800, 60)
+    table, rng = patients(1200, 120)
     x = table.filter(like="x")
-    table["grade"] = np.digitize(x.sum(axis=1) / 4 + rng.logistic(size=800) / 2, [0, 1])
+    table["grade"] = np.digitize(x.sum(axis=1) / 4 + rng.logistic(size=1200) / 2, [0, 1])
     table["site"] = np.where(table.index < 10, "tiny", table["site"])
     results, found, test = run(
         tmp_path, table, label_column="grade", positive_label=">0", model="linear", test_share=0.5

@@ -112,9 +112,9 @@ def test_epsilon_is_the_accountants_and_a_target_is_met_and_kept():
     history = simulation.fit(6, 5, verbose=0).history
     noise = dp_accounting.GaussianDpEvent(simulation.privacy_spent["noise_multiplier"])
     event = dp_accounting.PoissonSampledDpEvent(0.25, noise)
-    expected = dp_accounting.rdp.RdpAccountant().compose(event, 10).get_epsilon(1e-3)
-    assert 2.99 < history["epsilon"][-1] == pytest.approx(expected) != history["epsilon"][-2]
-    assert dp_accounting.pld.PLDAccountant().compose(event, 10).get_epsilon(1e-3) < expected <= 3
+    expected = dp_accounting.pld.PLDAccountant().compose(event, 10).get_epsilon(1e-3)
+    assert 2.99 < expected <= history["epsilon"][-1] <= 3
+    assert history["epsilon"][-2] < 2.9
     with pytest.raises(InputError, match="past the 3"):
         simulation.fit(1, 5)
     assert simulation.rounds == 10
@@ -294,8 +294,8 @@ def test_rounds_that_are_run_again_keep_their_noise_only_if_unchanged(tmp_path, 
     with pytest.warns(UserWarning, match="Round 3 was run before.* the 3 dropped rounds"):
         other, total = fit("changed", 5, rate=0.5)
     assert abs(np.corrcoef(noise - start, other - start)[0, 1]) < 0.2
-    eight = dp_accounting.rdp.RdpAccountant().compose(dp_accounting.GaussianDpEvent(1), 8)
-    assert total == pytest.approx(eight.get_epsilon(1e-5)) == fit("changed", 5, rate=0.5)[1]
+    eight = dp_accounting.pld.PLDAccountant().compose(dp_accounting.GaussianDpEvent(1), 8)
+    assert total == pytest.approx(eight.get_epsilon(1e-5), 1e-3) == fit("changed", 5, rate=0.5)[1]
 
 
 @pytest.mark.once
@@ -308,7 +308,7 @@ def test_dropped_rounds_count_at_their_own_noise(tmp_path):
 
     first = fit("run", 2)
     max((tmp_path / "run").glob("state_*")).unlink()  # as if it was killed just before the end
-    second, accountant = fit("run", 8), dp_accounting.rdp.RdpAccountant()
+    second, accountant = fit("run", 8), dp_accounting.pld.PLDAccountant()
     for spent, rounds in ((first, 2), (second, 8)):
         accountant.compose(dp_accounting.GaussianDpEvent(spent["noise_multiplier"]), rounds)
-    assert second["epsilon"] == pytest.approx(accountant.get_epsilon(1e-5))
+    assert second["epsilon"] == pytest.approx(accountant.get_epsilon(1e-5), 1e-3)
