@@ -26,6 +26,4 @@ def seconds(batch_size: int, privacy: federated.RowPrivacy | None) -> float:
 if __name__ == "__main__":
     for size in (45, 256):
         plain, private = seconds(size, None), seconds(size, federated.RowPrivacy(4))
-        print(
-            f"batches of {size}: {1e6 * plain:.0f} µs plain, {private / plain:.2f} times that private"
-        )
+        print(f"batches of {size}: {1e6 * plain:.0f} µs plain, {private / plain:.2f}× private")

@@ -7,7 +7,6 @@ import keras
 from keras import ops
 
 from federated.privacy import accounting, keys
-from federated.training import randomness
 from federated.uploads import Output, Receiver, Sender, Stage, Upload
 from federated.weights import Tensor, Weights
 from tfgda.errors import InputError, check_count, check_number
@@ -26,6 +25,12 @@ class Noise(NamedTuple):
     multiplier: Any
     expected_clients: Any
     highest_clip: Any
+
+
+def _normal(size: int, key: Tensor, generator: Any) -> Tensor:
+    # On TensorFlow, `keras.random` takes a tensor as its seed only through a generator's state.
+    with keras.StatelessScope([(generator.state, ops.cast(key, generator.state.dtype))]):
+        return keras.random.normal((size,), dtype="float32", seed=generator)
 
 
 class Privacy(Stage):
@@ -106,7 +111,7 @@ class Privacy(Stage):
     def finish(self, upload: Upload, receiver: Receiver) -> Output:
         """Takes the plain sum, and gives the noised mean."""
         total, noise, clip = upload.pseudo_gradient, receiver.noise, self.broadcast(receiver)
-        draws = noise.multiplier * randomness.normal(total.size + 1, noise.key, self._generator)
+        draws = noise.multiplier * _normal(total.size + 1, noise.key, self._generator)
         next_clip, votes = clip, ops.cast(receiver.figures.get("votes", 0), "float32")
         if self.quantile is not None:
             # Each sum over its own deviation has a sensitivity, and their squares add up to 1/z².

@@ -92,9 +92,9 @@ class Backend(abc.ABC):
     def is_constant(self, thing: Any) -> bool:
         """Whether it is a tensor whose values are known."""
 
+    @abc.abstractmethod
     def vectorize(self, function: FlatFunction) -> FlatFunction:
         """Maps `function` over the first axis of all arguments."""
-        raise NotImplementedError(f"The {self.name} backend has no vmap lowering.")
 
     def over_clients(
         self, function: FlatFunction, mapped: Sequence[bool], terms: int, lanes: int

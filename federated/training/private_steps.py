@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from keras import layers, ops
 
 from federated import runtime, trees
 from federated.population.population import ClientData
-from federated.training import batches, compatibility, padding, randomness
+from federated.training import batches, compatibility, noise, padding
 from federated.training.batches import Batch
 from federated.training.model import ModelWeights, StatelessModel
 from federated.weights import Tensor, Weights
@@ -85,7 +86,6 @@ class PrivateSteps:
 
     def __init__(self, model: StatelessModel, batch_size: int) -> None:
         self._model, self._dense = model, _dense_layers(model)
-        self._generator = keras.random.SeedGenerator(0)
         self._chunk = math.ceil(batch_size + 1.5 * math.sqrt(batch_size))
         if not self._dense:
             fitting = _BYTES_AT_ONCE // (4 * model.variables.trainable.size)
@@ -176,10 +176,13 @@ class PrivateSteps:
         def add(carry: tuple[Tensor, Weights]) -> tuple[Tensor, Weights]:
             return carry[0] + self._chunk, carry[1] + clipped_sum(carry[0])
 
-        key = ops.stack([secrets.key[0], secrets.key[1] + index])
-        like = weights.trainable.map(lambda tensor: ops.cast(tensor, "float32"))
-        noise = like.unflatten(randomness.normal(like.size, key, self._generator))
-        first = start, noise * (secrets.multiplier * secrets.clip)
+        shapes = [tensor.shape for tensor in weights.trainable.tensors]
+        starts = itertools.accumulate(map(math.prod, shapes), initial=0)
+        draws = Weights(
+            ops.reshape(noise.normal(secrets.key, index, at, math.prod(shape)), shape)
+            for at, shape in zip(starts, shapes, strict=False)
+        )
+        first = start, draws * (secrets.multiplier * secrets.clip)
         # Over a fixed size, since the batch's own is a secret.
         mean = runtime.loop(lambda carry: carry[0] < end, add, first)[1] / secrets.expected
         return trees.map_leaves(lambda own, old: ops.cast(own, old.dtype), mean, weights.trainable)

@@ -67,13 +67,6 @@ def hashed_dropout(model: Any) -> Iterator[None]:
         yield
 
 
-def normal(size: int, key: Tensor, generator: Any) -> Tensor:
-    """Draws from a `key` of two int32s, which takes the place of the `generator`'s state."""
-    # On TensorFlow, `keras.random` takes a tensor as its seed only through a generator's state.
-    with keras.StatelessScope([(generator.state, ops.cast(key, generator.state.dtype))]):
-        return keras.random.normal((size,), dtype="float32", seed=generator)
-
-
 class _Keyed:
     def __init__(self, keys: tuple[Tensor | int, ...]) -> None:
         self._keys, self._draws = keys, itertools.count()

@@ -8,7 +8,7 @@ from scipy import stats
 import federated
 from federated import RowPrivacy, Simulation
 from federated.privacy import accounting, accounts
-from federated.training import private_steps
+from federated.training import noise, private_steps
 from helpers import assert_close, assert_same, classifier, flat, population
 from tfgda import InputError
 
@@ -97,6 +97,20 @@ def test_a_patient_of_many_rows_is_hidden_only_as_a_group(monkeypatch):
     )
     assert all(np.isin(batch, [0, 2, 3]).sum() <= 1 for batch in np.split(rows, starts))
     assert np.diff(starts).var() == pytest.approx(3 * account.rate * (1 - account.rate), abs=0.05)
+
+
+def test_the_generator_gives_threefrys_published_answer_and_normal_draws():
+    def words(*values):
+        return keras.ops.convert_to_tensor(np.array(values, "uint32").view("int32"))
+
+    found = noise.threefry(words(0x13198A2E, 0x03707344), words(0x243F6A88), words(0x85A308D3))
+    assert np.ravel(found).view("uint32").tolist() == [0xC4923A9C, 0x483DF7A0]
+    first, second = (
+        np.asarray(noise.normal(words(1, 2), words(step), 0, 50_000)) for step in (0, 1)
+    )
+    assert (
+        stats.kstest(first, "norm").pvalue > 0.01 and abs(np.corrcoef(first, second)[0, 1]) < 0.02
+    )
 
 
 def test_the_noise_has_the_deviation_that_is_accounted_for():
