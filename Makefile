@@ -44,7 +44,7 @@ $(BIN)/python:
 
 .venv/dev: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install -q uv
-	$(UV) pip install --python .venv --compile-bytecode -e ".[jax,hub,privacy,explain,export,mlflow,dev]"
+	$(UV) pip install --python .venv --compile-bytecode -e ".[jax,hub,privacy,deploy,explain,export,mlflow,dev]"
 	touch $@ .venv/base
 
 # Stock TFF, for the tests of exports, which ask for it themselves. It needs x86-64 Linux.

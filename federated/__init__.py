@@ -41,6 +41,7 @@ from federated.algorithms.scaffold import Scaffold
 from federated.algorithms.scaffold_m import ScaffoldM
 from federated.calibration import calibrate
 from federated.comparison import compare
+from federated.deploying import join, revoke, serve
 from federated.experiment.job import federate
 from federated.population.lazy import LazyClients
 from federated.privacy.mechanism import Privacy
@@ -117,9 +118,12 @@ __all__ = [
     "federate",
     "fit_together",
     "install_runtime",
+    "join",
     "join_cluster",
     "local_computation",
     "partition",
     "reproduce",
+    "revoke",
+    "serve",
     "uploads",
 ]

@@ -135,13 +135,21 @@ def calibrate(model: keras.Model, clients: Mapping[Any, Any], *, set_head: bool 
         clients: as for `Simulation`.
         set_head: clients also send each class's mean, and the last layer starts from those.
     """
+    checked = check_clients(clients, model)
+    _normalization(model, set_head)
+    if sum(sizes_of(checked).values()) < 2:
+        raise InputError("The clients have fewer than two examples in all. Give them more.")
+    apply(model, _pool(reports(model, checked, set_head=set_head)))
+
+
+def _normalization(model: keras.Model, set_head: bool) -> FeatureNormalization:
     found = [one for one in getattr(model, "layers", ()) if isinstance(one, FeatureNormalization)]
     if len(found) != 1 or not getattr(model, "inputs", None):
         raise InputError(
             "calibrate needs a built Sequential or Functional model with one FeatureNormalization "
             'among its own layers. tfgda.adapt(..., method="entame") makes one.'
         )
-    layer, head, checked = found[0], model.layers[-1], check_clients(clients, model)
+    layer, head = found[0], model.layers[-1]
     weighted = [one for one in model.layers[model.layers.index(layer) + 1 :] if one.weights]
     is_classifier = isinstance(head, keras.layers.Dense) and head.use_bias and head.units > 1
     if set_head and not (is_classifier and weighted == [head]):
@@ -149,18 +157,22 @@ def calibrate(model: keras.Model, clients: Mapping[Any, Any], *, set_head: bool 
             "set_head needs one Dense layer after the normalization, with a bias and an output "
             "for each class. Change the model, or drop it."
         )
-    if sum(sizes_of(checked).values()) < 2:
-        raise InputError("The clients have fewer than two examples in all. Give them more.")
-    extractor, shape = (
-        _extractor(model, layer),
-        (layer.mean.shape[0], head.units if set_head else 0),
-    )
-    total = _pool(
-        _report(id_, _features(extractor, own), own.y, *shape)
-        for id_, own in checked.items()
-        if examples.count(own)
-    )
+    return layer
+
+
+def reports(
+    model: keras.Model, clients: Mapping[Any, examples.Examples], *, set_head: bool
+) -> Iterator[Report]:
+    layer = _normalization(model, set_head)
+    extractor, classes = _extractor(model, layer), model.layers[-1].units if set_head else 0
+    for id_, own in clients.items():
+        if examples.count(own):
+            yield _report(id_, _features(extractor, own), own.y, layer.mean.shape[0], classes)
+
+
+def apply(model: keras.Model, total: Report) -> None:
+    layer = _normalization(model, set_head := bool(len(total.class_counts)))
     layer.set_weights([total.mean, total.variance, total.examples])
     layer.trainable = False
     if set_head:
-        _set_head(head, layer, total)
+        _set_head(model.layers[-1], layer, total)

@@ -12,7 +12,27 @@ from scipy import sparse
 
 _Held = TypeVar("_Held")
 _Result = TypeVar("_Result")
+_Work = TypeVar("_Work", bound=Callable[..., Any])
 _MOST_BLOCKS = 16
+#: All that a server may ask a site on another machine to run, by name.
+WORK: dict[str, Callable[..., Any]] = {}
+REPORTS: dict[Callable[..., Any], str] = {}
+
+
+def at_site(work: _Work) -> _Work:
+    """Lets `Sites` on other machines run it. Its result stays there."""
+    WORK[f"{work.__module__}.{work.__name__}"] = work
+    return work
+
+
+def reports(what: str) -> Callable[[_Work], _Work]:
+    """As `at_site`, but its result may leave. A site's user is told `what` that holds."""
+
+    def mark(work: _Work) -> _Work:
+        REPORTS[work] = what
+        return at_site(work)
+
+    return mark
 
 
 class Tally(NamedTuple):
@@ -31,14 +51,14 @@ class Tally(NamedTuple):
         return cls(distinct, sparse.csr_array((np.ones(len(at)), (at, rows)), shape) @ values)
 
 
-def total(reports: Sequence[Any]) -> Any:
+def total(terms: Sequence[Any]) -> Any:
     """Of numbers, arrays or tallies, or of lists or tuples of those."""
-    first = reports[0]
+    first = terms[0]
     if isinstance(first, Tally):
-        return Tally.of(*map(np.concatenate, zip(*reports, strict=True)))
+        return Tally.of(*map(np.concatenate, zip(*terms, strict=True)))
     if isinstance(first, list | tuple):
-        return [total(parts) for parts in zip(*reports, strict=True)]
-    return sum(reports[1:], first)
+        return [total(parts) for parts in zip(*terms, strict=True)]
+    return sum(terms[1:], first)
 
 
 def blocks(rows: Collection[np.ndarray]) -> list[np.ndarray]:

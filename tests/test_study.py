@@ -12,7 +12,7 @@ from sklearn import linear_model, metrics
 
 import federated
 from federated import sums
-from federated.data import giveaways, sources
+from federated.data import giveaways, label_sums, sources
 from federated.data.rows import Reading
 from federated.linear import losses, model, solver
 from federated.linear.search import OWN_BIAS, OWN_SLOPES, Search
@@ -74,7 +74,8 @@ def test_hazards_recover_a_known_effect_under_censoring():
 def test_an_interval_holds_its_end_and_counts_the_share_that_was_survived():
     y = outcomes([0, 2, 2, 3, 9], [True, True, False, False, True])
     assert survival.targets(y, [2, 6]).tolist() == [[-1, 0], [-1, 0], [1, 0], [1, 0.25], [1, 1]]
-    assert survival.rounded_up(np.array([0, 0.07, 538, 1200])).tolist() == [0, 0.07, 540, 1200]
+    events = outcomes(np.repeat([0.07, 538, 1200], 5), [True] * 15)
+    assert label_sums.interval_ends(sums.Sites(np.split(events, 5))) == [0.07, 540, 1200]
 
 
 @pytest.mark.parametrize(

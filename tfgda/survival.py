@@ -15,20 +15,15 @@ from scipy import special
 #: A row's time, and whether that ended in the event and not in censoring.
 OUTCOME = np.dtype([("time", "float64"), ("event", "bool")])
 _MOST_INTERVALS, _EVENTS_PER_INTERVAL = 10, 5
+#: Where an interval may end: 0, and the numbers of two digits from 1e-6 up to 1e12.
+TIMES = np.array([0, *(float(f"{n}e{power}") for power in range(-7, 11) for n in range(10, 100))])
 
 
-def rounded_up(times: np.ndarray) -> np.ndarray:
-    """To two digits."""
-    digits = 1 - np.floor(np.log10(np.where(times > 0, times, 1)))
-    steps = np.ceil(np.round(times * 10**digits, 9))
-    return np.where(digits > 0, steps / 10 ** np.abs(digits), steps * 10 ** np.abs(digits))
-
-
-def interval_ends(times: np.ndarray, events: np.ndarray) -> list[float]:
-    """Each interval gets about as many `events`, which are counted by their sorted `times`."""
+def interval_ends(events: np.ndarray) -> list[float]:
+    """Each interval gets about as many `events`, which are counted by the next of the `TIMES`."""
     count = int(np.clip(events.sum() // _EVENTS_PER_INTERVAL, 1, _MOST_INTERVALS))
     wanted = np.arange(1, count + 1) * events.sum() / count
-    return np.unique(times[np.searchsorted(np.cumsum(events), wanted)]).tolist()
+    return np.unique(TIMES[np.searchsorted(np.cumsum(events), wanted)]).tolist()
 
 
 def targets(outcomes: np.ndarray, ends: Sequence[float]) -> np.ndarray:

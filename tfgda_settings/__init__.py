@@ -13,6 +13,7 @@ from tfgda_settings.launch import launching
 from tfgda_settings.presets import SIZES, settings_of, titles
 from tfgda_settings.quiet import quiet_libraries
 from tfgda_settings.ranges import Range, parse_axis
+from tfgda_settings.serving import Serving
 
 __all__ = [
     "SIZES",
@@ -21,6 +22,7 @@ __all__ = [
     "Finetune",
     "InputError",
     "Range",
+    "Serving",
     "Settings",
     "define",
     "given",

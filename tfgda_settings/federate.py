@@ -46,6 +46,11 @@ class Federate(Training):
     )
     drop_columns: tuple[str, ...] = setting((), "Those not to use, with commas between.")
     categorical_columns: tuple[str, ...] = setting((), "Those whose numbers are only codes.")
+    rarest_category: int | None = setting(
+        None,
+        "A client names no category that it has fewer rows of. Unset: 1, or 5 for tfgda-server.",
+        sign="above",
+    )
     column_names: tuple[str, ...] = setting((), "For tables without a header, with commas between.")
     encoding: str | None = setting(None, "Of text tables, such as cp1252. Unset: UTF-8.")
     subset: str | None = setting(None, "Of a SQLite file that holds several, such as digits_only.")
@@ -161,6 +166,7 @@ class Federate(Training):
         f"How many are drawn for a round. Unset: 10, or all of up to {FEW_CLIENTS} natural ones.",
         sign="above",
     )
+    cohorts: str | None = setting(None, "The cohorts.csv of a tfgda-server, to simulate its run.")
     rounds: int = setting(100, "How many rounds to run.", sign="above")
     local_epochs: int | None = setting(
         5, "A client's passes over its data in a round.", sign="above"

@@ -117,6 +117,7 @@ def settle(values: Values) -> None:
         for name in ("test_share", "test_data"):
             values.drop(name, "with --folds, which tests every row. Drop one of them.")
     _check_cluster(values)
+    values.resolve("cohorts", "the cohorts.csv in a server's run folder")
     values.resolve("state_dir", "a folder on a local disk")
     for name, partitions in ONLY_FOR.items():
         if values["partition"] not in partitions:

@@ -5,26 +5,32 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from federated.sums import Sites, Tally
+from federated.sums import Sites, Tally, at_site, reports
 from tfgda.data.tables.columns import MOST_CATEGORIES, Column
 from tfgda.data.tables.encoding import Fitted, TableEncoding
 
 
+@at_site
+def _values(own: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
+    return own[list(names)].to_numpy(float)
+
+
+@reports("each column's filled and empty cells, and their sum and sum of squares")
 def _moments(values: np.ndarray, centre: np.ndarray | float) -> list[np.ndarray]:
     known = ~np.isnan(values)
     shifted = np.where(known, values - centre, 0)
     return [known.sum(axis=0), (~known).sum(axis=0), shifted.sum(axis=0), (shifted**2).sum(axis=0)]
 
 
+@reports("each column's range, in whole standard deviations from the mean")
 def _steps(values: np.ndarray, means: np.ndarray, scales: np.ndarray) -> Tally:
-    """Counts by column and whole number of scales from the mean. No row's own value is in them."""
     steps = np.round((values - means) / scales, 6)
     ends = np.nan_to_num([np.floor(np.fmin.reduce(steps)), np.ceil(np.fmax.reduce(steps))])
     return Tally.of((np.arange(values.shape[1]) + 1j * ends).ravel())
 
 
 def _numbers(columns: Sequence[Column], sites: Sites[pd.DataFrame]) -> list[Fitted]:
-    values = sites.map(lambda own: own[[column.name for column in columns]].to_numpy(float))
+    values = sites.map(_values, [column.name for column in columns])
     counts, missing, sums, _ = values.sum(_moments, 0.0)
     means = sums / np.maximum(counts, 1)
     # In a second exchange, since squares of raw values lose their digits when the mean is large.
@@ -44,15 +50,25 @@ def _numbers(columns: Sequence[Column], sites: Sites[pd.DataFrame]) -> list[Fitt
     ]
 
 
+def without_rare(cells: pd.DataFrame, fewest: int) -> pd.DataFrame:
+    """A site's cells, without the categories that it has under so many rows of."""
+    kept = {
+        name: column.where(column.map(column.value_counts()).astype(int) >= fewest)
+        for name, column in cells.select_dtypes("category").items()
+    }
+    return cells.assign(**kept)
+
+
+@reports("a column's categories, with their counts")
 def _counts(own: pd.DataFrame, name: str) -> Tally:
-    counts = own[name].value_counts()[lambda count: count > 0]
+    counts = own[name].cat.remove_unused_categories().value_counts()
     return Tally.of(counts.index.to_numpy(object), counts.to_numpy())
 
 
 def _category(column: Column, sites: Sites[pd.DataFrame]) -> Fitted:
     keys, counts = sites.sum(_counts, column.name)
     common = np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]
-    return Fitted(**vars(column), categories=sorted(keys[common]))
+    return Fitted(**vars(column), categories=sorted(map(str, keys[common])))
 
 
 def fit(columns: Sequence[Column], sites: Sites[pd.DataFrame]) -> TableEncoding:

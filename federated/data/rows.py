@@ -14,7 +14,20 @@ from tfgda.errors import InputError
 
 TRAIN, VALIDATION, TEST, UNUSED = range(4)
 SPLIT_NUMBERS = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
-_FOR_ANY = "task", "pixel_range", "squash", "usual_image_size", "finds_split", "positive_label"
+_FOR_ANY = (
+    "task",
+    "pixel_range",
+    "squash",
+    "usual_image_size",
+    "finds_split",
+    "positive_label",
+    "site",
+)
+
+
+class SiteReading(NamedTuple):
+    is_ruled: bool  # whether `positive_label` is a rule that makes two classes
+    columns: Sequence[Any] | None = None  # once all sites have agreed on them
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +55,8 @@ class Reading:
     finds_split: bool = True  # whether a column of such words is taken as that
     positive_label: str | None = None
     time_column: str | None = None  # with it, the label is the event
+    #: For one site's data, of which the others' may show more than it does.
+    site: SiteReading | None = None
 
     def refuse_all_but(self, names: Sequence[str], what: str) -> None:
         for name, value in vars(self).items():
@@ -62,16 +77,31 @@ class Rows:
     pixel_range: tuple[int, int] | None = None  # that 16-bit image files were scaled from
     roles: Mapping[str, str] = dataclasses.field(default_factory=dict)  # see `TableEncoding`
     is_language: bool = False  # whether the texts are all there is to predict; `y` is then 0
+    useless: Mapping[str, str] = dataclasses.field(default_factory=dict)  # columns, and why
 
-    def inputs(self, training: Collection[np.ndarray]) -> tuple[Tree, Any]:
-        """All rows' inputs; for a table also their encoding, by the clients' `training` rows."""
+    def inputs(self, training: Collection[np.ndarray], fewest: int = 1) -> tuple[Tree, Any]:
+        """All rows' inputs; for a table also their encoding, by the clients' `training` rows.
+
+        A client tells of no category that it has under the `fewest` rows of.
+        """
         if not self.columns:
             return self.x, None
-        from federated.data.encoding import fit  # pandas is slow to import
+        from federated.data.encoding import without_rare  # pandas is slow to import
 
-        encoding = fit(self.columns, sums.Sites(self.x.iloc[own] for own in sums.blocks(training)))
-        encoding.column_names, encoding.roles = self.column_names, self.roles
+        if fewest > 1:
+            encoding = self.encoding(
+                sums.Sites(without_rare(self.x.iloc[own], fewest) for own in training)
+            )
+        else:
+            encoding = self.encoding(sums.Sites(self.x.iloc[own] for own in sums.blocks(training)))
         return encoding.apply(self.x), encoding
+
+    def encoding(self, cells: sums.Sites[Any]) -> Any:
+        from federated.data.encoding import fit
+
+        fitted = fit(self.columns, cells)
+        fitted.column_names, fitted.roles = self.column_names, self.roles
+        return fitted
 
 
 class Piece(NamedTuple):

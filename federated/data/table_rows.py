@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,12 @@ def _refuse_rule_in_name(frame: pd.DataFrame, label: str) -> None:
         )
 
 
+def _dropped(names: Collection[str], how: Reading, tables: Sequence[Table]) -> list[str]:
+    """A site need not have what the others drop."""
+    asked = (n for n in how.drop_columns if not how.site or reading.find_column(names, n))
+    return [reading.require_column(names, name, _name(tables[0])) for name in asked]
+
+
 def _joined(tables: Sequence[Table], how: Reading) -> tuple[pd.DataFrame, np.ndarray]:
     """All tables under the first spelling of each column's name, and each row's table."""
     verbatim = how.client_column, how.group_column, how.text_column, how.image_column
@@ -57,7 +63,7 @@ def _joined(tables: Sequence[Table], how: Reading) -> tuple[pd.DataFrame, np.nda
             reading.require_column(frame.columns, name, _name(table))
         frames.append(frame.rename(columns={n: reading.find_column(known, n) or n for n in frame}))
         known |= dict.fromkeys(frames[-1].columns)
-    dropped = [reading.require_column(known, name, _name(tables[0])) for name in how.drop_columns]
+    dropped = _dropped(known, how, tables)
     for table, frame in zip(tables, frames, strict=True):
         if absent := [name for name in known if name not in frame and name not in dropped]:
             warnings.warn(f"{_name(table)} lacks {some(absent)}: taken as missing.", stacklevel=2)
@@ -138,12 +144,19 @@ def _labels(
     if "label" not in named:
         return np.zeros(len(frame), int), None
     column, rule = frame[named["label"]], how.positive_label
+    if how.site:  # which may well have one class only
+        rule = rule if how.site.is_ruled else None
+    mark = labels.positives if how.site else labels.by_rule
     if "time" in named:
-        marked = labels.by_rule(column, rule) if rule else None
+        marked = mark(column, rule) if rule else None
         return labels.outcomes(frame[named["time"]], column, marked), rule
-    if not rule or how.task == "regression" or labels.is_one_of_two(column, rule):
+    if (
+        not rule
+        or how.task == "regression"
+        or (not how.site and labels.is_one_of_two(column, rule))
+    ):
         return labels.single(column, how.task), None
-    return labels.by_rule(column, rule), rule
+    return mark(column, rule).astype("int64"), rule
 
 
 def read(tables: Sequence[Table], how: Reading, *, replaces_test: bool = False) -> Rows:
@@ -155,7 +168,7 @@ def read(tables: Sequence[Table], how: Reading, *, replaces_test: bool = False) 
 
     given = {role: getattr(how, f"{role}_column") for role in _ROLES}
     named = {role: find(name) for role, name in given.items() if name}
-    unused = [*named.values(), *map(find, how.drop_columns)]
+    unused = [*named.values(), *_dropped(frame.columns, how, tables)]
     for role in (r for r in ("label", "time", "split") if unused.count(named.get(r, "")) > 1):
         raise InputError(
             f"{named[role]!r} is the {role}_column, and can be nothing else. Name another."
@@ -178,15 +191,22 @@ def read(tables: Sequence[Table], how: Reading, *, replaces_test: bool = False) 
     if "client" in named:
         _warn_of_twins(ids, named["client"])
     group = frame[named["group"]] if "group" in named else None
-    kinds, scale, examples = list[Any](), None, list[Any]()
+    kinds, scale, examples, useless = list[Any](), None, list[Any](), dict[str, str]()
     if "text" in named:
         parsed = np.array(examples := listed.texts(frame[named["text"]]), object)
     elif "image" in named:
         examples = _listed_files(frame[named["image"]], tables, origin, how)
         scale, size = images.find_range(examples, how.pixel_range), how.image_size
         parsed = images.ImageFiles(examples, size or how.usual_image_size, scale, how.squash)[:]
+    elif how.site and how.site.columns:
+        kinds = list(how.site.columns)
+        values = ((one, one.parse(frame[find(one.name)])) for one in kinds)
+        parsed = pd.DataFrame(
+            {c.name: pd.Categorical(v) if c.kind == "category" else v for c, v in values}
+        )
     else:
         kinds, parsed = columns.infer(frame.drop(columns=unused), categorical)
+        useless = parsed.attrs.pop("useless")
     groups = None if group is None else labels.groups(group)
     if examples and "label" in named and len(set(labels.linked(examples, None))) < len(examples):
         groups = labels.linked(examples, group)
@@ -203,4 +223,5 @@ def read(tables: Sequence[Table], how: Reading, *, replaces_test: bool = False) 
         scale,
         named | ({"positive": rule} if rule else {}),
         is_language="label" not in named,
+        useless=useless,
     )

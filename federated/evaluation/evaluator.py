@@ -1,6 +1,6 @@
 """Scores a model on held-out data, as a federated computation."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import federated_language as fl
@@ -90,12 +90,18 @@ class Evaluator:
 
     def score(self, data: HeldOut, weights: Mapping[Hashable, ModelWeights]) -> dict[str, Any]:
         """The metrics of the owners that have `weights`, taken together."""
+        return self.results(self.sums(data, weights))
+
+    def sums(self, data: HeldOut, weights: Mapping[Hashable, ModelWeights]) -> list[np.ndarray]:
+        """The metrics' state."""
         states = [self._sums(own, data, owner) for owner, own in weights.items()]
-        total = tuple(np.sum(terms, axis=0) for terms in zip(*states, strict=True))
+        return [np.sum(terms, axis=0) for terms in zip(*states, strict=True)]
+
+    def results(self, total: Sequence[np.ndarray]) -> dict[str, Any]:
         if self._results is None:
             model = self._model
             self._results = runtime.local_computation(model.metrics_type)(model.metric_results)
-        return to_logs(self._runtime.invoke(self._results, total))
+        return to_logs(self._runtime.invoke(self._results, tuple(total)))
 
     def _sums(self, weights: ModelWeights, data: HeldOut, owner: Hashable) -> list[np.ndarray]:
         pieces, own = data.pieces, data.owners[owner]

@@ -27,7 +27,7 @@ class Scorer:
     def __init__(self, federation: Federation, check_values: ValueChecks) -> None:
         self._federation, trainer = federation, federation.trainer
         batch_size = max(trainer.batch_size, _LEAST_BATCH_SIZE)
-        self._evaluator = Evaluator(
+        self.evaluator = Evaluator(
             trainer.model, check_values, batch_size, federation.runtime, federation.features
         )
         self._by_client = ClientScorer(trainer.model, batch_size, federation.runtime)
@@ -41,20 +41,20 @@ class Scorer:
 
     def hold_out(self, data: Any, name: str) -> HeldOut:
         form = self._federation.population.form
-        held = self._evaluator.prepare(data, name, form, pool=self._alike)
+        held = self.evaluator.prepare(data, name, form, pool=self._alike)
         _check_shared(held, name)
         return held
 
     def score(self, data: HeldOut, which: str | None) -> Logs:
         weights = {id_: self._federation.weights(which, id_) for id_ in data.owners}
-        return self._evaluator.score(data, weights)
+        return self.evaluator.score(data, weights)
 
     def cloud_losses(self, ids: Iterable[Hashable]) -> dict[Hashable, float]:
         """On each client's own training rows."""
         federation = self._federation
         held = HeldOut(federation.population, {id_: [id_] for id_ in ids})
         return {
-            id_: self._evaluator.score(held, {id_: federation.weights("cloud", id_)})["loss"]
+            id_: self.evaluator.score(held, {id_: federation.weights("cloud", id_)})["loss"]
             for id_ in held.owners
         }
 
@@ -67,12 +67,12 @@ class Scorer:
         )
         with_data = (pair for own in sources for pair in own.items() if population.sizes[pair[0]])
         some = dict(itertools.islice(with_data, _CLIENTS_SAMPLED))
-        held = self._evaluator.prepare(some, "the clients", population.form, pool=False)
-        scores = (self._evaluator.score(held, dict.fromkeys(some, one)) for one in candidates)
+        held = self.evaluator.prepare(some, "the clients", population.form, pool=False)
+        scores = (self.evaluator.score(held, dict.fromkeys(some, one)) for one in candidates)
         return [score["loss"] for score in scores]
 
     def score_each(self, data: Mapping[Any, Any], tuning_epochs: int) -> dict[Hashable, Logs]:
-        federation, evaluator = self._federation, self._evaluator
+        federation, evaluator = self._federation, self.evaluator
         if not tf_data.is_client_data(data):
             checks.check_mapping(data)
         held = evaluator.prepare(data, "data", federation.population.form, pool=False)
@@ -103,4 +103,4 @@ class Scorer:
             yield from ((small[piece], own) for piece, own in scores)
         for id_, pieces in held.owners.items():
             if pieces[0] not in small:
-                yield id_, self._evaluator.score(held, {id_: self._federation.weights(None, id_)})
+                yield id_, self.evaluator.score(held, {id_: self._federation.weights(None, id_)})

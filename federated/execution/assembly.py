@@ -13,6 +13,7 @@ from federated.execution.admission import Admission
 from federated.execution.federation import Federation
 from federated.population import class_weights, examples, lazy
 from federated.population.checks import check_clients, common_form, sizes_of
+from federated.population.elsewhere import Absent, Elsewhere
 from federated.population.examples import Examples
 from federated.population.population import Population
 from federated.privacy import coverage
@@ -91,10 +92,12 @@ def assemble(
     class_weight = class_weights.resolve(run.class_weight, checked)
     checked = class_weights.apply(class_weight, checked)
     form = common_form(lazy.at_hand(checked), None)
-    rows = _batch_rows(run, max(sizes_of(checked).values()), examples.row_bytes(form))
+    elsewhere = clients if isinstance(clients, Elsewhere) else None
+    sizes = elsewhere.sizes if elsewhere else sizes_of(checked)
+    rows = _batch_rows(run, max(sizes.values()), examples.row_bytes(form))
     stateless = StatelessModel(model, form, rows, run.augmentation)
     with fingerprint.unchanging(model):
-        return _federation(run, stateless, checked, class_weight, form, rows)
+        return _federation(run, stateless, checked, class_weight, form, rows, elsewhere)
 
 
 def _federation(
@@ -104,10 +107,14 @@ def _federation(
     class_weight: Any,
     form: Examples,
     rows: int,
+    elsewhere: Elsewhere | None,
 ) -> tuple[Federation, Admission]:
     model, sample = stateless.keras_model, lazy.at_hand(checked)
     admit = Admission(run, stateless, ValueChecks(stateless, form), class_weight, checked)
-    population = Population(admit(checked), runtime.backend.memory() // 4)
+    if elsewhere:
+        population: Population = Absent(checked, elsewhere)
+    else:
+        population = Population(admit(checked), runtime.backend.memory() // 4)
     stateless.check_metrics(examples.take(max(sample.values(), key=examples.count), slice(8)))
     if stateless.pads:
         stateless.pads = padding_trial.passes(stateless, sample.values(), form)

@@ -21,7 +21,7 @@ from federated.round.process import Process
 from federated.run import Run
 from federated.runtime.layout import Layout
 from federated.scheduling.ledger import Assignment, ClientConfig, Ledger, Rules
-from federated.scheduling.scheduler import RoundPlan, Traffic
+from federated.scheduling.scheduler import RoundPlan, Scheduler, Traffic
 from federated.state.budget import StateBudget
 from federated.state.store import StateStore
 from federated.training.local_layers import ClientModel
@@ -53,7 +53,7 @@ def _mean(weighted: Iterable[tuple[int, Tree]]) -> Tree:
     )
 
 
-def _digest(tree: Tree) -> str:
+def digest(tree: Tree) -> str:
     return trees.digest(map(np.asarray, trees.leaves(tree)), 32)
 
 
@@ -104,7 +104,9 @@ class Federation:
         self.runtime.set_hyperparameters(tunables.hyperparameters(run.algorithm, self.trainer))
         self.build(self.trainer)
         traffic = Traffic(self.process.bytes_down, self.process.bytes_up)
-        self.scheduler = schedulers.choose(run, self.ledger, self.population.ids, traffic)
+        remote = self.population.executor
+        make = remote.scheduler if remote else functools.partial(schedulers.choose, run)
+        self.scheduler: Scheduler = make(self.ledger, self.population.ids, traffic)
 
     def build(self, trainer: Trainer) -> None:
         self.trainer = trainer
@@ -190,7 +192,7 @@ class Federation:
         if not self.run.row_privacy:
             return order, (*shared, states, data, configs)
         told = shared[0], shared[1].rates, self.runtime.hyperparameters.vector
-        inputs = _digest(told)
+        inputs = digest(told)
         drawn = [self.secrets(id_, inputs, own) for id_, own in zip(order, configs, strict=True)]
         # A client that has spent its ε counts as having no rows.
         own = LazyList(len(order), lambda at: data[at]._replace(n=data[at].n * drawn[at][1]))
@@ -201,7 +203,7 @@ class Federation:
     ) -> tuple[ClientConfig, bool]:
         """Under row privacy, given a digest of what all are told. And whether it has ε left."""
         assert isinstance(self.scheduler, RowScheduler)
-        inputs = shared + _digest((self.store[id_], config[:2]))
+        inputs = shared + digest((self.store[id_], config[:2]))
         secrets, may = self.scheduler.secrets(id_, inputs, self._first_rate)
         return config._replace(secrets=secrets), may
 

@@ -36,6 +36,8 @@ def advance(plans: Plans) -> dict[Federation, list[Logs]]:
     for federation in plans:
         federation.check_model_unchanged()
         federation.left_out.clear()
+    for federation in (one for one in plans if one.population.executor):
+        logs |= federation.population.executor.run({federation: plans[federation]})
     for executor in _EXECUTORS:
         waiting = ((one, own) for one, own in plans.items() if one not in logs)
         logs |= executor.run({one: own for one, own in waiting if executor.takes(one, own[0])})

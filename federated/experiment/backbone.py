@@ -42,7 +42,7 @@ class Backbone:
         # The simulation augments, and the saved model does not.
         self._options = dataclasses.replace(options, augmentation=False)
         self._tokens: Tokens | None = None
-        self._pretrained = preprocessing.load_backbone(self._options)
+        self.pretrained = preprocessing.load_backbone(self._options)
 
     def reading_size(self) -> int | None:
         """The side at which image files are read. None for other data."""
@@ -50,32 +50,32 @@ class Backbone:
         if self._options.image_column or (
             data != "digits" and class_folders.holds_images(Path(data))
         ):
-            return max(preprocessing.reading_size(self._pretrained, self._options))
+            return max(preprocessing.reading_size(self.pretrained, self._options))
         return None
 
     @property
     def squashes(self) -> bool:
-        return preprocessing.squashes(self._pretrained)
+        return preprocessing.squashes(self.pretrained)
 
     def tokenized(self, rows: Rows) -> Rows:
         """With token ids in place of any texts."""
         if not texts.are_texts(rows.x):
-            if tokenizer_of(self._pretrained):
+            if tokenizer_of(self.pretrained):
                 raise InputError("The backbone takes text. Give --text_column.")
             return rows
         numbers = np.arange(len(rows.y)) if rows.origin is None else rows.origin
-        tokenizer = preprocessing.text_tokenizer(self._pretrained)
+        tokenizer = preprocessing.text_tokenizer(self.pretrained)
         self._tokens = tokenizer.tokens(rows.x, lambda at: f"row {numbers[at]}")
         return dataclasses.replace(rows, x=self._tokens[:])
 
     def adapt(self, x: np.ndarray, classes: int) -> tfgda.AdaptedModel:
-        first = preprocessing.build(self._pretrained, x, self._options, preprocessing.extremes(x))
+        first = preprocessing.build(self.pretrained, x, self._options, preprocessing.extremes(x))
         cut = {
             "features": self._options.features,
             "preprocessing": first,
             "lora": self._options.lora,
         }
-        return recipe.follow(self.method, self._pretrained, classes, "frozen", **cut)
+        return recipe.follow(self.method, self.pretrained, classes, "frozen", **cut)
 
     def calibrate(self, model: keras.Model, clients: Any, alone: bool) -> None:
         """Clients that train `alone` must not start from a head that all their labels made."""

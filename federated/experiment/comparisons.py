@@ -33,13 +33,14 @@ def _trial(options: Federate, task: Task, deal: Deal, *, alone: bool = False) ->
     return table_trials.trial_of(Setup(own, task, deal, alone=alone))
 
 
-def _baseline(options: Federate, task: Task, deal: Deal, name: str) -> Any:
+def baseline(options: Federate, task: Task, deal: Deal, name: str) -> Any:
     """The same model, optimizer, passes over the data and choices by validation."""
     fedavg = parts.parse("algorithm", "fedavg", ALGORITHMS, options.default)
     own = dataclasses.replace(
         realism.without_parts(options),
         algorithm=(dataclasses.replace(fedavg, text=name),),
         clients_per_round=None,
+        cohorts=None,
         local_layers=(),
         tuning_epochs=None,
     )
@@ -62,7 +63,7 @@ def _without(options: Federate, task: Task, deal: Deal, client: Hashable) -> Any
         {id_: rows for id_, rows in owned.items() if id_ != client}
         for owned in (deal.train, deal.validation)
     )
-    own = dataclasses.replace(options, tuning_epochs=None)
+    own = dataclasses.replace(options, tuning_epochs=None, cohorts=None)
     return _trial(own, task, Deal(train, validation, {client: deal.test[client]}))
 
 
@@ -86,7 +87,7 @@ def _planned(
     baselines = BASELINES if first.train.keys() & first.test.keys() else ["pooled"]
     for name in baselines if options.baselines else ():
         for own in planned[: options.seeds]:
-            make = functools.partial(_baseline, own, task, task.deal(own.seed, fold), name)
+            make = functools.partial(baseline, own, task, task.deal(own.seed, fold), name)
             yield name, name, own.seed, top / name / f"seed_{own.seed}", make
 
 

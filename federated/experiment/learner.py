@@ -8,14 +8,15 @@ from typing import Any
 
 import keras
 import numpy as np
+from scipy import special
 
 import tfgda
 from federated.data import label_sums, texts
 from federated.experiment import optimizers
 from federated.experiment.backbone import Backbone
 from federated.experiment.labels import Labels
-from federated.experiment.task import Owned, Task, all_of
-from federated.population import class_weights
+from federated.experiment.task import Task
+from federated.sums import Sites
 from federated.training import compatibility
 from tfgda import footprint, loading, survival
 from tfgda.data import keras_datasets
@@ -39,6 +40,9 @@ class Learner:
     adapted: tfgda.AdaptedModel | None = None  # of a backbone; the `model` may be only its top
     is_language: bool = False
     interval_ends: Sequence[float] = ()  # for survival
+    #: The outputs of a stock model that knows only the labels, and the scale of a quantity.
+    start: Sequence[float] = (0.0,)
+    scale: float = 1.0
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
         # Always full batches, so that one program serves all clients.
@@ -68,19 +72,25 @@ class Learner:
         y = self.indices(labels)
         return keras.utils.to_categorical(y, len(self.class_names)) if self.one_hot else y
 
-    def class_weight(self, weights: Mapping[str, float] | str | None, labels: np.ndarray) -> Any:
+    def class_weight(
+        self, weights: Mapping[str, float] | str | None, labels: Sites[np.ndarray]
+    ) -> Any:
         """By output number, given the training rows' `labels`."""
         if weights == "balanced":
-            return class_weights.balanced(self.indices(labels))
+            counts = label_sums.class_counts(labels, self.class_names)
+            mean = counts[counts > 0].mean()
+            return {at: float(mean / count) for at, count in enumerate(counts) if count}
         named = weights if isinstance(weights, Mapping) else {}
         return {self.class_names.index(name): weight for name, weight in named.items()}
 
 
-def build(options: Federate, x: np.ndarray, seen: Owned, task: Task, steps: int) -> Learner:
-    """Statistics come from the rows that are `seen`. `steps` are a mean client's in the run."""
+def build(
+    options: Federate, x: np.ndarray, y: Sites[np.ndarray], task: Task, steps: int
+) -> Learner:
+    """Statistics come from `x` and the labels `y`. `steps` are a mean client's in the run."""
     if task.backbone:
         return _adapted(options, task.backbone, task, steps)
-    plain = _plain(options, x[all_of(seen)], seen, task, steps)
+    plain = _plain(options, x, y, task, steps)
     if options.quantization is None:
         return plain
     model = budgeted.quantized(plain.model, options.quantization, steps)
@@ -88,7 +98,9 @@ def build(options: Federate, x: np.ndarray, seen: Owned, task: Task, steps: int)
     return dataclasses.replace(plain, model=model)
 
 
-def _plain(options: Federate, x: np.ndarray, seen: Owned, task: Task, steps: int) -> Learner:
+def _plain(
+    options: Federate, x: np.ndarray, y: Sites[np.ndarray], task: Task, steps: int
+) -> Learner:
     make_optimizer = functools.partial(optimizers.build, options, steps)
     assert options.model
     if task.rows.is_language:
@@ -98,8 +110,8 @@ def _plain(options: Federate, x: np.ndarray, seen: Owned, task: Task, steps: int
         first = None if task.rows.columns else _preprocessing(options, x)
         model = _stock(options, x.shape[1:], first, task.labels)
         if task.labels.survival:
-            return _of_hazards(model, task, seen, make_optimizer())
-        return _compiled_stock(model, task, seen, make_optimizer())
+            return _of_hazards(model, y, make_optimizer())
+        return _compiled_stock(model, task, y, make_optimizer())
     model, labels, names = loading.fresh(options.model), task.labels, task.labels.names
     takes = model.inputs[0].shape[1:] if getattr(model, "inputs", None) else x.shape[1:]
     if task.rows.columns and takes != x.shape[1:]:
@@ -113,9 +125,7 @@ def _plain(options: Federate, x: np.ndarray, seen: Owned, task: Task, steps: int
         kind = "A regression" if labels.regression else "Survival"
         raise InputError(f"{options.model} has {width} outputs. {kind} needs one.")
     if labels.survival:
-        return _of_hazards(
-            model, task, seen, make_optimizer(_compiled_with(model).get("optimizer"))
-        )
+        return _of_hazards(model, y, make_optimizer(_compiled_with(model).get("optimizer")))
     if labels.regression:
         _compile(model, make_optimizer, "mse", keras.metrics.MeanAbsoluteError("mae"))
         return Learner(model, [])
@@ -190,25 +200,27 @@ def _stock(options: Federate, shape: Sequence[int], first: Any, labels: Labels) 
     return getattr(tfgda.models, name)(shape, max(len(labels.names), 1), first, **norm)
 
 
-def _compiled_stock(model: keras.Model, task: Task, seen: Owned, optimizer: Any) -> Learner:
+def _compiled_stock(
+    model: keras.Model, task: Task, y: Sites[np.ndarray], optimizer: Any
+) -> Learner:
     if not task.labels.regression:
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         model.compile(optimizer, loss, metrics=["accuracy"])
         return Learner(model, task.labels.names)
     # It predicts in the labels' unit, and trains as if they were standardized.
-    scale, mean = label_sums.scale_and_mean(task.rows.y, seen.values())
+    scale, mean = label_sums.scale_and_mean(y)
     model = keras.Model(
         model.input, keras.layers.Rescaling(scale, mean)(model.output), name=model.name
     )
     model.compile(optimizer, "mse", loss_weights=[0.5 / scale**2], metrics=["mae"])
-    return Learner(model, [])
+    return Learner(model, [], start=[mean], scale=scale)
 
 
-def _of_hazards(model: keras.Model, task: Task, seen: Owned, optimizer: Any) -> Learner:
-    ends = label_sums.interval_ends(task.rows.y, seen.values())
-    model = survival.with_intervals(model, label_sums.hazards(task.rows.y, seen.values(), ends))
+def _of_hazards(model: keras.Model, y: Sites[np.ndarray], optimizer: Any) -> Learner:
+    hazards = label_sums.hazards(y, ends := label_sums.interval_ends(y))
+    model = survival.with_intervals(model, hazards)
     model.compile(optimizer, survival.loss)
-    return Learner(model, [], interval_ends=ends)
+    return Learner(model, [], interval_ends=ends, start=special.logit(hazards).tolist())
 
 
 def augmentation(x: np.ndarray) -> keras.Layer:

@@ -65,25 +65,29 @@ def title(training: str, options: Federate) -> str:
     return f"federated{training.removeprefix(name)}" if is_only else training
 
 
-def about_models(task: Task, done: Sequence[Done]) -> Iterator[str]:
-    """Takes the trials of one algorithm."""
-    options, chosen = task.options, collections.Counter[str]()
-    for summary in (one.summary for one in done if "own_weights" in one.summary):
-        network = f"a network, trained by {summary['algorithm']}"
+def chosen(summaries: Sequence[Mapping[str, Any]], options: Federate) -> Iterator[str]:
+    """Takes those of one algorithm's trials."""
+    counts, solved = collections.Counter[str](), [one for one in summaries if "own_weights" in one]
+    for summary in solved:
+        kind = f"a network, trained by {summary['algorithm']}"
         kind = (
             "a linear model, solved from the clients' sums"
             if summary["model"] == "linear"
-            else network
+            else kind
         )
-        chosen[
-            kind
-            + f", with each client's own {summary['own_weights']}" * bool(summary["own_weights"])
-        ] += 1
-    for kind, count in chosen.most_common():
-        often = f", in {count} of {len(done)} runs" * (len(done) > 1)
+        own = summary["own_weights"]
+        counts[f"{kind}, with each client's own {own}" if own else kind] += 1
+    for kind, count in counts.most_common():
+        often = f", in {count} of {len(solved)} runs" * (len(solved) > 1)
         yield f"{'The model is' if options.exact else 'Validation chose'} {kind}{often}."
-    if options.model == AUTO and any(one.summary["model"] == "linear" for one in done):
+    if options.model == AUTO and any(one["model"] == "linear" for one in solved):
         yield "The learning curves are those of the network that was tried."
+
+
+def about_models(task: Task, done: Sequence[Done]) -> Iterator[str]:
+    """Takes the trials of one algorithm."""
+    options = task.options
+    yield from chosen([one.summary for one in done], options)
     if options.folds:
         first = "model.keras and the test_ scores of summary.json are of the first"
         yield f"Each row was tested in one of {options.folds} folds; {first}."

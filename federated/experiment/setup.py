@@ -1,25 +1,36 @@
 """What a trial needs however it trains: the encoded rows, the model, and how to save that."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from federated.experiment import learner
 from federated.experiment.task import Deal, Owned, Task, all_of
 from federated.scheduling.ledger import Ledger, Rules
+from federated.sums import Sites
 from tfgda import plots, saving
 from tfgda.errors import InputError
 from tfgda_settings import Federate
 
 
-def _steps(options: Federate, deal: Deal) -> int:
+def _steps(options: Federate, sizes: Mapping[Hashable, int]) -> int:
     """Of the whole run, as a schedule counts them."""
     rules = Rules(0, 1, options.local_epochs or 1, options.batch_size, False, options.local_steps)
-    ledger = Ledger(rules, {id_: len(rows) for id_, rows in deal.train.items()})
+    ledger = Ledger(rules, sizes)
     return math.ceil(options.rounds * ledger.steps_per_round)
+
+
+def built(
+    options: Federate, task: Task, x: np.ndarray, y: Sites[np.ndarray], sizes: Mapping[Any, int]
+) -> tuple[learner.Learner, dict[int, float]]:
+    """The model, and the weights of its classes."""
+    keras.utils.set_random_seed(options.seed)
+    own = learner.build(options, x, y, task, _steps(options, sizes))
+    return own, own.class_weight(task.labels.weights, y)
 
 
 class Setup:
@@ -50,9 +61,17 @@ class Setup:
                 f"Give {flag}."
             )
         self.x, self.encoding = task.inputs(self.seen)
-        keras.utils.set_random_seed(options.seed)
-        self.learner = own = learner.build(options, self.x, self.seen, task, _steps(options, deal))
-        self.class_weights = own.class_weight(task.labels.weights, task.rows.y[all_of(self.seen)])
+        self.learner, self.class_weights = self._learner()
+
+    def _learner(self) -> tuple[learner.Learner, dict[int, float]]:
+        sizes = {id_: len(rows) for id_, rows in self.deal.train.items()}
+        return built(
+            self.options,
+            self.task,
+            self.x[all_of(self.seen)],
+            self.task.labels_of(self.seen),
+            sizes,
+        )
 
     @property
     def groups(self) -> Owned | None:

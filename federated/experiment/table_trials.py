@@ -2,21 +2,23 @@
 
 import contextlib
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from federated.experiment import client_report, trial
+from federated.experiment import client_report, solving, trial
 from federated.experiment.client_report import ByClient
 from federated.experiment.setup import Setup
-from federated.experiment.solving import Choice, Problem
+from federated.experiment.solving import Problem
 from federated.experiment.task import Owned, all_of
 from federated.experiment.trial import Trial
+from federated.linear.choosing import Choice
 from federated.sums import total
 from tfgda import plots
 from tfgda.runs import RunFolder
+from tfgda_settings import Federate
 from tfgda_settings.federate_checks import AUTO
 
 
@@ -38,6 +40,7 @@ class _Chosen:
             )
             self._choices[id_] = self._problem.choose(next(parts), next(parts), self._network)
         self.log = [row for choice in self._choices.values() for row in choice.log]
+        self.senders = 0 if setup.alone else len(deal.train)
 
     def _of(self, client: Hashable) -> Choice:
         return self._choices[client if self._setup.alone else None]
@@ -59,7 +62,7 @@ class _Chosen:
 
     def _save_own(self, client: Hashable, path: Path) -> None:
         with self._trained.model_of(client) if self._trained else contextlib.nullcontext():
-            self._of(client).save(self._setup, path)
+            solving.save(self._of(client), self._setup, path)
 
     def conclude(self, folder: Path) -> dict[str, Any]:
         """Saves the models and the clients' scores. Returns what belongs in the summary."""
@@ -77,16 +80,47 @@ class _Chosen:
         if setup.alone:
             client_report.save_models(setup, folder, self._save_own)
         else:
-            self._of(None).save(setup, folder / "model.keras")
+            solving.save(self._of(None), setup, folder / "model.keras")
         outputs = self._outputs(deal.test, final=True)
         summary["test_loss"] = self._loss(deal.test, outputs, weighted=False)
         if setup.learner.class_names and not setup.options.per_client:
             client_report.score_mixes(setup, folder, outputs)
         return summary | client_report.write(setup, folder, outputs)
 
-    def traffic(self, each: int) -> int:
-        """In one direction, given a client's."""
-        return 0 if self._setup.alone else each * len(self._setup.deal.train)
+
+def with_solving(
+    summary: dict[str, Any], log: Sequence[Any], clients: int, *, kept: bool
+) -> dict[str, Any]:
+    """A network's summary, with the linear models' `log`. The network may not be `kept`."""
+    _, size, seconds, _ = map(sum, zip(*log, strict=True))
+    summary = summary | {
+        name: summary[name] + clients * size for name in ("bytes_down", "bytes_up")
+    }
+    if not kept:
+        stopped = summary["diverged"] or summary.get("stopped", False)
+        summary |= {"scored_round": 0, "stopped": stopped, "diverged": False}
+    return summary | {"seconds": summary["seconds"] + seconds}
+
+
+def of_exact(
+    options: Federate, log: Sequence[Any], clients: int
+) -> tuple[dict[str, Any], list[Any]]:
+    """The summary and the logs of a linear model. A round is one exchange of a gradient."""
+    ends = itertools.accumulate(row[0] for row in log)
+    rows = [
+        {"round": end, "val_loss": loss, "seconds": seconds}
+        | dict.fromkeys(("bytes_down", "bytes_up"), clients * size)
+        for end, (_, size, seconds, loss) in zip(ends, log, strict=True)
+    ]
+    summary = {
+        "algorithm": options.algorithm[0].text,
+        "seed": options.seed,
+        "rounds": rows[-1]["round"],
+    }
+    summary |= {"scored_round": 0, "diverged": False, "stopped": True}
+    return summary | {
+        n: sum(row[n] for row in rows) for n in ("bytes_down", "bytes_up", "seconds")
+    }, rows
 
 
 class AutoTrial(Trial):
@@ -94,40 +128,25 @@ class AutoTrial(Trial):
 
     def _conclude(self, folder: Path, summary: dict[str, Any]) -> dict[str, Any]:
         chosen = _Chosen(self.setup, self)
-        _, size, seconds, _ = map(sum, zip(*chosen.log, strict=True))
-        summary |= chosen.conclude(folder) | {"seconds": summary["seconds"] + seconds}
-        summary |= {
-            name: summary[name] + chosen.traffic(size) for name in ("bytes_down", "bytes_up")
-        }
-        print(f"  kept: {summary['model']}", flush=True)
-        if summary["model"] == "linear":
-            summary |= {
-                "scored_round": 0,
-                "stopped": summary["diverged"] or summary.get("stopped", False),
-                "diverged": False,
-            }
-        return summary
+        found = chosen.conclude(folder)
+        print(f"  kept: {found['model']}", flush=True)
+        return (
+            with_solving(summary, chosen.log, chosen.senders, kept=found["model"] != "linear")
+            | found
+        )
 
 
 class ExactTrial:
-    """It takes seconds, and so keeps no checkpoint. A round is one exchange of a gradient."""
+    """It takes seconds, and so keeps no checkpoint."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self.options = setup, setup.options
 
     def run(self, folder: RunFolder) -> None:
-        setup, name = self.setup, self.options.algorithm[0].text
+        setup = self.setup
         setup.save_deal(folder.path)
         chosen = _Chosen(setup, None)
-        ends = itertools.accumulate(row[0] for row in chosen.log)
-        rows = [
-            {"round": end, "val_loss": loss, "seconds": seconds}
-            | dict.fromkeys(("bytes_down", "bytes_up"), chosen.traffic(size))
-            for end, (_, size, seconds, loss) in zip(ends, chosen.log, strict=True)
-        ]
-        summary = {"algorithm": name, "seed": self.options.seed, "rounds": rows[-1]["round"]}
-        summary |= {"scored_round": 0, "diverged": False, "stopped": True}
-        summary |= {n: sum(row[n] for row in rows) for n in ("bytes_down", "bytes_up", "seconds")}
+        summary, rows = of_exact(self.options, chosen.log, chosen.senders)
         summary |= {"class_names": setup.learner.class_names} | chosen.conclude(folder.path)
         folder.write_metrics(rows)
         if not self.options.watch:

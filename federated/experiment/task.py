@@ -16,6 +16,7 @@ from federated.data.rows import TEST, TRAIN, VALIDATION, Piece, Reading, Rows, j
 from federated.experiment import privacy, realism, settling
 from federated.experiment.backbone import Backbone
 from federated.experiment.labels import Labels
+from federated.sums import Sites, blocks
 from tfgda import files
 from tfgda.data import readers, splits
 from tfgda.data.checks import check_numbers
@@ -44,7 +45,7 @@ def all_of(owned: Owned) -> np.ndarray:
     return np.concatenate([np.zeros(0, int), *owned.values()])
 
 
-def _reading(options: Federate, backbone: Backbone | None) -> Reading:
+def reading(options: Federate, backbone: Backbone | None) -> Reading:
     names = (field.name for field in dataclasses.fields(Reading))
     how = {name: getattr(options, name) for name in names if hasattr(options, name)}
     if backbone:
@@ -76,7 +77,7 @@ class Task:
 
     def __init__(self, options: Federate) -> None:
         self.backbone = Backbone(options) if options.backbone else None
-        how = _reading(options, self.backbone)
+        how = reading(options, self.backbone)
         rows = _read(options, how)
         rows = texts.prepared(rows) if texts.are_texts(rows.x) else rows
         if texts.are_texts(rows.x) and not self.backbone:
@@ -158,7 +159,12 @@ class Task:
     def inputs(self, training: Owned) -> tuple[np.ndarray, Any]:
         """What the clients train on, and any encoding of a table by its `training` rows."""
         given = self._backbone_inputs
-        return self.rows.inputs(training.values()) if given is None else (given, None)
+        if given is not None:
+            return given, None
+        return self.rows.inputs(training.values(), self.options.rarest_category or 1)
+
+    def labels_of(self, owned: Owned) -> Sites[np.ndarray]:
+        return Sites(self.rows.y[rows] for rows in blocks(owned.values()))
 
     def _hold_out_test(self) -> None:
         rows, options = self.rows, self.options

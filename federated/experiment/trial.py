@@ -13,7 +13,7 @@ import numpy as np
 
 from federated import runtime
 from federated.algorithms.base import Algorithm
-from federated.experiment import client_report, learner, privacy, realism
+from federated.experiment import client_report, cohorts, learner, privacy, realism
 from federated.experiment.best import KeepBest, KeepEachBest
 from federated.experiment.client_report import ByClient
 from federated.experiment.setup import Setup
@@ -29,12 +29,31 @@ from tfgda.errors import InputError
 from tfgda.runs import RunFolder, jobs
 from tfgda.runs.tracking import Listeners
 
+_AS_THEY_ARE = (
+    *("local_steps", "batch_size", "learning_rate_decay", "seed", "fill_last_batch"),
+    *("keep_client_models", "lowering", "chunk_size", "precision"),
+)
+
 
 def listeners(setup: Setup, folder: Path) -> Listeners:
     # Of a cluster's processes, only one keeps its results.
     options = setup.options
     own = options if runtime.backend.cluster.is_lead else dataclasses.replace(options, log_to=())
     return Listeners(own, folder, own.algorithm[0].text, tensorboard="tensorboard" in own.log_to)
+
+
+def simulation_of(setup: Setup, clients: Mapping[Any, Any], **more: Any) -> Simulation:
+    options, model = setup.options, setup.learner.model
+    gigabytes = options.state_device_gb, options.state_memory_gb, options.state_disk_gb
+    settings = {
+        "local_epochs": options.local_epochs or 1,
+        "class_weight": setup.class_weights or None,
+        "local_layers": [model] if setup.alone else options.local_layers,
+        "state_budget": StateBudget(*gigabytes, options.state_dir),
+        **{name: getattr(options, name) for name in _AS_THEY_ARE},
+        **realism.build(options, setup.groups),
+    }
+    return Simulation(model, options.algorithm[0].build(Algorithm), clients, **settings | more)
 
 
 class Trial:
@@ -50,30 +69,9 @@ class Trial:
         if task.backbone:
             known = setup.clients(setup.seen) if options.privacy else clients
             task.backbone.calibrate(own.model, known, setup.alone)
-        self.simulation = Simulation(
-            own.model,
-            options.algorithm[0].build(Algorithm),
-            clients,
-            local_epochs=options.local_epochs or 1,
-            local_steps=options.local_steps,
-            batch_size=options.batch_size,
-            learning_rate_decay=options.learning_rate_decay,
-            seed=options.seed,
-            fill_last_batch=options.fill_last_batch,
-            augmentation=augmentation,
-            class_weight=weights or None,
-            local_layers=[own.model] if setup.alone else options.local_layers,
-            keep_client_models=options.keep_client_models,
-            lowering=options.lowering,
-            chunk_size=options.chunk_size,
-            precision=options.precision,
-            state_budget=StateBudget(
-                options.state_device_gb,
-                options.state_memory_gb,
-                options.state_disk_gb,
-                options.state_dir,
-            ),
-            **realism.build(options, setup.groups),
+        self.simulation = simulation_of(setup, clients, augmentation=augmentation)
+        self._sampler = options.cohorts and cohorts.sampler(
+            options.cohorts, clients, options.rounds
         )
         held = {"val": deal.validation, "test": {} if options.watch else deal.test}
         self._held_out: dict[str, Mapping[Hashable, Any]] = {
@@ -111,6 +109,7 @@ class Trial:
         self._best = self._keep_best()
         self._recorder = Recorder(folder, self._scored, reports, self._listeners)
         return {
+            "sampler": self._sampler or None,
             "validation_data": self._held_out.get("val"),
             "test_data": self._held_out.get("test"),
             "validation_freq": options.validation_freq,

@@ -41,9 +41,13 @@ class Watch:
         now, first = (float(one.trainable.norm()) for one in (weights, self._origin))
         return not now <= _BLOWN_UP * max(first, 1)
 
+    @property
+    def _is_blind(self) -> bool:
+        """The clients' rows are elsewhere, or under privacy a look would show in the model."""
+        return bool(self._federation.run.privacy or self._federation.population.executor)
+
     def _is_blown_up(self, weights: ModelWeights) -> bool:
-        # Under privacy, a look at the clients' data would show in the model.
-        if self._federation.run.privacy or not self._has_grown(weights):
+        if self._is_blind or not self._has_grown(weights):
             return False
         now, first = self._scorer.training_losses([weights, self._origin])
         return not now <= first + abs(first)
@@ -57,8 +61,7 @@ class Watch:
         return bool(never_stepped) or self._is_blown_up(self._federation.weights())
 
     def rewind(self) -> None:
-        is_private = self._federation.run.privacy
-        if self._has_grown(self._best) if is_private else self._is_blown_up(self._best):
+        if self._has_grown(self._best) if self._is_blind else self._is_blown_up(self._best):
             self._best, self._lowest = self._origin, math.inf
         self._federation.start_over(self._best)
         self._federation.publish()

@@ -12,7 +12,7 @@ from federated.linear import solver
 from federated.linear.losses import Loss
 from federated.linear.model import Weights
 from federated.linear.solver import Examples, Solution
-from federated.sums import Sites, Tally
+from federated.sums import Sites, Tally, at_site, reports
 
 #: On the summed loss, as scikit-learn's 1/C and alpha are.
 PENALTIES = 10 ** np.arange(3, -3.1, -0.5)
@@ -32,16 +32,19 @@ class Fit(NamedTuple):
     own: str | None = None  # what each site has of its own
 
 
+@at_site
 def _held_out_losses(held: Examples, solution: Solution, loss: Loss) -> np.ndarray:
     unseen = solver.outputs(held, solution)[np.arange(len(held.x)), held.folds]
     return np.where(held.folds < 0, np.nan, loss(unseen, held.targets)[0])
 
 
+@reports("the sum of the held-out losses, and their number")
 def _summed(held: Examples, losses: np.ndarray) -> tuple[float, float]:
     known = ~np.isnan(losses)
     return held.weights[known] @ losses[known], held.weights[known].sum()
 
 
+@reports("the sum and the sum of squares of one model's gains over another")
 def _gains(held: Examples, old: np.ndarray, new: np.ndarray) -> tuple[int, float, float]:
     known = ~np.isnan(old + new)
     gains = Tally.of(held.groups[known], (held.weights * (old - new))[known]).sums
@@ -56,6 +59,7 @@ def is_better(sites: Sites[Examples], new: Sites[Any], old: Sites[Any], errors: 
     )
 
 
+@at_site
 def _with_own(held: Examples, owners: np.ndarray, count: int, centres: Any) -> Examples:
     """A column for each site's bias, and with `centres` one for each of its slopes after those."""
     rows, width = len(owners), held.x.shape[1]
@@ -68,6 +72,7 @@ def _with_own(held: Examples, owners: np.ndarray, count: int, centres: Any) -> E
     return dataclasses.replace(held, own=own)
 
 
+@reports("the number of rows, and each input's sum")
 def _input_sums(held: Examples, owners: np.ndarray) -> Tally:
     return Tally.of(owners, np.column_stack([np.ones(len(owners)), held.x]))
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import optimize, sparse
 
 from federated.linear.losses import Loss
-from federated.sums import Sites
+from federated.sums import Sites, reports
 
 # It only keeps the bias of a class without rows finite.
 _BIAS_PENALTY = 0.01
@@ -48,6 +48,7 @@ def outputs(held: Examples, solution: Solution) -> np.ndarray:
     return scores.reshape(-1, *solution.kernel.shape[1:]) + solution.bias + offsets
 
 
+@reports("the sums of a linear model's losses and gradients")
 def _gradient(held: Examples, solution: Solution, loss: Loss) -> tuple[float, Solution]:
     losses, slopes = loss(outputs(held, solution), held.targets[:, None])
     counted = held.weights[:, None] * (held.folds[:, None] != np.arange(losses.shape[1]))
@@ -60,6 +61,7 @@ def _gradient(held: Examples, solution: Solution, loss: Loss) -> tuple[float, So
     return np.vdot(losses, counted), Solution(slopes.sum(axis=0), kernel)
 
 
+@reports("each input's sum of squares")
 def _squares(held: Examples) -> np.ndarray:
     own = [] if held.own is None else [held.weights @ held.own.power(2)]
     return np.hstack([held.weights.sum(), held.weights @ np.square(held.x), *own])

@@ -65,6 +65,9 @@ class Population:
         in_memory: the examples of the clients that are not lazy.
     """
 
+    #: What runs their rounds, if they are on other machines.
+    executor: Any = None
+
     def __init__(self, clients: Mapping[Hashable, Examples], device_bytes: int) -> None:
         self.form = checks.common_form(lazy.at_hand(clients), None)
         self.ids: list[Hashable] = []

@@ -100,6 +100,29 @@ class Runtime(fl.framework.SyncContext):
         )
         return lambda *arguments: program(*arguments, self.hyperparameters.vector)
 
+    def of_settings(self, function: FlatFunction, dynamic: Sequence[int]) -> FlatFunction:
+        """A program that reads the hyperparameters, and falls back as `invoke` does."""
+        programs = functools.cache(
+            lambda lowering: self._program_of_settings(lowering, function, dynamic)
+        )
+
+        def run(*arguments: Any) -> Sequence[Any]:
+            try:
+                return programs(self.lowering)(*arguments)
+            except UnsupportedOperationError as error:
+                self._fall_back(error)
+            return run(*arguments)
+
+        return run
+
+    def _fall_back(self, error: UnsupportedOperationError) -> None:
+        if not self._fallback:
+            raise InputError(
+                f"XLA cannot run this model; use the lowering 'graph'. XLA said: {error}"
+            ) from error
+        self.lowering = "graph"
+        self._executables.clear()
+
     def _executable(self, comp: Any, many_shapes: bool) -> Executable:
         lowering = self.lowering
         clients: type = VectorizedClients if self.vectorized else ThreadedClients
@@ -126,12 +149,7 @@ class Runtime(fl.framework.SyncContext):
         try:
             return self._executables[id(comp)][1](arg, sink)
         except UnsupportedOperationError as error:
-            if not self._fallback:
-                raise InputError(
-                    f"XLA cannot run this model; use the lowering 'graph'. XLA said: {error}"
-                ) from error
-        self.lowering = "graph"
-        self._executables.clear()
+            self._fall_back(error)
         return self.invoke(comp, arg, sink)
 
 

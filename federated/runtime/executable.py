@@ -20,7 +20,7 @@ from tfgda.errors import InputError
 Sink = Callable[..., None]
 
 
-def _bind(value: Tree, type_: fl.Type, slots: Sequence[Slot]) -> dict[Slot, Any]:
+def bind(value: Tree, type_: fl.Type, slots: Sequence[Slot]) -> dict[Slot, Any]:
     bound = {}
     for slot, leaf in zip(slots, type_trees.flatten(value, member(type_)), strict=True):
         # The common cases first: these tests are a good part of a small client's time.
@@ -49,7 +49,7 @@ class _Cohort:
             if varies(type_):
                 self._lists.append((value, type_, slots))
             else:
-                self.shared.update(_bind(value, type_, slots))
+                self.shared.update(bind(value, type_, slots))
         sizes = {len(value) for value, _, _ in self._lists}
         if len(sizes) > 1 or 0 in sizes:
             raise InputError(
@@ -60,7 +60,7 @@ class _Cohort:
     def of_client(self, client: int) -> dict[Slot, Any]:
         known = {**self.shared, **self.kept[client]}
         for value, type_, slots in self._lists:
-            known.update(_bind(value[client], type_, slots))
+            known.update(bind(value[client], type_, slots))
         return known
 
 

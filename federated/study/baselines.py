@@ -78,7 +78,7 @@ class Table:
         return len(np.unique(self.examples(rows)[1])) > 1
 
 
-def _constant(table: Table, train: Rows, test: Rows, owners: np.ndarray) -> np.ndarray:
+def constant(table: Table, train: Rows, test: Rows, owners: np.ndarray) -> np.ndarray:
     """Each owner's mean, shares of the classes or life table. A new owner gets that of all."""
     y = table.y[train]
     if table.interval_ends:
@@ -159,9 +159,9 @@ def _trees(table: Table, train: Rows) -> Any:
 
 def predict(table: Table, train: Rows, test: Rows, *, by_client: bool) -> dict[str, np.ndarray]:
     """Each baseline's predictions for the `test` rows. No pooled model is told a row's client."""
-    found = {CONSTANT: _constant(table, train, test, np.zeros_like(table.clients))}
+    found = {CONSTANT: constant(table, train, test, np.zeros_like(table.clients))}
     if by_client:
-        found[OWN_CONSTANT] = _constant(table, train, test, table.clients)
+        found[OWN_CONSTANT] = constant(table, train, test, table.clients)
     makers: dict[str, Callable[[Table, Rows], Any]] = {LINEAR: _linear}
     if table.classes <= _MOST_CLASSES_BOOSTED:
         makers[TREES] = _trees

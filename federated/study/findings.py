@@ -106,10 +106,10 @@ class Findings:
             lines.insert(-1, ["mean of clients", "", *[""] * len(counted), *map(_figure, means)])
         return [[f"test {_title(metric)}", "rows", *counted, *self.titles.values()], *lines]
 
-    def _against_all(self) -> Cells:
+    def against_all(self, rows: str = ALL) -> Cells:
         name, row = self.titles[self.federated], self.together
         header = [
-            f"test {_title(self.how.headline)} on all rows",
+            f"test {_title(self.how.headline)} on {rows}",
             "score (95% interval)",
             f"{name} minus it",
         ]
@@ -128,17 +128,16 @@ class Findings:
         metrics = _SHOWN.get(self.how.headline, [self.how.headline])
         scored = self.together.estimates[self.federated].by_seed[0]
         by_client = [self._by_client(one) for one in metrics if one in scored and self.clients]
-        return [*by_client, self._against_all()]
+        return [*by_client, self.against_all()]
 
     def notes(self) -> Iterator[str]:
         """Says where a simple baseline does as well as the federation, or better."""
         name, row = self.titles[self.federated], self.together
         if reason := self._thin(row):
             yield f"The scores of all rows have no intervals, since they rest on {reason}."
-        if ALONE in self.titles and ALONE not in row.estimates:
-            lacking = some([n for n, own in self.clients.items() if ALONE not in own.estimates])
-            reason = f"{lacking or 'a client'} had no rows to train on"
-            yield f'"{ALONE}" has no score on all rows: {reason}.'
+        lacking = [n for n, own in self.clients.items() if ALONE not in own.estimates]
+        if ALONE in self.titles and lacking:
+            yield f'"{ALONE}" has no score on all rows: {some(lacking)} could not train alone.'
         for one in (baselines.CONSTANT, baselines.OWN_CONSTANT, baselines.LINEAR, baselines.TREES):
             gain = self._gain(row, one)
             if self._direction(gain) < 0:

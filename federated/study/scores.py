@@ -16,7 +16,7 @@ Ratio = np.ndarray
 _RANKED = np.dtype([*survival.OUTCOME.descr, ("risk", "float64")])
 
 
-def _areas(tally: Tally) -> tuple[Ratio, Ratio]:
+def areas(tally: Tally) -> tuple[Ratio, Ratio]:
     """Under the ROC curve and, as average precision, under that of precision and recall."""
     positives, negatives = np.split(tally.sums[::-1], 2, axis=1)
     above, wrong = positives.cumsum(axis=0), negatives.cumsum(axis=0)
@@ -72,12 +72,12 @@ class Scoring:
             pairs = survival.concordance(first.keys, first.keys["risk"], first.sums)
             return {"c_index": spoiled * np.array(pairs)}
         found = {"accuracy": np.array([first, count])}
-        for name, areas in zip(
-            ("auroc", "auprc"), zip(*map(_areas, rest), strict=True), strict=False
+        for name, by_class in zip(
+            ("auroc", "auprc"), zip(*map(areas, rest), strict=True), strict=False
         ):
-            means = np.array([value(name, one) for one in areas])
+            means = np.array([value(name, one) for one in by_class])
             over_classes = np.array([np.nansum(means, axis=0), np.isfinite(means).sum(axis=0)])
-            found[name] = spoiled * (over_classes if areas[1:] else areas[0])
+            found[name] = spoiled * (over_classes if by_class[1:] else by_class[0])
         return found
 
     def figures(self, report: list[Any]) -> dict[str, float]:

@@ -19,12 +19,15 @@ from tfgda.errors import InputError
 from tfgda.runs.metric_names import stable
 
 FORMAT_VERSION = 2
+DEPLOYMENT, INVITATIONS = "deployment", "invitations"
 _OF_A_RUN = ("flags.txt", "run.json")
 
 
 def check_unused(path: Path) -> None:
     # What a run leaves if it is killed as it claims the folder.
-    traces = files.LOCK, files.PARTIAL
+    traces: tuple[str, ...] = files.LOCK, files.PARTIAL
+    if (path / DEPLOYMENT).is_dir():  # a server's, before its sites have told it of their data
+        traces += DEPLOYMENT, INVITATIONS
     if path.exists() and (
         not path.is_dir() or any(not inner.name.startswith(traces) for inner in path.iterdir())
     ):

@@ -12,7 +12,7 @@ from tfgda_settings.declaring import OF_THE_LAUNCH, texts
 from tfgda_settings.parts import Part
 
 LENGTHS = ("rounds", "steps", "epochs")
-PATHS = ("data", "test_data", "source_data", "model", "backbone")
+PATHS = ("data", "test_data", "source_data", "model", "backbone", "cohorts")
 FREE_TO_CHANGE = (
     *OF_THE_LAUNCH,
     *("checkpoint_freq", "chunk_size", "default", "callbacks"),

@@ -13,6 +13,7 @@ from tfgda.errors import InputError, some
 
 MOST_CATEGORIES = 100
 _FEWEST_TO_LOOK_UNIQUE = 20
+EMPTY, _TEXT = "empty", "text that seldom repeats"
 # Zeros in front, as in a postcode; or a questionnaire's answer, as in "2. Married".
 _CODE = r"0[0-9]{2,}$|[0-9]+\. +[A-Za-z]"
 LOOKS_LIKE_AN_ID = re.compile(
@@ -77,8 +78,11 @@ def _kind(column: pd.Series) -> str | None:
 
 
 def infer(table: pd.DataFrame, categorical: Collection[str]) -> tuple[list[Column], pd.DataFrame]:
-    """The columns that a model can use, and their parsed cells. Their order is by name."""
-    columns, parsed, useless = [], {}, []
+    """The columns that a model can use, and their parsed cells. Their order is by name.
+
+    The cells' `attrs` say why each of the others is useless.
+    """
+    columns, parsed, useless = [], {}, {}
     for name in sorted(table.columns, key=cells.name_key):
         if name in table.attrs.get("nested", ()):
             raise InputError(
@@ -87,14 +91,14 @@ def infer(table: pd.DataFrame, categorical: Collection[str]) -> tuple[list[Colum
             )
         kind = "category" if name in categorical else _kind(table[name])
         if kind is None:
-            useless.append(f"{name} (empty)")
+            useless[name] = EMPTY
             continue
         day_first = cells.day_first(table[name]) if kind == "date" else None
         unit = cells.unit(table[name], None) if kind == "number" else None
         column = Column(name, kind, day_first, unit)
         values = column.parse(table[name])
         if kind == "category" and name not in categorical and _mostly_unique(values[values != ""]):
-            useless.append(f"{name} (text that seldom repeats)")
+            useless[name] = _TEXT
             continue
         if kind == "number" and LOOKS_LIKE_AN_ID.search(name):
             warnings.warn(
@@ -105,12 +109,14 @@ def infer(table: pd.DataFrame, categorical: Collection[str]) -> tuple[list[Colum
         columns.append(column)
         parsed[name] = pd.Categorical(values) if kind == "category" else values
     if useless:
-        text = any(reason.endswith("repeats)") for reason in useless)
+        text, named = _TEXT in useless.values(), [f"{n} ({why})" for n, why in useless.items()]
         remedy = " To learn from text, first make columns of numbers from it." if text else ""
-        warnings.warn(f"Columns left out: {some(useless, 10)}.{remedy}", stacklevel=2)
+        warnings.warn(f"Columns left out: {some(named, 10)}.{remedy}", stacklevel=2)
     if not columns:
         raise InputError("No column is left to learn from. Give a table with some features.")
-    return columns, pd.DataFrame(parsed)
+    usable = pd.DataFrame(parsed)
+    usable.attrs["useless"] = useless
+    return columns, usable
 
 
 def _mostly_unique(values: np.ndarray) -> bool:

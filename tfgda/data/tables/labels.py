@@ -95,7 +95,7 @@ def ruled(column: pd.Series, rule: str | None) -> pd.Series:
 
 
 def by_rule(column: pd.Series, rule: str) -> np.ndarray:
-    """1 for the `positives` and 0 for the others, of which there must be both."""
+    """The `positives`, of which there must be some, but not all."""
     known, marked = set(cells.categories(column)), positives(column, rule)
     found = some(sorted(set(cells.as_written(column))), 20)
     if not (THRESHOLD.fullmatch(rule) or _keys([rule])[0] in known):
@@ -109,7 +109,7 @@ def by_rule(column: pd.Series, rule: str) -> np.ndarray:
             f"--positive_label={rule} holds for {'every' if marked.any() else 'no'} row of "
             f"{column.name!r}, which has {found}. Give one that parts them."
         )
-    return marked.astype("int64")
+    return marked
 
 
 def outcomes(times: pd.Series, events: pd.Series, marked: np.ndarray | None) -> np.ndarray:

@@ -1,0 +1,190 @@
+"""The server's work before the first round: one form of the data, its statistics, and the model."""
+
+import dataclasses
+import functools
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from federated import calibration
+from federated.data import label_sums
+from federated.data.rows import TRAIN, Rows
+from federated.deployment import forms, statistics, terms, wire
+from federated.deployment.assembled import AgreedSetup, AgreedTask
+from federated.deployment.network import Network
+from federated.deployment.remote_sums import RemoteSites
+from federated.experiment import learner, settling, setup
+from federated.experiment.backbone import Backbone
+from federated.experiment.task import Deal
+from federated.privacy.accounts import most_visits
+from tfgda.data.tables.labels import THRESHOLD
+from tfgda.errors import InputError, first_line, some
+from tfgda.layers import FeatureNormalization
+from tfgda.transfer import preprocessing
+from tfgda_settings import Federate, recipes
+
+_ROLES = "client", "label", "time", "group", "text", "image"
+
+
+class Prepared(NamedTuple):
+    setup: AgreedSetup
+    sizes: dict[str, list[int]]  # each site's rows to train, validate and test on
+    stand_in: tuple[np.ndarray, np.ndarray]  # made-up examples, as the model takes them
+
+
+def is_ruled(options: Federate) -> bool:
+    """Whether --positive_label is known to be a rule, before the classes are."""
+    rule = options.positive_label
+    return bool(rule and (options.time_column or THRESHOLD.fullmatch(rule)))
+
+
+def roles_of(options: Federate, form: forms.Form) -> dict[str, str]:
+    roles = {role: getattr(options, f"{role}_column") for role in _ROLES}
+    roles |= {
+        "label": options.label_column or options.event_column,
+        "positive": form["is_ruled"] and options.positive_label,
+    }
+    return {role: name for role, name in roles.items() if name}
+
+
+def _counts(own: Any, length: int) -> list[int]:
+    if len(own) != length or not all(type(one) is int and 0 <= one < 2**30 for one in own):
+        raise ValueError("its counts are none")
+    return list(own)
+
+
+def _stand_in_rows(options: Federate, form: forms.Form, backbone: Backbone | None) -> Rows:
+    y, x = forms.stand_in_labels(form), None
+    if "shape" in form:
+        x = np.stack([np.full(form["shape"], end, form["dtype"]) for end in form["span"]])
+    elif not form["columns"]:
+        if backbone is None:
+            raise InputError(
+                f"Texts with labels need a backbone. Give --backbone={recipes.TEXT_BACKBONE}."
+            )
+        x = preprocessing.text_tokenizer(backbone.pretrained)(["a", "a b"])
+    columns, roles = forms.columns_of(form), roles_of(options, form)
+    if backbone and (columns or form["labels"] != "classes"):
+        raise InputError(
+            "--backbone is for classes of images, texts or arrays. Drop it for this data."
+        )
+    rows = Rows(x, y, np.full(len(y), TRAIN), None, None, columns, None, options.column_names)
+    return dataclasses.replace(rows, pixel_range=form.get("pixel_range"), roles=roles)
+
+
+def _settled(options: Federate, rows: Rows, sizes: dict[str, list[int]]) -> Federate:
+    """As for a simulation of so many rows of these sites."""
+    clients = np.repeat(np.array(list(sizes), object), list(map(sum, sizes.values())))
+    y = np.resize(rows.y, len(clients))
+    own = settling.settle(
+        options, dataclasses.replace(rows, y=y, split=np.full(len(y), TRAIN), clients=clients)
+    )
+    settling.check_clients(own, sizes, sizes)
+    if empty := [name for name, counts in sizes.items() if not counts[0]]:
+        raise InputError(f"{some(empty)} would have no rows to train on. Give it more data.")
+    validation, test = np.sum(list(sizes.values()), axis=0)[1:]
+    if not test or (options.privacy and not validation):
+        raise InputError("The sites have no rows to validate or to test on. Give them more data.")
+    return own if validation else dataclasses.replace(own, monitor=None)
+
+
+def _file(model: keras.Model) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            model.save(path := Path(folder, "model.keras"))
+        except (NotImplementedError, TypeError, ValueError) as error:
+            raise InputError(
+                f"Sites get the model as a .keras file, and Keras cannot save it: {first_line(error)}"
+            ) from error
+        return path.read_bytes()
+
+
+def prepare(
+    options: Federate, network: Network, names: Sequence[str], backbone: Backbone | None
+) -> Prepared:
+    """It needs all sites, but only the first time."""
+    described: dict[str, forms.Form] = {}
+
+    def agree() -> forms.Form | None:
+        # Not remembered until they fit together, since a site may mend its table.
+        described.update(network.ask(dict.fromkeys(names, {"kind": "describe"}), forms.sound))
+        if len(described) < len(names):
+            return None
+        return forms.agreed(
+            {n: described[n] for n in names}, options.positive_label, is_ruled=is_ruled(options)
+        )
+
+    form = network.remembered("form", lambda: network.insist(names, agree))
+    network.publish("form", wire.dumps(form))
+    sizes = network.ask_all(names, {"kind": "sizes"}, functools.partial(_counts, length=3))
+    rows = _stand_in_rows(options, form, backbone)
+    options = _settled(options, rows, sizes)
+
+    def at_sites(part: str, *arguments: Any) -> RemoteSites:
+        return RemoteSites(network, names, wire.Call(part, list(arguments)))
+
+    counts = None
+    if len(form["classes"]) == 2 and not options.privacy:  # which of them is the rarer
+        counts = label_sums.class_counts(at_sites("all labels"), list(map(str, form["classes"])))
+    encoding = rows.encoding(at_sites("cells")) if rows.columns else None
+    task = AgreedTask(options, rows, Deal({}, {}, {}), form, counts, encoding, backbone)
+    if encoding:
+        x = sample = (
+            np.random.default_rng(0).normal(size=(32, len(encoding.input_names))).astype("float32")
+        )
+    else:
+        x, sample = (
+            rows.x,
+            rows.x if backbone else statistics.stand_in(at_sites("inputs"), form["shape"]),
+        )
+    training = {name: own[0] for name, own in sizes.items()}
+    own, class_weights = setup.built(options, task, sample, at_sites("labels"), training)
+    is_frozen = bool(backbone and backbone.method.freeze)
+    whole = own.adapted.uncompiled() if own.adapted and is_frozen else own.model
+    network.publish("model", network.kept("model.keras", lambda: _file(whole)))
+    agreement = {
+        "settled": terms.settled_of(options),
+        "counts": counts,
+        "encoding": encoding and encoding.get_config(),
+        "learner": {
+            name: getattr(own, name)
+            for name in ("class_names", "one_hot", "interval_ends", "start", "scale")
+        },
+        "compile": own.model.get_compile_config() if is_frozen else None,
+        "is_adapted": own.adapted is not None,
+        "class_weights": list(class_weights.items()),
+        "sites": len(names),
+        "everyones": np.sum(list(sizes.values()), axis=0)[:2].tolist(),
+        "fill": learner.augmentation(statistics.stand_in(at_sites("inputs"), form["shape"])).fill
+        if options.augmentation and "shape" in form
+        else None,
+        "visits": options.privacy
+        and most_visits(
+            names,
+            options.clients_per_round or len(names),
+            options.seed,
+            0,
+            options.privacy.settings.get("rounds") or options.rounds,
+        ),
+    }
+    if form["examples"] == "texts":
+        told = network.ask_all(names, {"kind": "tokens"}, functools.partial(_counts, length=1))
+        agreement["tokens"] = max(told.values())[0]
+    network.publish("training", wire.dumps(agreement))
+    if backbone and backbone.method.normalize is True:
+        (layer,) = (one for one in own.model.layers if isinstance(one, FeatureNormalization))
+        classes = len(own.class_names) if backbone.method.head == recipes.CLASS_MEANS else 0
+        total = statistics.features(
+            at_sites("features", bool(classes)), layer.mean.shape[0], classes
+        )
+        calibration.apply(own.model, total)
+        network.publish("calibration", wire.dumps(list(total)))
+    network.publish("ready", b"")
+    if is_frozen:
+        sample = np.zeros((2, *own.model.inputs[0].shape[1:]), "float32")
+    y = own.targets(np.resize(rows.y, len(sample)))
+    return Prepared(AgreedSetup(task, x, own, class_weights), sizes, (sample, y))
