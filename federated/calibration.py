@@ -171,7 +171,7 @@ def reports(
 
 
 def apply(model: keras.Model, total: Report) -> None:
-    layer = _normalization(model, set_head := bool(len(total.class_counts)))
+    layer = _normalization(model, set_head := bool(total.class_counts.shape[0]))
     layer.set_weights([total.mean, total.variance, total.examples])
     layer.trainable = False
     if set_head:

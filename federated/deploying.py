@@ -28,7 +28,7 @@ def serve(
         sites: their names. Each gets an invitation in the folder's `invitations`.
         output_dir: a new folder, or one to resume.
         verbose: 0 prints no progress.
-        **settings: `address`, `listen`, `deadline` and `quorum`, and those of `federate` but the data.
+        **settings: `address`, `listen`, `deadline`, `quorum`, and `federate`'s but for the data.
     """
     serving, options = Serving.with_run({"sites": sites, "output_dir": output_dir, **settings})
     from federated.deployment import server
@@ -101,5 +101,5 @@ def join(
         "image_folder": image_folder and os.fspath(image_folder),
     }
     with jobs.quietly(verbose):
-        paths = map(_located, (invitation, data, test_data, output_dir))
-        return site.run(*paths, _listed(allow), preview=preview, **reading)
+        path, own, test, folder = map(_located, (invitation, data, test_data, output_dir))
+        return site.run(path, own, test, folder, _listed(allow), preview=preview, **reading)

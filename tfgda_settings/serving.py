@@ -33,7 +33,8 @@ class Serving(Settings):
         match = _ADDRESS.fullmatch(self.address)
         if not match or not 0 < int(match[3]) < 2**16 or match[2] == "0.0.0.0":
             raise InputError(
-                f"--address={self.address} is not like server.example.org:9092, which sites can reach."
+                f"--address={self.address} is no HOST:PORT that sites can reach. "
+                "Give one like server.example.org:9092."
             )
         return match[1] or match[2], int(match[3])
 

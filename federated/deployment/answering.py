@@ -25,7 +25,7 @@ Request = Mapping[str, Any]
 _VALUES_KEPT = 12
 #: What each kind of reply holds, in the order of a run.
 REPLIES = {
-    "describe": "the form of its data: the columns' names and kinds or the examples' shape, and the classes",
+    "describe": "its columns' names and kinds or its examples' shape and range, and its classes",
     "files": "which of the server's files it lacks",
     "keep": "nothing",
     "sizes": "its numbers of rows to train, validate and test on",
@@ -33,10 +33,10 @@ REPLIES = {
     "report": "sums and counts",
     "form": "the keys and shapes of sums and counts",
     "masked report": "sums and counts",
-    "round": "its update of the model, any message of the algorithm, and the sums of its training metrics",
+    "round": "its update, any message of the algorithm, and the sums of its training metrics",
     "score": "the sums of its metrics on its validation and test rows",
-    "final sums": "the same for the final model, with counts by class in 1,000 bins of the probability",
-    "finish": "its test scores and their bootstrap draws, its number of positive test rows, and its ε",
+    "final sums": "the final model's metrics, and counts by class in 1,000 bins of probability",
+    "finish": "its test scores and their bootstrap draws, its count of positive rows, and its ε",
 }
 
 

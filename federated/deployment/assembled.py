@@ -1,4 +1,4 @@
-"""A trial's task and set-up as one party holds them: the server with no rows, or a site with its own."""
+"""A trial's task and set-up as the server holds them, with no rows, or a site, with its own."""
 
 from typing import Any
 

@@ -122,13 +122,13 @@ def agreed(forms: Mapping[str, Form], positive_label: str | None, *, is_ruled: b
         if sides := _sides(own | {site: form.get(name) for site, form in forms.items()}):
             raise InputError(f"The sites differ in their {name}: {sides}. {remedy}.")
     first = next(iter(forms.values()))
-    spelled = {key_of(one): one for form in reversed(forms.values()) for one in form["classes"]}
+    spelled = {key_of(one): one for form in reversed([*forms.values()]) for one in form["classes"]}
     are_numbers = all(isinstance(one, int) for one in spelled.values())
     classes = sorted(one if are_numbers else str(one) for one in spelled.values())
     is_ruled |= bool(positive_label and first["columns"]) and not (
         len(classes) == 2 and key_of(positive_label) in spelled
     )
-    form = first | {"columns": _columns(forms), "is_ruled": is_ruled, "useless": {}}
+    form: Form = first | {"columns": _columns(forms), "is_ruled": is_ruled, "useless": {}}
     form["classes"] = [0, 1] if is_ruled and first["labels"] == "classes" else classes
     if first["labels"] == "classes" and len(form["classes"]) < 2:
         raise InputError(

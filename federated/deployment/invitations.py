@@ -1,4 +1,4 @@
-"""An invitation holds a site's key, the server's certificate, and the terms that the site accepts."""
+"""An invitation holds a site's key, the server's certificate, and the run's terms."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -95,7 +95,7 @@ class Roster:
                 )
         if not self.tls_key.exists():
             raise InputError(
-                f"The server's key is missing. Copy {self.tls_key} from the machine that began this run."
+                f"The server's key is missing. Copy {self.tls_key} from where this run began."
             )
         text, noted = self.certificate.read_text(), self._own / "run.txt"
         run = name_of_run(text, terms)

@@ -131,13 +131,13 @@ class Network:
         return wire.dumps({**request, "context": self.context})
 
     def _supplied(self, requests: Mapping[str, Any]) -> dict[str, Any]:
-        """Those to sites that have the files of the `context`. A file is sent only if it is missed."""
+        """Those to sites that have the files of the `context`. Only missing files are sent."""
         unsure = [name for name in requests if self._having.get(name) != self.context]
 
         def missed(reply: Any) -> list[str]:
             return [one for one in self.context.values() if one in reply["own"]]
 
-        lacking = self._exchange(dict.fromkeys(unsure, {"kind": "files"}), missed) if unsure else {}
+        lacking = self._exchange({n: {"kind": "files"} for n in unsure}, missed) if unsure else {}
         sent = {
             name: {"kind": "keep", "files": [(self._folder / one).read_bytes() for one in own]}
             for name, own in lacking.items()

@@ -98,7 +98,7 @@ def _file(model: keras.Model) -> bytes:
             model.save(path := Path(folder, "model.keras"))
         except (NotImplementedError, TypeError, ValueError) as error:
             raise InputError(
-                f"Sites get the model as a .keras file, and Keras cannot save it: {first_line(error)}"
+                f"Sites need a .keras file, and Keras cannot save the model: {first_line(error)}"
             ) from error
         return path.read_bytes()
 
@@ -111,7 +111,7 @@ def prepare(
 
     def agree() -> forms.Form | None:
         # Not remembered until they fit together, since a site may mend its table.
-        described.update(network.ask(dict.fromkeys(names, {"kind": "describe"}), forms.sound))
+        described.update(network.ask({n: {"kind": "describe"} for n in names}, forms.sound))
         if len(described) < len(names):
             return None
         return forms.agreed(

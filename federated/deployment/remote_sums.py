@@ -77,7 +77,7 @@ class RemoteSites(Sites[Any]):
         return dataclasses.replace(self, value=self._call(work, broadcast))
 
     def _total(self, kind: str, call: Call) -> Any:
-        replies = self.network.ask(dict.fromkeys(self.names, {"kind": kind, "call": call}), _sound)
+        replies = self.network.ask({n: {"kind": kind, "call": call} for n in self.names}, _sound)
         shapes = {
             str(
                 [
@@ -98,7 +98,7 @@ class RemoteSites(Sites[Any]):
             return self._total("report", call)
         if (form := self._total("form", call)) is None:
             return None
-        requests = dict.fromkeys(self.names, {"kind": "masked report", "call": call, "form": form})
+        requests = {n: {"kind": "masked report", "call": call, "form": form} for n in self.names}
         found = self.network.add_up(requests, dense(form, form), len(self.names))
         return found and _filled(form, iter(found.totals))
 

@@ -98,7 +98,7 @@ class Rounds:
         if found is None:
             return None
         answered = [name for name in requests if name in found.own]
-        cohort = [name for name in plan.cohort if name in answered and not found.own[name]["spent"]]
+        cohort = [n for n in map(str, plan.cohort) if n in answered and not found.own[n]["spent"]]
         if len(answered) < len(requests) and federation.run.algorithm.unequal == "rescale":
             # In this form a site's step depends on the sizes of those before it in the cohort.
             return self._attempt(

@@ -42,7 +42,7 @@ def of_sums(how: Scoring, totals: Sequence[np.ndarray]) -> dict[str, float]:
 
 
 def told(row: Row) -> dict[str, Any]:
-    # In their own order, whose weights the server can repeat, the draws would give each row's error.
+    # In order, the draws would give each row's error, since the server can repeat their weights.
     order = np.random.default_rng().permutation(
         max(len(one.draws) for one in row.estimates.values())
     )
@@ -51,7 +51,7 @@ def told(row: Row) -> dict[str, Any]:
 
 
 def row_of(own: Any, how: Scoring, trainings: Sequence[str]) -> Row:
-    """Raises one of `wire.DAMAGE` for anything but what `told` gives. The first training is needed."""
+    """Raises one of `wire.DAMAGE` unless it is what `told` gives, with the first training."""
     estimates = {}
     for name in (one for one in trainings if one == trainings[0] or one in own["estimates"]):
         figures, draws = own["estimates"][name]

@@ -152,7 +152,8 @@ def _run(
         )
     if conclusion.missing:
         notes.append(
-            f"{some(conclusion.missing, 20)} did not get the model. Repeat the command when they are back."
+            f"{some(conclusion.missing, 20)} did not get the model. "
+            "Repeat the command when they are back."
         )
     sentences = [sentence for _, sentence in found.verdicts().values()]
     study = Study(found.tables(), notes, sentences).saved(folder.path)
@@ -201,7 +202,8 @@ def run(serving: Serving, options: Federate) -> Results:
         link = Link(roster.public_keys)
         with link.serving(serving.listen or host, port, roster.certificate, roster.tls_key):
             print(
-                f"Serving at {serving.address}. Give each site its own file from {path / INVITATIONS}",
+                f"Serving at {serving.address}. "
+                f"Give each site its own file from {path / INVITATIONS}",
                 flush=True,
             )
             network = Network(link, path / DEPLOYMENT / name, serving.deadline, is_secure=is_secure)

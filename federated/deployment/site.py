@@ -55,7 +55,8 @@ def _preview(invitation: Invitation, source: Source, *, is_secure: bool) -> Iter
     yield "\nIt would send:"
     kinds = ("describe", "sizes", "round", "score", "final sums", "finish")
     yield from (f"  {answering.REPLIES[kind]}" for kind in kinds)
-    yield f"\nAs the model needs them, it would send these sums of its {'validation ' * bool(options.privacy)}rows:"
+    which = "validation rows" if options.privacy else "rows"
+    yield f"\nAs the model needs them, it would send these sums of its {which}:"
     yield from (f"  {what}" for what in REPORTS.values())
     yield "\nAll that is summed would be masked, so that the server sees only totals." * is_secure
     yield "Its training rows would only be used in steps with clipping and noise." * bool(
@@ -190,7 +191,8 @@ def run(
     rows = source.rows
     for name in giveaways.find(rows, [np.flatnonzero(rows.split == 0)]) if rows.columns else ():
         print(
-            f"The column {name!r} all but gives the label. Tell the coordinator, if it is not known when you predict."
+            f"The column {name!r} all but gives the label. "
+            "Tell the coordinator if it is not known when you predict."
         )
     if not (folder / _RECORD).exists():
         runs.check_unused(folder)
@@ -205,7 +207,8 @@ def run(
             invitation.address, invitation.certificate.encode(), invitation.key.encode(), absent
         )
         print(
-            f"Joining as {invitation.site} with {len(rows.y):,} rows. {folder / LOG} lists all that is sent.",
+            f"Joining as {invitation.site} with {len(rows.y):,} rows. "
+            f"{folder / LOG} lists all that is sent.",
             flush=True,
         )
         try:

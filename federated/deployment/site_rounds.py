@@ -1,4 +1,4 @@
-"""A site's part in the rounds. It runs the client stage of the computation that a simulation runs."""
+"""A site's part in the rounds: the client stage of the computation that a simulation runs."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -133,14 +133,13 @@ class SiteRounds:
 
     def sums(self, weights: ModelWeights) -> list[np.ndarray]:
         """The metrics' states on its validation rows, and then on its test rows."""
-        evaluator, found = self._scorer.evaluator, []
+        evaluator = self._scorer.evaluator
+        found: list[Any] = []
         for held in self._held:
             empty = self._federation.trainer.model.empty_metrics
             found += evaluator.sums(held, dict.fromkeys(held.owners, weights)) if held else empty()
         # A loss that overflows is the model's fault, and must not pass for the site's.
         return [
-            np.clip(np.nan_to_num(np.asarray(one), nan=_HUGE), -_HUGE, _HUGE).astype(
-                np.asarray(one).dtype
-            )
-            for one in found
+            np.asarray(np.nan_to_num(one, nan=_HUGE).clip(-_HUGE, _HUGE), one.dtype)
+            for one in map(np.asarray, found)
         ]

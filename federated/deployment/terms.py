@@ -115,7 +115,8 @@ def settled_of(options: Federate) -> dict[str, Any]:
 
 def settled(options: Federate, values: Mapping[str, Any]) -> Federate:
     """At a site, with the server's `settled_of`."""
-    own = dict.fromkeys(SETTLED) | Federate.converted({name: values[name] for name in SETTLED})
-    return dataclasses.replace(
-        options, **own | {"model": own["model"] if own["model"] in STOCK_MODELS else None}
+    own: dict[str, Any] = dict.fromkeys(SETTLED) | Federate.converted(
+        {name: values[name] for name in SETTLED}
     )
+    own["model"] = own["model"] if own["model"] in STOCK_MODELS else None
+    return dataclasses.replace(options, **own)

@@ -50,7 +50,7 @@ class Choice(NamedTuple):
 @reports("the number of rows in each fold, and of a network's outputs that are not finite")
 def _census(held: Examples) -> tuple[np.ndarray, int]:
     counts = np.bincount(held.folds[held.folds >= 0], minlength=MOST_FOLDS)
-    return counts, np.count_nonzero(~np.isfinite(held.offsets))
+    return counts, int(np.count_nonzero(~np.isfinite(held.offsets)))
 
 
 @at_site

@@ -80,7 +80,8 @@ class Halves:
 
     def answer(self, download: Arrays, *held: Tree) -> Answer:
         """Takes one client's arguments that are placed at the clients."""
-        stage, known = self._stage, dict(zip(self._sent, download, strict=True))
+        stage = self._stage
+        known: Known = dict(zip(self._sent, download, strict=True))
         for (type_, slots), value in zip(self._at_clients, held, strict=True):
             known |= bind(value, type_, slots)
         outputs = self._client(*(known[slot] for slot in stage.client_inputs))

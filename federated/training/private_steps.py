@@ -38,14 +38,13 @@ class Secrets(NamedTuple):
     expected: Any  # the mean size of a batch
 
 
-SECRETS_TYPE = Secrets(
-    *[fl.TensorType(np.int32, (None,))] * 2,
-    fl.TensorType(np.int32, (3,)),
-    *[fl.TensorType(np.float32)] * 3,
+SECRETS_TYPE = Secrets._make(
+    [fl.TensorType(np.int32, (length,)) for length in (None, None, 3)]
+    + [fl.TensorType(np.float32)] * 3
 )
 
 
-def _factors(squares: Tensor, real: Tensor, clip: Tensor) -> Tensor:
+def _factors(squares: Any, real: Any, clip: Tensor) -> Tensor:
     """For each example. One whose gradient is not finite counts as none."""
     factors = clip / ops.maximum(ops.sqrt(squares), clip)
     return ops.where(ops.logical_and(real > 0, ops.isfinite(squares)), factors, 0.0)
@@ -145,7 +144,8 @@ class PrivateSteps:
                     )
                 return self._chunk * self._loss(weights, batch._replace(mask=None), key), list(seen)
 
-        loss(Weights(0.0 for _ in self._dense))  # only for the shapes; the compiler drops it
+        # Only for the shapes; the compiler drops it.
+        loss(Weights(ops.zeros(()) for _ in self._dense))
         if any([tuple(x.shape[:-1]) for x in own] != [(self._chunk,)] for own in seen):
             return None
         zeros = Weights(ops.zeros((self._chunk, one.units), "float32") for one in self._dense)

@@ -43,7 +43,7 @@ class _Node:
 
 
 class Link:
-    """Carries messages to the sites and back. `keys` gives the public key of each that is let in."""
+    """Carries messages to the sites and back. `keys` gives the invited ones' public keys."""
 
     def __init__(self, keys: Callable[[], Mapping[str, bytes]]) -> None:
         self._keys, self._app = keys, create_app()
@@ -129,16 +129,15 @@ class Link:
                     node.is_late &= path not in (_PULL, _ACTIVATE)
                     self._changed.notify_all()
 
-        await self._app(scope, receive, watched)
+        return await self._app(scope, receive, watched)
 
     async def _hold(self, node: _Node) -> None:
         """Until there is a message, so that a site neither sleeps through one nor asks in vain."""
         node.woken.clear()
-        if asked := node.asked:
-            # If it has been sent and not answered, the site has lost it.
-            if asked.metadata.message_id not in self._state.message_ins_id_to_message_res_id:
-                asked.metadata.delivered_at = ""
-                return
+        answered = self._state.message_ins_id_to_message_res_id
+        if (asked := node.asked) and asked.metadata.message_id not in answered:
+            asked.metadata.delivered_at = ""  # if it has been sent, the site has lost it
+            return
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(node.woken.wait(), _LONGEST_PULL)
 
@@ -184,7 +183,8 @@ class Link:
         """The replies that come in time. Each may be `limit` bytes larger than a small one."""
         self._limit, end = _LEAST_LIMIT + limit, time.monotonic() + seconds
         waiting: Collection[str] = [name for name in self.present() if name in contents]
-        replies, nodes = {}, [self._nodes[name] for name in waiting]
+        replies: dict[str, Message] = {}
+        nodes = [self._nodes[name] for name in waiting]
         try:
             for name in waiting:
                 self._post(self._nodes[name], contents[name], kind)
