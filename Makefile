@@ -3,11 +3,14 @@ BIN := .venv/bin
 UV := $(BIN)/python -m uv --quiet
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test quick lint docs benchmark gpu
+.PHONY: demo federation test quick lint docs benchmark gpu
 
 demo: .venv/base
 	$(BIN)/tfgda-finetune
 	$(BIN)/tfgda-federate --algorithm=fedavg --algorithm=adabest --alpha=0.1
+
+federation: .venv/deploy
+	$(BIN)/python benchmarks/sites/demo.py
 
 test: lint
 	KERAS_BACKEND=tensorflow $(PYTEST)
@@ -42,10 +45,14 @@ $(BIN)/python:
 	$(BIN)/python -m pip install -q -e .
 	touch $@
 
+.venv/deploy: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[deploy]"
+	touch $@ .venv/base
+
 .venv/dev: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install -q uv
 	$(UV) pip install --python .venv --compile-bytecode -e ".[jax,hub,privacy,deploy,explain,export,mlflow,dev]"
-	touch $@ .venv/base
+	touch $@ .venv/base .venv/deploy
 
 # Stock TFF, for the tests of exports, which ask for it themselves. It needs x86-64 Linux.
 .tff/installed: tests/stock_tff/requirements.txt | .venv/dev

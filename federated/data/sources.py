@@ -52,6 +52,13 @@ def read(source: Any, test_source: Any, how: Reading) -> Rows:
     return table_rows.read(parts, how, replaces_test=test_source is not None)
 
 
+def reads_images(source: Any, image_column: str | None, label_column: str | None) -> bool:
+    """Whether image files will be decoded. A folder may as well hold tables or arrays."""
+    if image_column or label_column or not isinstance(source, str | os.PathLike):
+        return bool(image_column)
+    return source != "digits" and Path(source).is_dir() and bool(images.find(Path(source), []))
+
+
 def _sizes(how: Reading) -> list[str]:
     return ["image_size"] if how.image_column else []
 

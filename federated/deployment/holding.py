@@ -22,7 +22,6 @@ from federated.experiment import task
 from federated.experiment.learner import Learner
 from federated.experiment.task import Deal
 from tfgda import loading, survival
-from tfgda.data import class_folders
 from tfgda.data.checks import check_numbers
 from tfgda.data.tables.encoding import TableEncoding
 from tfgda.errors import InputError
@@ -42,9 +41,7 @@ class Source:
             n: invitation.terms["reading"].get(n)
             for n in ("text_column", "image_column", "image_size", "squash")
         }
-        if not (
-            given["image_column"] or (isinstance(data, Path) and class_folders.holds_images(data))
-        ):
+        if not sources.reads_images(data, given["image_column"], options.label_column):
             given |= {"image_size": None, "squash": False}
         # A site's table may well name the site.
         dropped = (

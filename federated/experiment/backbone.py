@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import warnings
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -14,7 +13,6 @@ from federated.calibration import calibrate
 from federated.data import texts
 from federated.data.rows import Rows
 from tfgda import footprint
-from tfgda.data import class_folders
 from tfgda.data.texts import Tokens
 from tfgda.errors import InputError
 from tfgda.layers.transformer import tokenizer_of
@@ -46,11 +44,9 @@ class Backbone:
 
     def reading_size(self) -> int | None:
         """The side at which image files are read. None for other data."""
-        data = self._options.data
-        if self._options.image_column or (
-            data != "digits" and class_folders.holds_images(Path(data))
-        ):
-            return max(preprocessing.reading_size(self.pretrained, self._options))
+        options = self._options
+        if sources.reads_images(options.data, options.image_column, options.label_column):
+            return max(preprocessing.reading_size(self.pretrained, options))
         return None
 
     @property

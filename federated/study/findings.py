@@ -128,7 +128,10 @@ class Findings:
         metrics = _SHOWN.get(self.how.headline, [self.how.headline])
         scored = self.together.estimates[self.federated].by_seed[0]
         by_client = [self._by_client(one) for one in metrics if one in scored and self.clients]
-        return [*by_client, self.against_all()]
+        is_compared = len(self.together.estimates) > 1 or len(
+            self.together.estimates[self.federated].draws
+        )
+        return [*by_client, self.against_all()] if is_compared or not by_client else by_client
 
     def notes(self) -> Iterator[str]:
         """Says where a simple baseline does as well as the federation, or better."""

@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import socket
 import time
+import traceback
 
 import keras
 import numpy as np
@@ -66,6 +67,8 @@ class Sites:
         """`at` has the settings of `join` for some sites. Also returns each site's future."""
         names = sorted(path.stem for path in data.iterdir())
         futures = {name: self.join(name, run, data, **(at or {}).get(name, {})) for name in names}
+        for future in futures.values():
+            future.add_done_callback(_show_failure)
         try:
             settings = {"address": free_address(), "deadline": _PATIENCE, "verbose": 0} | settings
             results = federated.serve(names, output_dir=run, **settings)
@@ -80,6 +83,12 @@ class Sites:
             for process in (pool._processes or {}).values():
                 process.kill()
             pool.shutdown()
+
+
+def _show_failure(future):
+    """The server would wait for that site, and so never raise."""
+    if error := future.exception():
+        print("".join(traceback.format_exception(error)), flush=True)
 
 
 def _as_it_is():
