@@ -3,6 +3,7 @@
 The data is scikit-learn's copy of Breast Cancer Wisconsin (Wolberg, Street and Mangasarian, 1995).
 """
 
+import json
 import tempfile
 from pathlib import Path
 
@@ -11,7 +12,6 @@ from sklearn import datasets
 from tabulate import tabulate
 
 import hosts
-from tfgda import runs
 
 SITES = "north", "east", "south", "west"
 FLAGS = "--label_column=malignant", "--model=mlp", "--rounds=20"
@@ -38,7 +38,7 @@ def main() -> None:
         pass
     print(deployment.log(hosts.SERVER), flush=True)
     pair = deployment.run, deployment.simulate(data, "--nobaselines")
-    scores = [runs.read_summary(one)["by_client"] for one in pair]
+    scores = [json.loads((one / "summary.json").read_bytes())["by_client"] for one in pair]
     rows = [[site, *(own[site]["auroc"] for own in scores)] for site in sorted(SITES)]
     print(tabulate(rows, ["test AUROC", "on separate processes", "simulated"], floatfmt=".4f"))
     print(f"\nThe two models' weights differ by at most {hosts.distance(*pair):.1e}.")

@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import keras
 import numpy as np
 
 SERVER = "server"
@@ -22,6 +21,9 @@ def command(program: str, *flags: object) -> list[str]:
 
 def distance(first: Path, second: Path) -> float:
     """The largest difference between the weights of two folders' models."""
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    import keras
+
     models = (
         keras.saving.load_model(one / "model.keras", compile=False) for one in (first, second)
     )

@@ -33,6 +33,8 @@ from tfgda.transfer import preprocessing
 from tfgda_settings import Federate, records
 from tfgda_settings.serving import Serving
 
+_SHARED = "shared_layers.keras"
+
 
 def _terms(options: Federate, backbone: Backbone | None) -> dict[str, Any]:
     reading = {
@@ -110,7 +112,8 @@ def _run(
             }
             solving.save(choice, setup, folder.path / "model.keras")
         else:
-            setup.save_model(folder.path / "model.keras")
+            # Its local layers are as they began, so it must not pass for the model.
+            setup.save_model(folder.path / (_SHARED if options.local_layers else "model.keras"))
         plots.learning_curves({name: [logs]}, folder.path / "curves.png")
         summary |= {f"{p}_{n}": v for p, own in conclusion.scores.items() for n, v in own.items()}
         summary |= {
@@ -150,6 +153,8 @@ def _run(
         notes.append(
             f"Sites missed {dropped:,} of their rounds. {cohorts.FILE} says who took part in each."
         )
+    if options.local_layers:
+        notes.append(f"Only the sites have whole models. {_SHARED} has untrained local layers.")
     if conclusion.missing:
         notes.append(
             f"{some(conclusion.missing, 20)} did not get the model. "

@@ -10,7 +10,7 @@ import numpy as np
 
 import tfgda
 from federated.calibration import calibrate
-from federated.data import texts
+from federated.data import sources, texts
 from federated.data.rows import Rows
 from tfgda import footprint
 from tfgda.data.texts import Tokens

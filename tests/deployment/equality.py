@@ -105,15 +105,7 @@ CASES = {
     "adam": (table, MLP | {"optimizer": "adam", "learning_rate": 1e-3}),
     "median": (table, _OF_ALL | {"aggregator": "median", "compression": "top_k(share=0.2)"}),
     "quantize": (table, MLP | {"aggregator": "norm_bound(norm=0.1)", "compression": "quantize"}),
-    "secure sum": (
-        table,
-        MLP
-        | {
-            "algorithm": "scaffold",
-            "aggregator": "secure_sum",
-            "simulated": {"aggregator": "mean"},
-        },
-    ),
+    "secure sum": (table, MLP | {"algorithm": "scaffold", "aggregator": "secure_sum"}),
     "default": (table, {"rounds": 5}),
     "linear": (table, {"model": "linear"}),
     "quantity": (quantity, {"rounds": 5}),
@@ -132,11 +124,10 @@ def run(case, pool, folder):
     make, own = CASES[case]
     data, settings = make(folder)
     settings |= own
-    simulated = {"data": data} | settings.pop("simulated", {})
     for future in pool.run(folder / "served", data, **settings)[1].values():
         future.result()
     federated.federate(
-        **settings | simulated, output_dir=folder / "simulated", baselines=False, verbose=0
+        data, output_dir=folder / "simulated", baselines=False, verbose=0, **settings
     )
     return folder / "served", folder / "simulated"
 
@@ -151,10 +142,8 @@ def main():
             worst = max(worst, distance := sites.distance(*pair))
             summaries = list(map(runs.read_summary, pair))
             losses = " and ".join(f"{one['test_loss']:.6f}" for one in summaries)
-            print(
-                f"{case}: {distance:.1e} apart after round {summaries[0]['scored_round']}, test loss {losses}",
-                flush=True,
-            )
+            round_ = summaries[0]["scored_round"]
+            print(f"{case}: {distance:.1e} apart in round {round_}, test loss {losses}", flush=True)
         pool.close()
     sys.exit(int(worst > 1e-5))
 

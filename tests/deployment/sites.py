@@ -103,10 +103,14 @@ def sent(run, name):
     return list(map(json.loads, (folder_of(run, name) / "sent.jsonl").read_text().splitlines()))
 
 
-def weights(folder):
-    return keras.saving.load_model(folder / "model.keras", compile=False).get_weights()
-
-
-def distance(first, second):
-    pairs = zip(weights(first), weights(second), strict=True)
-    return max(np.abs(one - other).max() for one, other in pairs)
+def distance(served, simulated):
+    """The most that a weight of the server's or of a site's model is from the simulation's."""
+    shared = simulated / "model.keras"
+    pairs = [(path, shared) for path in served.glob("model.keras")]
+    for name in NAMES:
+        own = simulated / "clients" / f"{name}.keras"
+        pairs.append((folder_of(served, name) / "model.keras", own if own.exists() else shared))
+    weights = (
+        [keras.saving.load_model(p, compile=False).get_weights() for p in two] for two in pairs
+    )
+    return max(np.abs(a - b).max() for two in weights for a, b in zip(*two, strict=True))

@@ -22,6 +22,7 @@ job() {
         jax*) KERAS_BACKEND=jax tfgda-federate --rounds=3 ;;
         cuda) tfgda-federate --rounds=3 ;;
         privacy) tfgda-federate --rounds=3 --algorithm=fedavg --privacy='fixed(epsilon=8)' ;;
+        deploy) python "$scratch/source/benchmarks/sites/demo.py" ;;
         mlflow) tfgda-federate --rounds=3 --log_to=mlflow ;;
         export) tfgda-finetune --steps=2 --method=fast --export=onnx --export=litert ;;
         explain) tfgda-federate --rounds=3 && tfgda-reproduce additive --seeds=1 ;;
@@ -30,7 +31,7 @@ job() {
     esac
 }
 
-for extra in ${@:-none jax hub privacy mlflow export explain cuda jax-cuda}; do
+for extra in ${@:-none jax hub privacy deploy mlflow export explain cuda jax-cuda}; do
     # A linked copy of the base is quicker than a new environment. Reinstalling renews its scripts.
     cp -al base "$extra"
     pip=("$scratch/$extra/bin/python" -m pip)

@@ -38,6 +38,7 @@ _PLAIN = functools.partial(compression.TopK, error_feedback=False)
 PARTS = {
     "a server optimizer": ("server_optimizer", keras.optimizers.SGD),
     "privacy": ("privacy", lambda: federated.Privacy(noise_multiplier=1)),
+    "row privacy": ("privacy", lambda: federated.RowPrivacy(4)),
     "a secure sum": ("aggregator", aggregators.SecureSum),
     "a median, a trimmed mean or Krum": ("aggregator", aggregators.Median),
     "a norm bound": ("aggregator", aggregators.NormBound),

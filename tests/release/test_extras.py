@@ -1,5 +1,6 @@
 """A missing extra gives the command that installs it."""
 
+import importlib
 import os
 import re
 import shlex
@@ -33,6 +34,13 @@ def test_privacy(monkeypatch):
     monkeypatch.setattr(accounting, "library", accounting.library.__wrapped__)
     with pytest.raises(tfgda.InputError, match=re.escape(command("privacy"))):
         federated.Privacy(epsilon=8)
+
+
+def test_deploy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "flwr", None)
+    monkeypatch.delitem(sys.modules, "federated.deployment.flower", raising=False)
+    with pytest.raises(tfgda.InputError, match=re.escape(command("deploy"))):
+        importlib.import_module("federated.deployment.flower")
 
 
 def test_explain(monkeypatch, tmp_path):

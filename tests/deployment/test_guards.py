@@ -1,0 +1,128 @@
+"""What a server and a site refuse, and the forms in which values travel."""
+
+import json
+
+import keras
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import federated
+import sites
+from federated.deployment import fixed_point, terms, wire
+from federated.deployment.answering import Answers
+from federated.deployment.flower import credentials
+from federated.deployment.flower.link import Link
+from federated.deployment.flower.node import Node
+from federated.deployment.holding import Source
+from federated.deployment.invitations import Invitation, Roster
+from programs import assert_one_line, call
+from tfgda import InputError
+from tfgda_settings import Federate
+
+pytestmark = pytest.mark.once
+
+
+def invite(folder, **flags):
+    options, address = Federate.read({"label_column": "ill", **flags}), sites.free_address()
+    (folder / "deployment").mkdir()
+    own = {"flags": terms.flags_of(options), "reading": {}}
+    Roster(folder).invite(sites.NAMES, address, "127.0.0.1", own, fixed=False)
+    return folder / "invitations" / "east.json"
+
+
+def test_an_unknown_or_revoked_site_is_refused_and_so_is_another_server(tmp_path):
+    invitation, roster = Invitation.read(invite(tmp_path)), Roster(tmp_path)
+    link, port = Link(roster.public_keys), int(invitation.address.split(":")[1])
+    stranger = credentials.key_pair()[0]
+
+    def receive(certificate, key):
+        Node(invitation.address, certificate, key, pytest.fail).receive()
+
+    with link.serving("127.0.0.1", port, roster.certificate, roster.tls_key):
+        with pytest.raises(InputError, match="unknown or revoked"):
+            receive(invitation.certificate.encode(), stranger)
+        with pytest.raises(InputError, match="is not the server of this invitation"):
+            receive(credentials.certificate(stranger, "127.0.0.1"), invitation.key.encode())
+        federated.revoke("east", output_dir=tmp_path)
+        with pytest.raises(InputError, match="unknown or revoked"):
+            receive(invitation.certificate.encode(), invitation.key.encode())
+
+
+def test_an_algorithm_that_is_not_built_in_is_not_imported_without_consent(tmp_path):
+    path, data = invite(tmp_path), sites.write_tables(tmp_path / "data")
+    content = json.loads(path.read_bytes())
+    content["terms"]["flags"]["algorithm"] = ["their_rule:Rule"]
+    path.write_text(json.dumps(content))
+    code = "import federated\nopen('imported', 'w').close()\nclass Rule(federated.Algorithm): ..."
+    (tmp_path / "their_rule.py").write_text(code)
+    flags = f"--join={path}", f"--data={data}/east.csv", "--preview"
+    assert_one_line(call("site", tmp_path, *flags), "give --allow=their_rule:Rule")
+    assert not (tmp_path / "imported").exists()
+    assert call("site", tmp_path, *flags, "--allow=their_rule:Rule").returncode == 0
+    assert (tmp_path / "imported").exists()
+
+
+def answers_of(folder, **flags):
+    invitation = Invitation.read(invite(folder, **flags))
+    data = sites.write_tables(folder / "data") / "east.csv"
+    source = Source(invitation, terms.options_of(invitation.terms, ()), data, None)
+    answers = Answers(source, folder, invitation.run, is_secure=False)
+    form = wire.dumps(source.form | {"is_ruled": False})
+    context = {"form": wire.digest(form)}
+    answers({"kind": "keep", "files": [form], "context": context})
+    return answers, context
+
+
+def test_a_site_gives_no_rows_and_loads_no_code(tmp_path):
+    answers, context = answers_of(tmp_path)
+    assert sum(answers({"kind": "sizes", "context": context}).own) == 60
+    with pytest.raises(InputError, match="asked for rows"):
+        answers({"kind": "report", "call": wire.Call("cells", []), "context": context})
+    with pytest.raises(KeyError):
+        wire.loads(wire.dumps(wire.Call(print, [])))
+    keras.Sequential([keras.Input((2,)), keras.layers.Lambda(lambda x: x)]).save(
+        tmp_path / "m.keras"
+    )
+    files = {"model": (tmp_path / "m.keras").read_bytes(), "training": wire.dumps({}), "ready": b""}
+    context |= {role: wire.digest(content) for role, content in files.items()}
+    with pytest.raises(InputError, match=r"(?i)lambda"):
+        answers({"kind": "keep", "files": list(files.values()), "context": context})
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--data=digits", "--data is for each site to give"),
+        ("--algorithm=dmsgd", "has no server"),
+        ("--privacy=fixed(epsilon=8)", "rows(epsilon=4)"),
+        ("--seeds=2", "one seed"),
+        ("--quorum=3", "a quorum of 3"),
+        ("--address=0.0.0.0:9092", "no HOST:PORT that sites can reach"),
+    ],
+)
+def test_a_server_refuses_before_it_invites(flag, message, tmp_path):
+    assert_one_line(call("server", tmp_path, "--sites=a,b", "--output_dir=run", flag), message)
+    assert not (tmp_path / "run").exists()
+
+
+@given(
+    arrays.arrays(
+        st.sampled_from(["f4", "f8", "i4", "?"]), arrays.array_shapes(min_dims=0, min_side=0)
+    ),
+    st.text(),
+)
+def test_values_arrive_as_they_were(array, text):
+    back = wire.loads(wire.dumps({text: [array, text, None]}))[text]
+    assert back[1:] == [text, None]
+    np.testing.assert_array_equal(back[0], array, strict=True)
+
+
+@given(st.integers(1, 100), st.sampled_from([3, 5000]), st.integers(-3, 8))
+def test_the_sum_of_whole_numbers_is_the_arrays_sum_for_any_size_of_client(count, size, exponent):
+    values = np.random.default_rng(count).normal(0, 10.0**exponent, (count, size)).astype("f4")
+    total = sum(fixed_point.encode([one]) for one in values)
+    (found,) = fixed_point.decode(total, [values[0]])
+    np.testing.assert_allclose(found, values.sum(axis=0, dtype="f8"), rtol=1e-7, atol=count * 1e-8)
