@@ -158,6 +158,7 @@ def prepare(
         "is_adapted": own.adapted is not None,
         "class_weights": list(class_weights.items()),
         "sites": len(names),
+        "batch_rows": min(options.batch_size, max(training.values())),
         "everyones": np.sum(list(sizes.values()), axis=0)[:2].tolist(),
         "fill": learner.augmentation(statistics.stand_in(at_sites("inputs"), form["shape"])).fill
         if options.augmentation and "shape" in form

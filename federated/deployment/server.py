@@ -91,6 +91,7 @@ def _run(
 ) -> Results:
     setup, options, names = prepared.setup, prepared.setup.options, list(prepared.sizes)
     rounds, name = Rounds(network, names, quorum), options.algorithm[0].text
+    is_partial = options.local_layers or terms.run_of(options).algorithm.local_layers
     with trial.listeners(setup, folder.path) as listeners:
         model, summary, logs = (
             (None, {}, [])
@@ -113,7 +114,7 @@ def _run(
             solving.save(choice, setup, folder.path / "model.keras")
         else:
             # Its local layers are as they began, so it must not pass for the model.
-            setup.save_model(folder.path / (_SHARED if options.local_layers else "model.keras"))
+            setup.save_model(folder.path / (_SHARED if is_partial else "model.keras"))
         plots.learning_curves({name: [logs]}, folder.path / "curves.png")
         summary |= {f"{p}_{n}": v for p, own in conclusion.scores.items() for n, v in own.items()}
         summary |= {
@@ -153,7 +154,7 @@ def _run(
         notes.append(
             f"Sites missed {dropped:,} of their rounds. {cohorts.FILE} says who took part in each."
         )
-    if options.local_layers:
+    if is_partial:
         notes.append(f"Only the sites have whole models. {_SHARED} has untrained local layers.")
     if conclusion.missing:
         notes.append(

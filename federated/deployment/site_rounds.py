@@ -1,5 +1,6 @@
 """A site's part in the rounds: the client stage of the computation that a simulation runs."""
 
+import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,9 @@ class SiteRounds:
         clients, own = setup.clients(setup.deal.train), setup.class_weights
         simulation = trial.simulation_of(setup, clients, augmentation=holding.augmentation())
         self._federation = federation = simulation._federation
+        # Padded as in a simulation, since a random layer's draws depend on the batch's shape.
+        if (rows := holding.agreement["batch_rows"]) > federation.trainer.batch_size:
+            federation.build(dataclasses.replace(federation.trainer, batch_size=rows))
         self._scorer, self._halves = (
             simulation._scorer,
             Halves(federation.process.next, federation.runtime),

@@ -51,9 +51,7 @@ def reading(options: Federate, backbone: Backbone | None) -> Reading:
     if backbone:
         how |= {"image_size": backbone.reading_size(), "squash": backbone.squashes}
     how["usual_image_size"] = options.default("image_size", Reading.usual_image_size)
-    how["finds_split"] = (
-        bool(options.split_column) or options.default.kept("finds_split") is not False
-    )
+    how["finds_split"] = bool(options.split_column) or options.default("finds_split", True)
     how["label_column"] = options.label_column or options.event_column
     return Reading(**how, pixel_range=options.default.kept("pixel_range"))
 
@@ -196,7 +194,7 @@ class Task:
             )
         ]
         ways = {"whole": "whole_clients", "apart": "splits_apart"}
-        how = {way: options.default.kept(name) is not False for way, name in ways.items()}
+        how = {way: options.default(name, True) for way, name in ways.items()}
         how["apart"] &= rows.clients is not None
         with warnings.catch_warnings():
             if options.folds:  # a small client is tested in other folds

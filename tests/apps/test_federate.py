@@ -135,7 +135,7 @@ def test_bad_input_gets_one_line_and_leaves_no_folder(tmp_path, flags, message):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--rouds=3"], "Did you mean: rounds"),
+        (["--roundz=3"], "Did you mean: rounds"),
         (["--data=nowhere.npz"], "does not exist"),
         (["--algorithm=adabst"], "Use fedavg, fedprox"),
         (["--algorithm=adabest(0.1)"], "name(key=value,...)"),

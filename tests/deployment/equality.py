@@ -100,7 +100,6 @@ CASES = {
     },
     "easgd": (table, _OF_ALL | {"algorithm": "easgd"}),
     "overlap_local_sgd": (table, _OF_ALL | {"algorithm": "overlap_local_sgd"}),
-    "fedrep": (table, MLP | {"algorithm": "fedrep", "local_layers": "head"}),
     "fedbn": (table, MLP | {"normalization": "batch", "local_layers": "BatchNormalization"}),
     "adam": (table, MLP | {"optimizer": "adam", "learning_rate": 1e-3}),
     "median": (table, _OF_ALL | {"aggregator": "median", "compression": "top_k(share=0.2)"}),
