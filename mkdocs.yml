@@ -62,6 +62,9 @@ nav:
           - how-to/privacy.md
           - how-to/scale.md
           - how-to/tff.md
+      - Separate machines:
+          - how-to/coordinate.md
+          - how-to/join.md
       - Fine-tuning:
           - how-to/fine-tune.md
           - how-to/text.md
@@ -80,6 +83,7 @@ nav:
       - concepts/tables.md
       - concepts/comparisons.md
       - concepts/privacy.md
+      - concepts/trust.md
       - concepts/runtime.md
       - concepts/architecture.md
   - Reference:
@@ -94,6 +98,7 @@ nav:
       - evidence/speed.md
       - evidence/federation.md
       - evidence/tables.md
+      - evidence/sites.md
       - evidence/fine-tuning.md
       - evidence/thesis.md
       - evidence/training-methods.md

@@ -33,6 +33,7 @@ A refused pair raises an error with the same reason, before any training.
 For an algorithm of your own, `federated.conformance.check` prints its rows."""
 _LAST = """Under privacy, FedCM and MoFedSAM also need `local_steps`, and
 [some other settings](../concepts/privacy.md#what-ε-covers) are refused.
+Row privacy also refuses [algorithms that read the rows](../concepts/privacy.md#privacy-for-rows).
 An [export to TFF](../how-to/tff.md) can hold a server optimizer, a robust rule and compression."""
 _PLAIN = functools.partial(compression.TopK, error_feedback=False)
 PARTS = {
