@@ -47,7 +47,7 @@ def _merge(first: Report, second: Report) -> Report:
     )
 
 
-def _pool(reports: Iterator[Report]) -> Report:
+def pool(reports: Iterator[Report]) -> Report:
     total = next(reports)
     form, executor = type_trees.type_of(total), runtime.Runtime()
     zeros = trees.map_leaves(np.zeros_like, total)
@@ -56,12 +56,12 @@ def _pool(reports: Iterator[Report]) -> Report:
     finish = runtime.local_computation(form)(lambda report: report)
 
     @fl.federated_computation(fl.FederatedType(form, fl.CLIENTS))
-    def pool(at_clients: Any) -> Any:
+    def pooled(at_clients: Any) -> Any:
         return fl.federated_aggregate(at_clients, zero(), merge, merge, finish)
 
     # A few at a time, so that memory does not grow with the clients.
     while some := list(itertools.islice(reports, _MOST_REPORTS_HELD)):
-        total = executor.invoke(pool, [total, *some])
+        total = executor.invoke(pooled, [total, *some])
     return trees.map_leaves(np.asarray, total)
 
 
@@ -139,7 +139,7 @@ def calibrate(model: keras.Model, clients: Mapping[Any, Any], *, set_head: bool 
     _normalization(model, set_head)
     if sum(sizes_of(checked).values()) < 2:
         raise InputError("The clients have fewer than two examples in all. Give them more.")
-    apply(model, _pool(reports(model, checked, set_head=set_head)))
+    apply(model, pool(reports(model, checked, set_head=set_head)))
 
 
 def _normalization(model: keras.Model, set_head: bool) -> FeatureNormalization:

@@ -179,8 +179,12 @@ def prepare(
     if backbone and backbone.method.normalize is True:
         (layer,) = (one for one in own.model.layers if isinstance(one, FeatureNormalization))
         classes = len(own.class_names) if backbone.method.head == recipes.CLASS_MEANS else 0
-        total = statistics.features(
-            at_sites("features", bool(classes)), layer.mean.shape[0], classes
+        # Where it may, it pools the sites' own figures, which rounds as a simulation does.
+        sites = at_sites("features", bool(classes))
+        groups = [names] if network.is_secure else [[name] for name in names]
+        total = calibration.pool(
+            statistics.features(dataclasses.replace(sites, names=one), layer.mean.shape[0], classes)
+            for one in groups
         )
         calibration.apply(own.model, total)
         network.publish("calibration", wire.dumps(list(total)))

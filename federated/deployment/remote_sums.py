@@ -108,4 +108,6 @@ class RemoteSites(Sites[Any]):
         def ask() -> Any:
             return self.network.insist(self.names, lambda: self._attempt(call), self.patience)
 
-        return self.network.remembered(call, ask) if self.patience == math.inf else ask()
+        return (
+            self.network.remembered([self.names, call], ask) if self.patience == math.inf else ask()
+        )
