@@ -19,16 +19,21 @@ from . import cli
 def define() -> None:
     tfgda_settings.define(Serving)
     flags.DEFINE_string("revoke", None, "Shut this site out of the run in --output_dir, and exit.")
+    flags.DEFINE_string("reinvite", None, "Write this site a new invitation there, and exit.")
     tfgda_settings.define(tfgda_settings.Federate)
 
 
 def _main(given: dict[str, Any], words: Sequence[str]) -> None:
     cli.refuse_words(words)
-    if site := given.pop("revoke", None):
-        if "output_dir" not in given:
-            raise InputError("--revoke needs the run's --output_dir.")
-        cli.libraries()[1].revoke(site, output_dir=given["output_dir"])
-        print(f"{site} is shut out.")
+    revoked, renewed = given.pop("revoke", None), given.pop("reinvite", None)
+    if (revoked or renewed) and "output_dir" not in given:
+        raise InputError("--revoke and --reinvite need the run's --output_dir.")
+    if revoked:
+        cli.libraries()[1].revoke(revoked, output_dir=given["output_dir"])
+        print(f"{revoked} is shut out.")
+    if renewed:
+        print(f"Send {cli.libraries()[1].reinvite(renewed, output_dir=given['output_dir'])}")
+    if revoked or renewed:
         return
     Serving.with_run(given)
     warnings.filterwarnings("ignore", ".* diverged and stopped;")  # `show` makes it an error

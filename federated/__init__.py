@@ -41,7 +41,7 @@ from federated.algorithms.scaffold import Scaffold
 from federated.algorithms.scaffold_m import ScaffoldM
 from federated.calibration import calibrate
 from federated.comparison import compare
-from federated.deploying import join, revoke, serve
+from federated.deploying import join, reinvite, revoke, serve
 from federated.experiment.job import federate
 from federated.population.lazy import LazyClients
 from federated.privacy.mechanism import Privacy
@@ -122,6 +122,7 @@ __all__ = [
     "join_cluster",
     "local_computation",
     "partition",
+    "reinvite",
     "reproduce",
     "revoke",
     "serve",

@@ -47,6 +47,16 @@ def revoke(site: str, *, output_dir: _Path) -> None:
     Roster(Path(output_dir).expanduser()).revoke(site)
 
 
+def reinvite(site: str, *, output_dir: _Path) -> Path:
+    """Writes a new invitation, which voids the site's old one: `tfgda-server --reinvite`.
+
+    It also lets a revoked site back in, and works while the server runs. Returns the file.
+    """
+    from federated.deployment.invitations import Roster
+
+    return Roster(Path(output_dir).expanduser()).renew(site)
+
+
 def _located(data: Any) -> Any:
     return Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
 

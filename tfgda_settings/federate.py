@@ -48,7 +48,7 @@ class Federate(Training):
     categorical_columns: tuple[str, ...] = setting((), "Those whose numbers are only codes.")
     rarest_category: int | None = setting(
         None,
-        "A client names no category that it has fewer rows of. Unset: 1, or 5 for tfgda-server.",
+        "A client tells nothing of what fewer rows or groups have. Unset: 1, or 5 for a server.",
         sign="above",
     )
     column_names: tuple[str, ...] = setting((), "For tables without a header, with commas between.")

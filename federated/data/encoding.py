@@ -8,6 +8,10 @@ import pandas as pd
 from federated.sums import Sites, Tally, at_site, reports
 from tfgda.data.tables.columns import MOST_CATEGORIES, Column
 from tfgda.data.tables.encoding import Fitted, TableEncoding
+from tfgda.errors import InputError
+
+#: Of a column that no site has told of. Its cells then set no input.
+_UNKNOWN_SCALE = 1e30
 
 
 @at_site
@@ -36,6 +40,7 @@ def _numbers(columns: Sequence[Column], sites: Sites[pd.DataFrame]) -> list[Fitt
     # In a second exchange, since squares of raw values lose their digits when the mean is large.
     scales = np.sqrt(values.sum(_moments, means)[3] / np.maximum(counts, 1))
     scales = np.where(scales > 1e-12 * np.abs(means), scales, 1.0)
+    scales[counts == 0] = _UNKNOWN_SCALE
     steps = values.sum(_steps, means, scales).keys
     extents = np.split(steps.imag, np.flatnonzero(np.diff(steps.real)) + 1)
     return [
@@ -50,13 +55,17 @@ def _numbers(columns: Sequence[Column], sites: Sites[pd.DataFrame]) -> list[Fitt
     ]
 
 
-def without_rare(cells: pd.DataFrame, fewest: int) -> pd.DataFrame:
-    """A site's cells, without the categories that it has under so many rows of."""
-    kept = {
-        name: column.where(column.map(column.value_counts()).astype(int) >= fewest)
-        for name, column in cells.select_dtypes("category").items()
-    }
-    return cells.assign(**kept)
+def without_rare(cells: pd.DataFrame, units: np.ndarray, fewest: int) -> pd.DataFrame:
+    """A site's cells, without any category or column of numbers that under so many `units` have.
+
+    A unit is a row, or a patient, whose name would otherwise pass for a common category.
+    """
+    kept, owners = {}, pd.Series(units, cells.index)
+    for name, column in cells.items():
+        values = column.cat.codes if column.dtype == "category" else column.notna()
+        having = owners.groupby(values.to_numpy()).transform("nunique")
+        kept[name] = column.where(having.to_numpy() >= fewest)
+    return pd.DataFrame(kept)
 
 
 @reports("a column's categories, with their counts")
@@ -75,4 +84,12 @@ def fit(columns: Sequence[Column], sites: Sites[pd.DataFrame]) -> TableEncoding:
     """The sites hold the parsed cells of their training rows."""
     numbers = [column for column in columns if column.kind != "category"]
     fitted = {one.name: one for one in _numbers(numbers, sites)} if numbers else {}
-    return TableEncoding([fitted.get(one.name) or _category(one, sites) for one in columns])
+    found = [fitted.get(one.name) or _category(one, sites) for one in columns]
+    if all(
+        one.scale == _UNKNOWN_SCALE if one.name in fitted else not one.categories for one in found
+    ):
+        raise InputError(
+            "No client has enough rows, or groups, to tell of any column. Lower --rarest_category, "
+            "or under privacy raise --validation_share."
+        )
+    return TableEncoding(found)

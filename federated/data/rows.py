@@ -78,23 +78,31 @@ class Rows:
     roles: Mapping[str, str] = dataclasses.field(default_factory=dict)  # see `TableEncoding`
     is_language: bool = False  # whether the texts are all there is to predict; `y` is then 0
     useless: Mapping[str, str] = dataclasses.field(default_factory=dict)  # columns, and why
+    dropped: Sequence[str] = ()  # the columns that were there to drop
 
     def inputs(self, training: Collection[np.ndarray], fewest: int = 1) -> tuple[Tree, Any]:
         """All rows' inputs; for a table also their encoding, by the clients' `training` rows.
 
-        A client tells of no category that it has under the `fewest` rows of.
+        A client tells nothing of what under the `fewest` of its rows or groups have.
         """
         if not self.columns:
             return self.x, None
-        from federated.data.encoding import without_rare  # pandas is slow to import
-
         if fewest > 1:
-            encoding = self.encoding(
-                sums.Sites(without_rare(self.x.iloc[own], fewest) for own in training)
-            )
+            encoding = self.encoding(sums.Sites(self.told(own, fewest) for own in training))
         else:
             encoding = self.encoding(sums.Sites(self.x.iloc[own] for own in sums.blocks(training)))
         return encoding.apply(self.x), encoding
+
+    @property
+    def units(self) -> np.ndarray:
+        """Each row's group, or else its own number."""
+        return np.arange(len(self.y)) if self.groups is None else self.groups
+
+    def told(self, own: Any, fewest: int) -> Any:
+        """The cells of a client's `own` rows, without those that are rare among them."""
+        from federated.data.encoding import without_rare  # pandas is slow to import
+
+        return without_rare(self.x.iloc[own], self.units[own], fewest)
 
     def encoding(self, cells: sums.Sites[Any]) -> Any:
         from federated.data.encoding import fit

@@ -168,7 +168,7 @@ def read(tables: Sequence[Table], how: Reading, *, replaces_test: bool = False) 
 
     given = {role: getattr(how, f"{role}_column") for role in _ROLES}
     named = {role: find(name) for role, name in given.items() if name}
-    unused = [*named.values(), *_dropped(frame.columns, how, tables)]
+    unused = [*named.values(), *(dropped := _dropped(frame.columns, how, tables))]
     for role in (r for r in ("label", "time", "split") if unused.count(named.get(r, "")) > 1):
         raise InputError(
             f"{named[role]!r} is the {role}_column, and can be nothing else. Name another."
@@ -224,4 +224,5 @@ def read(tables: Sequence[Table], how: Reading, *, replaces_test: bool = False) 
         named | ({"positive": rule} if rule else {}),
         is_language="label" not in named,
         useless=useless,
+        dropped=dropped,
     )

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from federated import calibration
-from federated.data.encoding import without_rare
-from federated.deployment import remote_sums, scores, wire
+from federated.deployment import forms, remote_sums, scores, wire
 from federated.deployment.holding import Holding, Source
 from federated.deployment.site_results import SiteResults
 from federated.deployment.site_rounds import SiteRounds
@@ -22,13 +21,14 @@ from tfgda import files
 from tfgda.errors import InputError
 
 Request = Mapping[str, Any]
-_VALUES_KEPT = 12
+ROLES, _VALUES_KEPT = "received/roles.json", 12
 #: What each kind of reply holds, in the order of a run.
 REPLIES = {
-    "describe": "its columns' names and kinds or its examples' shape and range, and its classes",
+    "describe": "its columns or its examples' shape and range, its classes, and any giveaways",
     "files": "which of the server's files it lacks",
     "keep": "nothing",
     "sizes": "its numbers of rows to train, validate and test on",
+    "categories": "the names of a table's categories",
     "tokens": "the length to which its texts are padded",
     "report": "sums and counts",
     "form": "the keys and shapes of sums and counts",
@@ -57,16 +57,21 @@ def about(request: Request) -> str:
 class Answers:
     """Call it with a request. It keeps all that it needs in its `folder`, and so may be killed.
 
+    Its `token` stands for this folder and these rows, and tells nothing of them.
+
     Attributes:
         findings: once it has the final model, and if it has test rows.
     """
 
-    def __init__(self, source: Source, folder: Path, run: str, *, is_secure: bool) -> None:
+    def __init__(
+        self, source: Source, folder: Path, run: str, token: str, *, is_secure: bool
+    ) -> None:
+        self._token = token
         self._source, self._folder, self._run, self._is_secure = source, folder, run, is_secure
         (folder / "received").mkdir(exist_ok=True)
-        self._pins = folder / "received" / "roles.json"
+        self._roles = folder / ROLES
         self._context: dict[str, str] = (
-            json.loads(self._pins.read_bytes()) if self._pins.exists() else {}
+            json.loads(self._roles.read_bytes()) if self._roles.exists() else {}
         )
         self._values: dict[str, Any] = {}
         self.findings: Findings | None = None
@@ -85,7 +90,7 @@ class Answers:
     def _rounds(self) -> SiteRounds:
         if "calibration" in self._context:
             self._holding.calibrate()
-        return SiteRounds(self._holding, self._folder / "states", self._run)
+        return SiteRounds(self._holding, self._folder / "states", self._run, self._context)
 
     @property
     def epsilon(self) -> float | None:
@@ -97,21 +102,27 @@ class Answers:
         if "ready" in self._context and not self._holding.setup.options.exact:
             self._rounds  # noqa: B018
 
-    def _pin(self, context: Mapping[str, str]) -> None:
-        """The form of the data and the model are told once. An account of ε relies on that."""
+    def _follow(self, context: Mapping[str, str]) -> None:
+        """Until training begins, a server that starts again may agree on other files."""
         lasting = {role: digest for role, digest in context.items() if role != "network"}
-        if any(self._context.get(role, digest) != digest for role, digest in lasting.items()):
-            raise InputError(
-                "The server has changed the model or the data's form. Ask for a new invitation."
-            )
-        if not lasting.keys() <= self._context.keys():
-            self._context |= lasting
-            files.write_text(self._pins, json.dumps(self._context))
+        if not self._context.items() <= lasting.items():
+            self._values.clear()
+            for name in ("_holding", "_rounds"):
+                vars(self).pop(name, None)
+        if lasting != self._context:
+            self._context = lasting
+            files.write_text(self._roles, json.dumps(lasting))
 
     def __call__(self, request: Request) -> Reply:
         kind, context = request["kind"], request["context"]
         if kind == "stop":
             raise InputError(f"The server has stopped. {str(request['reason'])[:2000]}")
+        if request["token"] not in (None, self._token):
+            raise InputError(
+                f"The server knows {self._source.name} by another folder or other rows. Give the "
+                "--output_dir and --data with which it began. If two sites got one invitation, "
+                "tell the coordinator."
+            )
         for content in map(bytes, request["files"]) if kind == "keep" else ():
             with files.replacing(self._path(wire.digest(content))) as partial:
                 partial.write_bytes(content)
@@ -120,7 +131,7 @@ class Answers:
             return Reply(lacking)
         if lacking:
             raise LackingError
-        self._pin(context)
+        self._follow(context)
         if kind not in REPLIES or (kind == "report" and self._is_secure):
             raise InputError(
                 f"The server asked for a {kind!r}, which the invitation does not allow."
@@ -132,9 +143,20 @@ class Answers:
         return Reply()
 
     def _on_describe(self, _: Request) -> Reply:
-        return Reply(self._source.form)
+        source = self._source
+        giveaways = [] if source.options.privacy else source.giveaways
+        return Reply({"form": source.form, "token": self._token, "giveaways": giveaways})
+
+    def _on_categories(self, _: Request) -> Reply:
+        return Reply(forms.categories(self._part("cells")))
 
     def _on_sizes(self, _: Request) -> Reply:
+        holding, fewest = self._holding, self._source.options.rarest_category or 1
+        if (count := len(set(holding.rows.units[holding.part("train")]))) < fewest:
+            raise InputError(
+                f"This site would train on only {count} rows or groups, which its sums would show. "
+                f"The invitation asks for {fewest}. Give more data, or leave this run."
+            )
         return Reply([len(self._holding.part(name)) for name in ("train", "validation", "test")])
 
     def _on_tokens(self, _: Request) -> Reply:
@@ -198,7 +220,7 @@ class Answers:
         holding, options = self._holding, self._source.options
         rows, seen = holding.rows, holding.seen
         if name == "cells":
-            return without_rare(rows.x.iloc[seen], options.rarest_category or 1)
+            return rows.told(seen, options.rarest_category or 1)
         if name == "labels" or (name == "inputs" and "shape" in holding.form):
             return (rows.y if name == "labels" else rows.x)[seen]
         if name == "features":

@@ -162,7 +162,7 @@ class Conclusion:
         together = Row(
             support,
             {name: Estimate([figures], figures.get(self._how.headline, math.nan), np.zeros(0))},
-            "row",
+            next((one.unit for one in rows.values()), "row"),
         )
         trainings = dict.fromkeys([name, *(one for row in rows.values() for one in row.estimates)])
         titles = {one: printing.title(one, options) for one in trainings}

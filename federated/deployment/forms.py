@@ -2,10 +2,13 @@
 
 import collections
 import dataclasses
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from federated.data import texts
 from federated.data.rows import Rows
@@ -15,24 +18,32 @@ from tfgda.data.tables.columns import EMPTY, Column
 from tfgda.errors import InputError, some
 from tfgda.runs.folder import versions
 from tfgda.transfer import preprocessing
+from tfgda_settings import Federate
 
 Form = dict[str, Any]
+_FEW_CLASSES = 3
 _LABELS = {"f": "a quantity", "V": "survival"}
 
 
+def categories(cells: pd.DataFrame) -> dict[str, list[str]]:
+    named = cells.select_dtypes("category").items()
+    return {str(name): sorted(map(str, column.dropna().unique())) for name, column in named}
+
+
 def of(rows: Rows, rarest: int) -> Form:
-    """A site's. Of a table, it names no class that it has under `rarest` rows of."""
+    """A site's. Of a table, it names no class that under `rarest` rows or groups have."""
     form: Form = {
         "release": versions()["tfgda"],
         "labels": _LABELS.get(rows.y.dtype.kind, "classes"),
     }
-    classes, counts = np.unique(
-        rows.y[: None if form["labels"] == "classes" else 0], return_counts=True
-    )
-    form["classes"] = classes[counts >= (rarest if rows.columns else 1)].tolist()
+    form["classes"] = []
+    if form["labels"] == "classes":
+        counts = pd.Series(rows.units).groupby(rows.y).nunique()
+        form["classes"] = counts.index[counts >= (rarest if rows.columns else 1)].tolist()
     form |= {
         "columns": [dataclasses.asdict(one) for one in rows.columns],
         "useless": dict(rows.useless),
+        "dropped": list(rows.dropped),
     }
     if rows.columns or texts.are_texts(rows.x):
         return form | {"examples": "a table" if rows.columns else "texts"}
@@ -51,7 +62,7 @@ def of(rows: Rows, rarest: int) -> Form:
 
 def sound(form: Form) -> Form:
     """Raises one of `wire.DAMAGE` for anything but what `of` gives."""
-    names = [form["release"], form["labels"], form["examples"], *form["useless"]]
+    names = [form["release"], form["labels"], form["examples"], *form["useless"], *form["dropped"]]
     names += [text for one in form["columns"] for text in (Column(**one).name, one["kind"])]
     if not all(isinstance(one, str) for one in names) or not all(
         isinstance(one, str | int) for one in form["classes"]
@@ -101,7 +112,7 @@ def _columns(forms: Mapping[str, Form]) -> list[dict[str, Any]]:
     if faults:
         raise InputError(
             f"The sites' columns differ: {'; '.join(faults[:20])}. Have those sites mend their "
-            "tables, or name the columns in --drop_columns or --categorical_columns."
+            "tables, or name the columns in --drop_columns."
         )
     return agreed
 
@@ -110,8 +121,48 @@ def key_of(label: Any) -> str:
     return str(label).casefold()
 
 
-def agreed(forms: Mapping[str, Form], positive_label: str | None, *, is_ruled: bool) -> Form:
-    """`is_ruled` says whether the sites have made two classes by the `positive_label` already."""
+def unshared(names: Mapping[str, Sequence[Any]], most: float = math.inf) -> str | None:
+    """Who has which names, if two sites have from two to `most` each, and none in common."""
+    sets = [set(map(key_of, own)) - {""} for own in names.values()]
+    pairs = itertools.combinations((own for own in sets if 2 <= len(own) <= most), 2)
+    if all(first & second for first, second in pairs):
+        return None
+    return _sides({site: some(list(map(str, own)), 6) for site, own in names.items() if own})
+
+
+def _check_classes(forms: Mapping[str, Form]) -> None:
+    """Sites that write one label in two ways would train on twice the classes."""
+    named = {site: form["classes"] for site, form in forms.items() if form["classes"]}
+    numbers, words = (
+        {key_of(one) for own in named.values() for one in own if isinstance(one, kind)}
+        for kind in (int, str)
+    )
+    if unshared(named, _FEW_CLASSES) or (numbers and words and not numbers & words):
+        sides = _sides({site: some(list(map(str, own)), 6) for site, own in named.items()})
+        raise InputError(f"The sites' labels differ: {sides}. Have all sites write them alike.")
+
+
+def _check_names(
+    forms: Mapping[str, Form], options: Federate, classes: Sequence[Any], *, is_ruled: bool
+) -> None:
+    """A site cannot tell a mistyped name from one that only others have."""
+    dropped = {cells.name_key(name) for form in forms.values() for name in form["dropped"]}
+    for name in (one for one in options.drop_columns if cells.name_key(one) not in dropped):
+        raise InputError(f"No site has a column {name!r}. Correct --drop_columns.")
+    rule, known = options.positive_label, set(map(key_of, classes))
+    if not rule or is_ruled or not classes:
+        return
+    words = {key_of(rule)} | {key_of(word.strip()) for word in rule.split(",")}
+    if not known & words or known <= words:
+        raise InputError(
+            f"--positive_label={rule} does not part the sites' classes, which are "
+            f"{some(list(map(str, classes)), 20)}. Give some of those."
+        )
+
+
+def agreed(forms: Mapping[str, Form], options: Federate, *, is_ruled: bool) -> Form:
+    """`is_ruled` says whether the sites have made two classes by `positive_label` already."""
+    positive_label = options.positive_label
     for name, remedy in (
         ("release", "Install one release of tfgda everywhere"),
         ("examples", "Give all sites data of one form"),
@@ -125,16 +176,23 @@ def agreed(forms: Mapping[str, Form], positive_label: str | None, *, is_ruled: b
     spelled = {key_of(one): one for form in reversed([*forms.values()]) for one in form["classes"]}
     are_numbers = all(isinstance(one, int) for one in spelled.values())
     classes = sorted(one if are_numbers else str(one) for one in spelled.values())
+    _check_classes(forms)
+    _check_names(forms, options, classes, is_ruled=is_ruled)
+    if first["labels"] == "classes" and len(classes) < 2:
+        raise InputError(
+            f"The sites report {len(classes)} of the two or more classes that training needs. A "
+            "site leaves out those of under --rarest_category rows. Lower that, or check the label."
+        )
     is_ruled |= bool(positive_label and first["columns"]) and not (
         len(classes) == 2 and key_of(positive_label) in spelled
     )
-    form: Form = first | {"columns": _columns(forms), "is_ruled": is_ruled, "useless": {}}
+    form: Form = first | {
+        "columns": _columns(forms),
+        "is_ruled": is_ruled,
+        "useless": {},
+        "dropped": [],
+    }
     form["classes"] = [0, 1] if is_ruled and first["labels"] == "classes" else classes
-    if first["labels"] == "classes" and len(form["classes"]) < 2:
-        raise InputError(
-            f"The sites name {len(classes)} classes, and none of which they have few rows. Give "
-            "them more data, or lower --rarest_category."
-        )
     if "shape" in first:
         spans = np.array([one["span"] for one in forms.values()])
         form["span"] = [spans.min().item(), spans.max().item()]

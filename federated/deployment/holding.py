@@ -13,7 +13,7 @@ import pandas as pd
 
 import tfgda
 from federated import calibration, trees
-from federated.data import holding_out, sources, texts
+from federated.data import giveaways, holding_out, sources, texts
 from federated.data.rows import Reading, Rows, SiteReading
 from federated.deployment import forms, preparing, terms, wire
 from federated.deployment.assembled import AgreedSetup, AgreedTask
@@ -64,7 +64,12 @@ class Source:
         self.rows = self._read(SiteReading(preparing.is_ruled(options)))
         self.form = forms.of(self.rows, options.rarest_category or 1)
 
-    @property
+    @functools.cached_property
+    def giveaways(self) -> list[str]:
+        rows = self.rows
+        return list(giveaways.find(rows, [np.flatnonzero(rows.split == 0)])) if rows.columns else []
+
+    @functools.cached_property
     def digest(self) -> str:
         x = self.rows.x
         inputs = pd.util.hash_pandas_object(x).to_numpy() if self.rows.columns else x

@@ -1,7 +1,7 @@
 """An invitation holds a site's key, the server's certificate, and the run's terms."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -24,7 +24,7 @@ class Invitation(NamedTuple):
 
     @property
     def run(self) -> str:
-        return name_of_run(self.certificate, self.terms)
+        return wire.digest(json.dumps([self.certificate, self.terms], sort_keys=True).encode())[:16]
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -45,15 +45,29 @@ class Invitation(NamedTuple):
             ) from error
 
 
-def name_of_run(certificate: str, terms: Mapping[str, Any]) -> str:
-    return wire.digest(json.dumps([certificate, terms], sort_keys=True).encode())[:16]
-
-
 def write_secret(path: Path, content: bytes) -> None:
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     with files.replacing(path) as partial:
         partial.touch(0o600)
         partial.write_bytes(content)
+
+
+def _changes(was: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """The flags that differ, as they were."""
+    old, new = (
+        {
+            "sites": one["sites"],
+            "address": one["address"],
+            **one["terms"]["flags"],
+            **one["terms"]["reading"],
+        }
+        for one in (was, now)
+    )
+    changed = ((name, old.get(name)) for name in old | new if old.get(name) != new.get(name))
+    return [
+        f"no --{name}" if v is None else f"--{name}={','.join(v) if isinstance(v, list) else v}"
+        for name, v in changed
+    ]
 
 
 class Roster:
@@ -62,6 +76,7 @@ class Roster:
     def __init__(self, folder: Path) -> None:
         self._folder, self._own = folder, folder / DEPLOYMENT
         self.certificate = self._own / "certificate.pem"
+        self._record = self._own / "server.json"
 
     @property
     def tls_key(self) -> Path:
@@ -76,61 +91,67 @@ class Roster:
 
     def invite(
         self, sites: Sequence[str], address: str, host: str, terms: dict[str, Any], *, fixed: bool
-    ) -> str:
-        """Writes the invitations that are missing or have other terms. Returns the run's name.
+    ) -> list[str]:
+        """Writes the invitations that are missing or have other terms, and returns their sites.
 
-        Once training has begun, the terms are `fixed`.
+        Once training has begun, the sites, the address and the terms are `fixed`.
         """
-        record, lasting = self._own / "server.json", {"sites": list(sites), "address": address}
-        if not record.exists():
+        now = json.loads(json.dumps({"sites": sites, "address": address, "terms": terms}))
+        was = json.loads(self._record.read_bytes()) if self._record.exists() else {}
+        if fixed and (changed := _changes(was, now)):
+            raise InputError(
+                f"The sites of {self._folder} began with {some(changed)}. "
+                "Give that again, or a new --output_dir."
+            )
+        if was.get("address") != address or not (fixed or self.tls_key.exists()):
+            self._void(self.public_keys())
             certificate = credentials.certificate(key := credentials.key_pair()[0], host)
             files.write_text(self.certificate, certificate.decode())
             write_secret(self.tls_key, key)
-            files.write_text(record, json.dumps(lasting))
-        for name, value in json.loads(record.read_bytes()).items():
-            if value != lasting[name]:
-                was = ",".join(value) if name == "sites" else value
-                raise InputError(
-                    f"{self._folder} has --{name}={was}. Give that, or a new --output_dir."
-                )
         if not self.tls_key.exists():
             raise InputError(
                 f"The server's key is missing. Copy {self.tls_key} from where this run began."
             )
-        text, noted = self.certificate.read_text(), self._own / "run.txt"
-        run = name_of_run(text, terms)
-        if fixed and noted.read_text() != run:
-            raise InputError(
-                f"The sites of {self._folder} accepted other flags. Give "
-                f"--flagfile={self._folder}/flags.txt, or a new --output_dir."
-            )
-        for site in (
-            one for one in sites if not self._public(one).with_suffix(".revoked").exists()
-        ):
-            if not (self._public(site).exists() and noted.exists() and noted.read_text() == run):
-                self._issue(Invitation(site, address, terms, text, ""))
-        files.write_text(noted, run)
-        return run
+        self._void(
+            one for one in self.public_keys() if one not in sites or was["terms"] != now["terms"]
+        )
+        files.write_text(self._record, json.dumps(now))
+        new = [
+            one for one in sites if not (self._public(one).exists() or self._revoked(one).exists())
+        ]
+        for site in new:
+            self.renew(site)
+        return new
 
-    def _issue(self, invitation: Invitation) -> None:
-        """With a new key, so that an invitation to other terms is void."""
-        private, public = credentials.key_pair()
-        content = {
-            "format_version": _FORMAT_VERSION,
-            **invitation._asdict(),
-            "key": private.decode(),
-        }
-        path = self._folder / INVITATIONS / f"{invitation.site}.json"
+    def _revoked(self, site: str) -> Path:
+        return self._public(site).with_suffix(".revoked")
+
+    def _void(self, sites: Iterable[str]) -> None:
+        for site in sites:
+            self._public(site).unlink(missing_ok=True)
+            (self._folder / INVITATIONS / f"{site}.json").unlink(missing_ok=True)
+
+    def _checked(self, site: str) -> dict[str, Any]:
+        if not self._record.exists():
+            raise InputError(f"{self._folder} has invited no sites. Give a server's --output_dir.")
+        if site not in (record := json.loads(self._record.read_bytes()))["sites"]:
+            raise InputError(
+                f"{self._folder} has no site {site}. Give one of {some(record['sites'], 20)}."
+            )
+        return record
+
+    def renew(self, site: str) -> Path:
+        """With a new key, so that any earlier invitation is void."""
+        record, (private, public) = self._checked(site), credentials.key_pair()
+        own = record["address"], record["terms"], self.certificate.read_text(), private.decode()
+        content = {"format_version": _FORMAT_VERSION, **Invitation(site, *own)._asdict()}
+        path = self._folder / INVITATIONS / f"{site}.json"
         write_secret(path, json.dumps(content, indent=2).encode())
-        write_secret(self._public(invitation.site), public)
+        write_secret(self._public(site), public)
+        self._revoked(site).unlink(missing_ok=True)
+        return path
 
     def revoke(self, site: str) -> None:
-        if site not in (known := self.public_keys()):
-            invited = (
-                f"Its sites are {some(sorted(known), 20)}"
-                if known
-                else "Give a server's --output_dir"
-            )
-            raise InputError(f"{self._folder} has no site {site}. {invited}.")
-        self._public(site).rename(self._public(site).with_suffix(".revoked"))
-        (self._folder / INVITATIONS / f"{site}.json").unlink(missing_ok=True)
+        self._checked(site)
+        self._revoked(site).touch()
+        self._void([site])

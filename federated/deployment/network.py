@@ -13,7 +13,7 @@ from federated.deployment import fixed_point, wire
 from federated.deployment.flower import records, secure_sum
 from federated.deployment.flower.link import Link
 from tfgda import files
-from tfgda.errors import some
+from tfgda.errors import InputError, some
 
 Arrays = list[np.ndarray]
 #: Reads what a site sent in the clear, and raises `ValueError` or the like if it is unsound.
@@ -52,11 +52,13 @@ class Network:
 
     Attributes:
         context: the digests of the files that a site needs for any request from now on, by role.
+        tokens: what each site has said of its folder and rows. Whoever has others stops.
     """
 
     def __init__(self, link: Link, folder: Path, deadline: float, *, is_secure: bool) -> None:
         self.link, self._folder, self.deadline, self.is_secure = link, folder, deadline, is_secure
         self.context: dict[str, str] = {}
+        self.tokens: dict[str, str] = {}
         self._having: dict[str, Mapping[str, str]] = {}
         self._warned: set[str] = set()
         folder.mkdir(exist_ok=True)
@@ -89,6 +91,12 @@ class Network:
         while len(there := [n for n in names if n in self.link.present()]) < fewest:
             if (now := time.monotonic()) > start + seconds:
                 break
+            if seconds == math.inf and len({*names} & {*self.link.invited()}) < fewest:
+                revoked = some(sorted({*names} - {*self.link.invited()}))
+                raise InputError(
+                    f"Too few sites are left without {revoked}, which you revoked. Before "
+                    "training, shorten --sites. Later, lower --quorum or use --reinvite."
+                )
             if now > reminder:
                 print(f"  waiting for {some([n for n in names if n not in there], 20)}", flush=True)
                 reminder = now + _REMINDER
@@ -118,7 +126,7 @@ class Network:
         limit: int = 0,
         seconds: float | None = None,
     ) -> dict[str, Any]:
-        contents = {name: records.of(self._bytes(one)) for name, one in requests.items()}
+        contents = {name: records.of(self._bytes(name, one)) for name, one in requests.items()}
         replies = self.link.exchange(contents, seconds or self.deadline, limit)
         payloads = (
             (n, replies[n].has_content() and records.payload(replies[n].content))
@@ -127,8 +135,8 @@ class Network:
         )
         return {n: found[0] for n, own in payloads if (found := self._read(n, own or None, read))}
 
-    def _bytes(self, request: Mapping[str, Any]) -> bytes:
-        return wire.dumps({**request, "context": self.context})
+    def _bytes(self, name: str, request: Mapping[str, Any]) -> bytes:
+        return wire.dumps({**request, "context": self.context, "token": self.tokens.get(name)})
 
     def _supplied(self, requests: Mapping[str, Any]) -> dict[str, Any]:
         """Those to sites that have the files of the `context`. Only missing files are sent."""
@@ -171,7 +179,7 @@ class Network:
         """
         requests = self._supplied(requests)
         if self.is_secure:
-            as_bytes = {name: self._bytes(one) for name, one in requests.items()}
+            as_bytes = {name: self._bytes(name, one) for name, one in requests.items()}
             found = secure_sum.add_up(
                 self.link, as_bytes, fixed_point.size(like), self.deadline, fewest
             )
@@ -227,4 +235,5 @@ class Network:
     def dismiss(self, reason: str) -> None:
         """Tells the sites that are there why the run cannot go on."""
         request = {"kind": "stop", "reason": reason}
-        self._exchange(dict.fromkeys(self.link.present(), request), _as_it_is, seconds=_PATIENCE)
+        contents = {name: records.of(self._bytes(name, request)) for name in self.link.present()}
+        self.link.exchange(contents, _PATIENCE)

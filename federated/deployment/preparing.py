@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ from tfgda.layers import FeatureNormalization
 from tfgda.transfer import preprocessing
 from tfgda_settings import Federate, recipes
 
+_FEW_CATEGORIES, _MOST_GIVEAWAYS = 5, 3
 _ROLES = "client", "label", "time", "group", "text", "image"
 
 
@@ -34,6 +35,7 @@ class Prepared(NamedTuple):
     setup: AgreedSetup
     sizes: dict[str, list[int]]  # each site's rows to train, validate and test on
     stand_in: tuple[np.ndarray, np.ndarray]  # made-up examples, as the model takes them
+    notes: list[str]  # on what may be wrong with the data
 
 
 def is_ruled(options: Federate) -> bool:
@@ -103,22 +105,41 @@ def _file(model: keras.Model) -> bytes:
         return path.read_bytes()
 
 
+def _described(own: Any) -> tuple[forms.Form, str, list[str]]:
+    return forms.sound(own["form"]), str(own["token"]), list(map(str, own["giveaways"]))
+
+
+def _named(own: Any) -> dict[str, list[str]]:
+    return {str(column): list(map(str, names)) for column, names in own.items()}
+
+
+def _unlike_categories(network: Network, names: Sequence[str]) -> Iterator[str]:
+    """These may be right, as each site's wards are, so they stop nothing."""
+    told = network.ask_all(names, {"kind": "categories"}, _named)
+    for column in told[names[0]]:
+        by_site = {site: own.get(column, []) for site, own in told.items()}
+        if sides := forms.unshared(by_site, _FEW_CATEGORIES):
+            yield f"{column!r} has {sides}. If those mean the same, have all write them alike."
+
+
 def prepare(
     options: Federate, network: Network, names: Sequence[str], backbone: Backbone | None
 ) -> Prepared:
     """It needs all sites, but only the first time."""
-    described: dict[str, forms.Form] = {}
 
-    def agree() -> forms.Form | None:
-        # Not remembered until they fit together, since a site may mend its table.
-        described.update(network.ask({n: {"kind": "describe"} for n in names}, forms.sound))
-        if len(described) < len(names):
+    def agree() -> list[Any] | None:
+        told = network.ask({name: {"kind": "describe"} for name in names}, _described)
+        if len(told) < len(names):
             return None
-        return forms.agreed(
-            {n: described[n] for n in names}, options.positive_label, is_ruled=is_ruled(options)
-        )
+        own, tokens, giveaways = ({n: told[n][at] for n in names} for at in range(3))
+        notes = [
+            f"At {site}, {column!r} all but gives the label. Is it known when you predict?"
+            for site in names
+            for column in giveaways[site][:_MOST_GIVEAWAYS]
+        ]
+        return [forms.agreed(own, options, is_ruled=is_ruled(options)), tokens, notes]
 
-    form = network.remembered("form", lambda: network.insist(names, agree))
+    form, network.tokens, notes = network.remembered("form", lambda: network.insist(names, agree))
     network.publish("form", wire.dumps(form))
     sizes = network.ask_all(names, {"kind": "sizes"}, functools.partial(_counts, length=3))
     rows = _stand_in_rows(options, form, backbone)
@@ -131,6 +152,7 @@ def prepare(
     if len(form["classes"]) == 2 and not options.privacy:  # which of them is the rarer
         counts = label_sums.class_counts(at_sites("all labels"), list(map(str, form["classes"])))
     encoding = rows.encoding(at_sites("cells")) if rows.columns else None
+    notes += _unlike_categories(network, names) if encoding else ()
     task = AgreedTask(options, rows, Deal({}, {}, {}), form, counts, encoding, backbone)
     if encoding:
         x = sample = (
@@ -192,4 +214,4 @@ def prepare(
     if is_frozen:
         sample = np.zeros((2, *own.model.inputs[0].shape[1:]), "float32")
     y = own.targets(np.resize(rows.y, len(sample)))
-    return Prepared(AgreedSetup(task, x, own, class_weights), sizes, (sample, y))
+    return Prepared(AgreedSetup(task, x, own, class_weights), sizes, (sample, y), notes)

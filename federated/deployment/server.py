@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import shutil
 from typing import Any
 
 import numpy as np
@@ -53,16 +54,19 @@ def _terms(options: Federate, backbone: Backbone | None) -> dict[str, Any]:
     return {"flags": terms.flags_of(options), "reading": reading}
 
 
+def _validation(prepared: Prepared, network: Network, rounds: Rounds) -> Validation:
+    """It has the simulation. Making that checks the last of the flags."""
+    sizes = {name: own[0] for name, own in prepared.sizes.items()}
+    clients = Elsewhere(sizes, prepared.stand_in, rounds)
+    simulation = trial.simulation_of(prepared.setup, clients, class_weight=None)
+    return Validation(prepared.setup.options, simulation, network, rounds, prepared.sizes)
+
+
 def _train(
-    prepared: Prepared, network: Network, rounds: Rounds, folder: runs.RunFolder, listener: Any
+    options: Federate, validation: Validation, rounds: Rounds, folder: runs.RunFolder, listener: Any
 ) -> tuple[dict[str, Any], dict[str, Any], list[dict[str, Any]]]:
     """The network that is chosen, which the Keras model then has, the summary and the logs."""
-    setup, options = prepared.setup, prepared.setup.options
-    clients = Elsewhere(
-        {name: own[0] for name, own in prepared.sizes.items()}, prepared.stand_in, rounds
-    )
-    simulation = trial.simulation_of(setup, clients, class_weight=None)
-    validation = Validation(options, simulation, network, rounds, prepared.sizes)
+    simulation = validation.simulation
     recorder = Recorder(folder, validation.names, True, listener)
     simulation.fit(
         options.rounds,
@@ -87,16 +91,18 @@ def _train(
 
 
 def _run(
-    prepared: Prepared, network: Network, quorum: int | None, folder: runs.RunFolder
+    prepared: Prepared,
+    network: Network,
+    rounds: Rounds,
+    validation: Validation | None,
+    folder: runs.RunFolder,
 ) -> Results:
     setup, options, names = prepared.setup, prepared.setup.options, list(prepared.sizes)
-    rounds, name = Rounds(network, names, quorum), options.algorithm[0].text
+    name = options.algorithm[0].text
     is_partial = options.local_layers or terms.run_of(options).algorithm.local_layers
     with trial.listeners(setup, folder.path) as listeners:
         model, summary, logs = (
-            (None, {}, [])
-            if options.exact
-            else _train(prepared, network, rounds, folder, listeners)
+            _train(options, validation, rounds, folder, listeners) if validation else (None, {}, [])
         )
         conclusion = Conclusion(setup, network, names, rounds.quorum(len(names)), model)
         if choice := conclusion.choice:
@@ -146,6 +152,7 @@ def _run(
         folder.write_summary(summary := summary | {"by_client": by_client} | found.summary())
         listeners.summary = summary
     notes = [
+        *prepared.notes,
         *printing.notes([summary], options),
         *printing.chosen([summary], options),
         *found.notes(),
@@ -170,6 +177,14 @@ def _run(
         pictures=[folder.path / "comparison.png"],
         failure=printing.failure([summary]),
     )
+
+
+def _introduce(prepared: Prepared) -> None:
+    train, validation, test = np.sum(list(prepared.sizes.values()), axis=0)
+    print(f"{train:,} rows to train, {validation:,} to validate and {test:,} to test")
+    if classes := prepared.setup.learner.class_names:
+        print(f"{len(classes)} classes: {some(classes, 20)}")
+    print(*prepared.notes, sep="\n", end="\n" * bool(prepared.notes), flush=True)
 
 
 def run(serving: Serving, options: Federate) -> Results:
@@ -198,30 +213,29 @@ def run(serving: Serving, options: Federate) -> Results:
     options, roster = dataclasses.replace(options, data=None), Roster(path)  # type: ignore[arg-type]
     with files.claimed(path / DEPLOYMENT):
         host, port = serving.host_and_port
-        name = roster.invite(
-            names,
-            serving.address,
-            host,
-            _terms(options, backbone),
-            fixed=(path / records.RUN).exists(),
+        has_begun = (path / records.RUN).exists()
+        new = roster.invite(
+            names, serving.address, host, _terms(options, backbone), fixed=has_begun
         )
-        link = Link(roster.public_keys)
+        link, told = Link(roster.public_keys), path / DEPLOYMENT / "told"
+        if not has_begun and told.exists():  # the sites may have mended their data
+            shutil.rmtree(told)
         with link.serving(serving.listen or host, port, roster.certificate, roster.tls_key):
-            print(
-                f"Serving at {serving.address}. "
-                f"Give each site its own file from {path / INVITATIONS}",
-                flush=True,
-            )
-            network = Network(link, path / DEPLOYMENT / name, serving.deadline, is_secure=is_secure)
+            print(f"Serving at {serving.address}", flush=True)
+            if new:
+                print(
+                    f"Send {some(new, 20)} the new invitations in {path / INVITATIONS}", flush=True
+                )
+            network = Network(link, told, serving.deadline, is_secure=is_secure)
+            rounds = Rounds(network, names, serving.quorum)
             try:
                 prepared = preparing.prepare(options, network, names, backbone)
+                options = prepared.setup.options
+                validation = None if options.exact else _validation(prepared, network, rounds)
             except InputError as error:
-                network.dismiss(error.args[0])
+                if not has_begun:
+                    network.dismiss(error.args[0])
                 raise
-            train, validation, test = np.sum(list(prepared.sizes.values()), axis=0)
-            print(
-                f"{train:,} rows to train, {validation:,} to validate and {test:,} to test",
-                flush=True,
-            )
-            with resuming.claimed(prepared.setup.options, {"the sites": names}) as command:
-                return _run(prepared, network, serving.quorum, command.root)
+            _introduce(prepared)
+            with resuming.claimed(options, {"the sites": names}) as command:
+                return _run(prepared, network, rounds, validation, command.root)

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import secrets
 import textwrap
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -9,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from federated.data import giveaways
-from federated.data.encoding import without_rare
-from federated.deployment import answering, fixed_point, terms, wire
+from federated.data import label_sums
+from federated.deployment import answering, fixed_point, forms, statistics, terms, wire
 from federated.deployment.answering import Answers, Reply
 from federated.deployment.flower import records
 from federated.deployment.flower.node import Node
@@ -30,6 +30,14 @@ class _FinishedError(Exception):
     """The site has the model already, and the server is gone."""
 
 
+def _applies(work: Callable[..., Any], source: Source) -> bool:
+    """Whether a run on such data may ask for this report."""
+    if "event" in REPORTS[work]:
+        return source.form["labels"] == "survival"
+    of_arrays = work.__module__ == statistics.__name__
+    return work.__module__ == label_sums.__name__ or of_arrays != bool(source.rows.columns)
+
+
 def _preview(invitation: Invitation, source: Source, *, is_secure: bool) -> Iterator[str]:
     options, rows, rarest = source.options, source.rows, source.options.rarest_category or 1
     yield f"Nothing was sent. As {invitation.site}, this site would join {invitation.address} with:"
@@ -40,10 +48,10 @@ def _preview(invitation: Invitation, source: Source, *, is_secure: bool) -> Iter
         "columns": [*(one.name for one in rows.columns), *rows.useless],
         "classes": source.form["classes"],
     }
-    for name, column in (
-        without_rare(rows.x, rarest).select_dtypes("category").items() if rows.columns else ()
+    for name, own in (
+        forms.categories(rows.told(slice(None), rarest)).items() if rows.columns else ()
     ):
-        names[f"of {name}, at most"] = sorted(one or "(empty)" for one in column.dropna().unique())
+        names[f"of {name}, at most"] = [one or "(empty)" for one in own]
     for title, own in ((title, own) for title, own in names.items() if own):
         yield textwrap.fill(
             f"{title}: {', '.join(map(str, own))}",
@@ -51,34 +59,29 @@ def _preview(invitation: Invitation, source: Source, *, is_secure: bool) -> Iter
             initial_indent="  ",
             subsequent_indent="    ",
         )
-    yield f"It names no category of which it has under {rarest} rows." * bool(rows.columns)
+    unit = "rows" if rows.groups is None else "groups"
+    yield f"It names no category that under {rarest} {unit} have." * bool(rows.columns)
     yield "\nIt would send:"
     kinds = ("describe", "sizes", "round", "score", "final sums", "finish")
     yield from (f"  {answering.REPLIES[kind]}" for kind in kinds)
     which = "validation rows" if options.privacy else "rows"
     yield f"\nAs the model needs them, it would send these sums of its {which}:"
-    yield from (f"  {what}" for what in REPORTS.values())
+    yield from (f"  {what}" for work, what in REPORTS.items() if _applies(work, source))
     yield "\nAll that is summed would be masked, so that the server sees only totals." * is_secure
     yield "Its training rows would only be used in steps with clipping and noise." * bool(
         options.privacy
     )
 
 
-def _claim(folder: Path, record: dict[str, Any]) -> dict[str, Any]:
-    """What the folder has noted. Its states and its ε hold for one run and one set of rows."""
+def _claim(folder: Path, invitation: Invitation) -> dict[str, Any]:
+    """What the folder has noted. Once it has a state or a model, it belongs to one run and site."""
+    record = {"run": invitation.run, "site": invitation.site, "salt": secrets.token_hex(16)}
     saved = json.loads((folder / _RECORD).read_bytes()) if (folder / _RECORD).exists() else record
-    # Until it has been told the form of all sites' data, it has sent nothing that rests on rows.
-    if not (folder / "received" / "roles.json").exists():
+    for name in (one for one in ("run", "site") if saved[one] != record[one]):
+        if (folder / "model.keras").exists() or any(folder.glob("states/*")):
+            raise InputError(f"{folder} was begun with another {name}. Choose a new --output_dir.")
+        (folder / answering.ROLES).unlink(missing_ok=True)
         saved = record
-    for name, remedy in (
-        ("run", "Choose a new --output_dir"),
-        ("site", "Choose a new --output_dir"),
-        ("data", "Give the data with which it began"),
-    ):
-        if saved[name] != record[name]:
-            raise InputError(
-                f"{folder} was begun with another {name.replace('data', 'set of rows')}. {remedy}."
-            )
     files.write_text(folder / _RECORD, json.dumps(saved))
     return saved
 
@@ -189,7 +192,7 @@ def run(
             sections=[],
         )
     rows = source.rows
-    for name in giveaways.find(rows, [np.flatnonzero(rows.split == 0)]) if rows.columns else ():
+    for name in source.giveaways:
         print(
             f"The column {name!r} all but gives the label. "
             "Tell the coordinator if it is not known when you predict."
@@ -197,12 +200,13 @@ def run(
     if not (folder / _RECORD).exists():
         runs.check_unused(folder)
     with files.claimed(folder):
-        record = _claim(
-            folder, {"run": invitation.run, "site": invitation.site, "data": source.digest}
-        )
-        answers = Answers(source, folder, invitation.run, is_secure=is_secure)
+        record = _claim(folder, invitation)
+        token = wire.digest(wire.dumps([record["salt"], source.digest]))
+        answers = Answers(source, folder, invitation.run, token, is_secure=is_secure)
         answers.get_ready()
-        absent = _absence(invitation.address, is_finished="notes" in record)
+        absent = _absence(
+            invitation.address, is_finished="notes" in record and (folder / "model.keras").exists()
+        )
         node = Node(
             invitation.address, invitation.certificate.encode(), invitation.key.encode(), absent
         )
@@ -214,7 +218,8 @@ def run(
         try:
             _Site(answers, folder, is_secure=is_secure).serve(node)
         except _FinishedError:
-            return Results(folder, record["tables"], record["notes"], sections=[])
+            absent_note = "The server is not there. This is the result of the run that finished."
+            return Results(folder, record["tables"], [*record["notes"], absent_note], sections=[])
         except KeyboardInterrupt as error:
             error.add_note("The same command rejoins the run.")
             raise

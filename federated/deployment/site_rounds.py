@@ -33,9 +33,12 @@ class SiteRounds:
         holding: the site's rows and model.
         folder: for its states.
         run: names its secret key and its account of ε, which outlast the folder.
+        context: the digests of the server's files.
     """
 
-    def __init__(self, holding: Holding, folder: Path, run: str) -> None:
+    def __init__(
+        self, holding: Holding, folder: Path, run: str, context: Mapping[str, str]
+    ) -> None:
         setup, self._name, self._folder = holding.setup, holding.name, folder
         folder.mkdir(exist_ok=True)
         clients, own = setup.clients(setup.deal.train), setup.class_weights
@@ -67,8 +70,22 @@ class SiteRounds:
             if not keys.path_of(name).exists():
                 invitations.write_secret(keys.path_of(name), keys.new())
             self.accounts.allowed = holding.agreement["visits"]
-            self.accounts.keep_in(
-                keys.state_folder() / "rounds" / name, keys.path_of(name).read_bytes()
+            account = keys.state_folder() / "rounds" / name
+            self.accounts.keep_in(account, keys.path_of(name).read_bytes())
+            self._basis = (
+                account.with_name(f"{name}.basis"),
+                wire.dumps([holding.source.digest, context]),
+            )
+
+    def _check_basis(self) -> None:
+        """The account holds for one model and one set of rows. On others, noise would cancel."""
+        path, basis = self._basis
+        if not path.exists():
+            invitations.write_secret(path, basis)
+        if path.read_bytes() != basis:
+            raise InputError(
+                "This site has spent ε in this run on other rows, or on another model. Give the "
+                "data with which it began, or ask for a new run."
             )
 
     def _load(self, state: str | None) -> None:
@@ -102,6 +119,8 @@ class SiteRounds:
     def train(self, request: Mapping[str, Any]) -> tuple[list[np.ndarray], dict[str, Any]]:
         """Its new state is on disk before the reply leaves, and its old one stays."""
         self._load(request["state"])
+        if self.accounts:
+            self._check_basis()
         # Its own digest, since the noise must change with anything that the server changes.
         digest = wire.digest(wire.dumps(request["download"])) if self.accounts else ""
         answer, may = self._answer(request["download"], request["config"], digest)

@@ -46,6 +46,7 @@ class Validation(LogReader):
     ) -> None:
         super().__init__()
         self._federation, self._evaluator = simulation._federation, simulation._scorer.evaluator
+        self.simulation = simulation
         self._options, self._network, self._rounds, self._sizes = options, network, rounds, sizes
         self._zeros = list(map(np.asarray, self._federation.trainer.model.empty_metrics()))
         having = np.sum(list(sizes.values()), axis=0)[1:]

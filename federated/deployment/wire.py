@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from federated.data import encoding, label_sums  # noqa: F401  (they add to `WORK`)
 from federated.linear.choosing import Choice
 from federated.linear.model import Weights
 from federated.linear.solver import Solution

@@ -98,6 +98,7 @@ CASES = {
         for name in ALGORITHMS
         if _has_server(name)
     },
+    "scaffold_m": (table, MLP | {"algorithm": "scaffold_m", "local_steps": 5}),
     "easgd": (table, _OF_ALL | {"algorithm": "easgd"}),
     "overlap_local_sgd": (table, _OF_ALL | {"algorithm": "overlap_local_sgd"}),
     "fedbn": (table, MLP | {"normalization": "batch", "local_layers": "BatchNormalization"}),

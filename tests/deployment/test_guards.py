@@ -4,6 +4,7 @@ import json
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +12,7 @@ from hypothesis.extra import numpy as arrays
 
 import federated
 import sites
-from federated.deployment import fixed_point, terms, wire
+from federated.deployment import fixed_point, forms, preparing, terms, wire
 from federated.deployment.answering import Answers
 from federated.deployment.flower import credentials
 from federated.deployment.flower.link import Link
@@ -22,7 +23,7 @@ from programs import assert_one_line, call
 from tfgda import InputError
 from tfgda_settings import Federate
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore:The column")]
 
 
 def invite(folder, **flags):
@@ -51,6 +52,60 @@ def test_an_unknown_or_revoked_site_is_refused_and_so_is_another_server(tmp_path
             receive(invitation.certificate.encode(), invitation.key.encode())
 
 
+def test_invitations_change_only_before_training_and_when_asked_for(tmp_path):
+    path, roster = invite(tmp_path), Roster(tmp_path)
+    first = Invitation.read(path)
+
+    def again(names=sites.NAMES, fixed=False, **flags):
+        own = first.terms | {"flags": first.terms["flags"] | flags}
+        return roster.invite(names, first.address, "127.0.0.1", own, fixed=fixed)
+
+    path.unlink()
+    federated.revoke("south", output_dir=tmp_path)
+    assert again() == [] and roster.public_keys().keys() == {"east", "north"}
+    assert Invitation.read(federated.reinvite("east", output_dir=tmp_path)).run == first.run
+    assert again(["east", "west"]) == ["west"] and roster.public_keys().keys() == {"east", "west"}
+    with pytest.raises(InputError, match="began with seed=0"):
+        again(["east", "west"], True, seed="1")
+    assert again(["east", "west"], seed="1") == ["east", "west"]
+
+
+def source_of(table, **flags):
+    options = Federate.read({"label_column": "ill", "rarest_category": 5, **flags})
+    return Source(Invitation("east", "", {"reading": {}}, "", ""), options, table, None)
+
+
+def patients(labels):
+    """Twenty, with six visits each."""
+    who = np.arange(120) // 6
+    table = pd.DataFrame({"id": who, "name": [f"doe {n}" for n in who], "age": 30.0 + who})
+    lone = np.where(who == 3, 77.5 + np.arange(120), np.nan)
+    return table.assign(ward=np.where(who < 9, "a", "b"), lone=lone, ill=np.take(labels, who % 2))
+
+
+def test_a_site_tells_nothing_that_few_patients_have_however_many_visits():
+    told = source_of(patients([0, 1]), group_column="id").rows.told(slice(None), 5)
+    assert forms.categories(told) == {"name": [], "ward": ["a", "b"]}
+    assert told["lone"].isna().all() and told["age"].notna().all()
+
+
+@pytest.mark.parametrize(
+    ("labels", "flags", "message"),
+    [
+        (["no", "yes"], {}, "labels differ: 0, 1 at a but no, yes at b"),
+        (["no", "yes"], {"positive_label": "1"}, "labels differ"),
+        ([2, 3], {}, "labels differ"),
+        ([0, 1], {"positive_label": "yse"}, "does not part the sites' classes"),
+        ([0, 1], {"positive_label": ">1"}, "report 1 of the two or more classes"),
+        ([0, 1], {"drop_columns": "nmae"}, "No site has a column 'nmae'"),
+    ],
+)
+def test_labels_and_names_that_do_not_fit_stop_the_run(labels, flags, message):
+    a, b = (source_of(patients(own), **flags) for own in ([0, 1], labels))
+    with pytest.raises(InputError, match=message):
+        forms.agreed({"a": a.form, "b": b.form}, a.options, is_ruled=preparing.is_ruled(a.options))
+
+
 def test_an_algorithm_that_is_not_built_in_is_not_imported_without_consent(tmp_path):
     path, data = invite(tmp_path), sites.write_tables(tmp_path / "data")
     content = json.loads(path.read_bytes())
@@ -69,18 +124,22 @@ def answers_of(folder, **flags):
     invitation = Invitation.read(invite(folder, **flags))
     data = sites.write_tables(folder / "data") / "east.csv"
     source = Source(invitation, terms.options_of(invitation.terms, ()), data, None)
-    answers = Answers(source, folder, invitation.run, is_secure=False)
+    answers = Answers(source, folder, invitation.run, "ours", is_secure=False)
     form = wire.dumps(source.form | {"is_ruled": False})
     context = {"form": wire.digest(form)}
-    answers({"kind": "keep", "files": [form], "context": context})
+    answers({"kind": "keep", "files": [form], "context": context, "token": "ours"})
     return answers, context
 
 
 def test_a_site_gives_no_rows_and_loads_no_code(tmp_path):
     answers, context = answers_of(tmp_path)
-    assert sum(answers({"kind": "sizes", "context": context}).own) == 60
+    assert sum(answers({"kind": "sizes", "context": context, "token": "ours"}).own) == 60
     with pytest.raises(InputError, match="asked for rows"):
-        answers({"kind": "report", "call": wire.Call("cells", []), "context": context})
+        answers(
+            {"kind": "report", "call": wire.Call("cells", []), "context": context, "token": "ours"}
+        )
+    with pytest.raises(InputError, match="another folder or other rows"):
+        answers({"kind": "sizes", "context": context, "token": "that of another site"})
     with pytest.raises(KeyError):
         wire.loads(wire.dumps(wire.Call(print, [])))
     keras.Sequential([keras.Input((2,)), keras.layers.Lambda(lambda x: x)]).save(
@@ -89,7 +148,9 @@ def test_a_site_gives_no_rows_and_loads_no_code(tmp_path):
     files = {"model": (tmp_path / "m.keras").read_bytes(), "training": wire.dumps({}), "ready": b""}
     context |= {role: wire.digest(content) for role, content in files.items()}
     with pytest.raises(InputError, match=r"(?i)lambda"):
-        answers({"kind": "keep", "files": list(files.values()), "context": context})
+        answers(
+            {"kind": "keep", "files": list(files.values()), "context": context, "token": "ours"}
+        )
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,11 @@ import pytest
 import equality
 import federated
 import sites
+from federated.deployment import terms
+from federated.deployment.answering import Answers
+from federated.deployment.flower.link import Link
+from federated.deployment.holding import Source
+from federated.deployment.invitations import Invitation
 from federated.deployment.rounds import Rounds
 from federated.deployment.site_rounds import SiteRounds
 from programs import ctrl_c, stopping
@@ -31,6 +36,18 @@ MLP = {"label_column": "ill", "model": "mlp", "learning_rate": 0.02, "baselines"
 def pool():
     with contextlib.closing(sites.Sites()) as own:
         yield own
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    """A server waits for a failed site for ever."""
+    end, wait = time.monotonic() + 150, Link.wait
+
+    def briefly(link):
+        assert time.monotonic() < end
+        wait(link)
+
+    monkeypatch.setattr(Link, "wait", briefly)
 
 
 def in_round(number, act):
@@ -168,6 +185,20 @@ def test_a_secure_sum_survives_a_dead_site_which_returns_to_a_resumed_server(poo
     assert not any("to be summed" in one or one["kind"] == "report" for one in log)
 
 
+def test_a_run_resumes_without_a_revoked_site(pool, tmp_path):
+    data, run = sites.write_tables(tmp_path / "data"), tmp_path / "run"
+    own = MLP | {"output_dir": run, "address": sites.free_address(), "rounds": 3}
+    revoked, *others = (pool.join(name, run, data) for name in sites.NAMES)
+    with stopping(Rounds, "run", 1, ctrl_c), pytest.raises(KeyboardInterrupt):
+        federated.serve(sites.NAMES, **own)
+    federated.revoke("east", output_dir=run)
+    with pytest.raises(InputError, match="Too few sites are left without east"):
+        federated.serve(sites.NAMES, quorum=3, **own)
+    federated.serve(sites.NAMES, **own)
+    assert [len(one) for one in cohorts(run).values()] == [3, 2, 2]
+    assert "revoked" in str(revoked.exception()) and all(one.result() for one in others)
+
+
 def test_a_site_keeps_its_account_of_epsilon_through_a_restart(pool, tmp_path, key_folder):
     data, run = sites.write_tables(tmp_path / "data"), tmp_path / "run"
     own = {"label_column": "ill", "privacy": "rows(epsilon=2)", "rounds": 4, "verbose": 0}
@@ -184,15 +215,32 @@ def test_a_site_keeps_its_account_of_epsilon_through_a_restart(pool, tmp_path, k
     assert sum("east" in one for one in cohorts(run).values()) == 3
     spent = runs.read_summary(run)["epsilon_by_client"]
     assert spent == pytest.approx(dict.fromkeys(sites.NAMES, 2), abs=0.01)
+    changed = sites.write_tables(tmp_path / "changed", change=lambda _, table: table[1:])
+    invitation = Invitation.read(run / "invitations" / "east.json")
+    source = Source(invitation, terms.options_of(invitation.terms, ()), changed / "east.csv", None)
+    answers = Answers(source, sites.folder_of(run, "east"), invitation.run, "", is_secure=False)
+    with pytest.raises(InputError, match="has spent ε in this run on other rows"):
+        answers._rounds.train({"state": None})
     assert len({path.read_bytes() for path in key_folder.glob("site-*")}) == 3
 
 
-def test_columns_that_differ_are_named_to_all_before_training(pool, tmp_path):
+def test_what_is_wrong_before_training_is_named_to_all_and_can_be_mended(pool, tmp_path):
     def unlike(name, table):
         return table.drop(columns="dose") if name == "north" else table
 
-    data, run = sites.write_tables(tmp_path / "data", change=unlike), tmp_path / "run"
-    futures = [pool.join(name, run, data) for name in sites.NAMES]
-    with pytest.raises(InputError, match="'dose' is missing at north"):
-        federated.serve(sites.NAMES, output_dir=run, address=sites.free_address(), **MLP)
-    assert all("'dose' is missing at north" in str(one.exception()) for one in futures)
+    def renamed(name, table):
+        return table.assign(ward="ward " + table["ward"]) if name == "north" else table
+
+    run, own = tmp_path / "run", MLP | {"address": sites.free_address(), "rounds": 1}
+    data = sites.write_tables(tmp_path / "unlike", change=unlike)
+    mended = sites.write_tables(tmp_path / "mended", change=renamed)
+    for folder, more, message in (
+        (data, {}, "'dose' is missing at north"),
+        (mended, {"monitor": "val_auc"}, "no metric val_auc"),
+    ):
+        futures = [pool.join(name, run, folder) for name in sites.NAMES]
+        with pytest.raises(InputError, match=message):
+            federated.serve(sites.NAMES, output_dir=run, **own, **more)
+        assert all(message in str(one.exception()) for one in futures)
+    results, _ = pool.run(run, mended, **own | {"learning_rate": 0.1})
+    assert "'ward' has a, b, c at east, south but ward a" in str(results)

@@ -22,20 +22,21 @@ from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.main import create_app
 from starlette.responses import Response
 
-from tfgda.errors import InputError
+from tfgda.errors import InputError, some
 
 _ACTIVATE, _HEARTBEAT, _PULL, _PUSH = (
     f"/v1/fleet/{name}"
     for name in ("activate-node", "send-node-heartbeat", "pull-messages", "push-messages")
 )
 # A site at work is heard from each second.
-_SILENCE, _LONGEST_PULL, _TICK = 15.0, 1.0, 0.2
+_SILENCE, _LONGEST_PULL, _TICK, _REMINDER = 15.0, 1.0, 0.2, 60
 _LEAST_LIMIT, _LIFETIME = 2**24, 30 * 86_400
 
 
 @dataclasses.dataclass
 class _Node:
     number: int
+    key: bytes  # as a request's header has it
     heard: float = -math.inf
     is_late: bool = False  # still at work on what the server has given up on
     asked: Message | None = None
@@ -49,11 +50,7 @@ class Link:
         self._keys, self._app = keys, create_app()
         self._app.state.enable_supernode_auth = True
         self._state = state = self._app.state.linkstate_factory.state()
-        self._nodes = {
-            name: _Node(state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, 0))
-            for name, key in keys().items()
-        }
-        self._names = {base64.b64encode(key): name for name, key in keys().items()}
+        self._nodes: dict[str, _Node] = {}
         self._run = state.create_run(
             None, None, None, {}, NOOP_FEDERATION_ID, None, NOOP_FLWR_AID, TaskType.SERVER_APP
         )
@@ -66,6 +63,17 @@ class Link:
         TaskIdentity.node_id = SUPERLINK_NODE_ID
         self._changed, self._limit = threading.Condition(), _LEAST_LIMIT
         self._loop: asyncio.AbstractEventLoop | None = None
+
+    def _node_of(self, header: bytes) -> _Node | None:
+        """Invitations may be revoked and renewed at any time."""
+        for name, key in (
+            one for one in self._keys().items() if base64.b64encode(one[1]) == header
+        ):
+            if name not in self._nodes or self._nodes[name].key != header:
+                number = self._state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, 0)
+                self._nodes = self._nodes | {name: _Node(number, header)}
+            return self._nodes[name]
+        return None
 
     def number_of(self, name: str) -> int:
         return self._nodes[name].number
@@ -109,13 +117,12 @@ class Link:
             dict(scope["headers"]),
             scope["path"],
         )
-        name = self._names.get(headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER.encode(), b""))
+        node = self._node_of(headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER.encode(), b""))
         size = headers.get(b"content-length", b"")
-        if name not in self._keys() or path not in (_ACTIVATE, _HEARTBEAT, _PULL, _PUSH):
+        if node is None or path not in (_ACTIVATE, _HEARTBEAT, _PULL, _PUSH):
             return await Response(status_code=403)(scope, receive, send)
         if not size.isdigit() or int(size) > self._limit:
             return await Response(status_code=413)(scope, receive, send)
-        node = self._nodes[name or ""]
         if path == _ACTIVATE:  # a site that was killed has not said that it left
             self._state.deactivate_node(node.number)
         elif path == _PULL and not node.is_late:
@@ -182,22 +189,26 @@ class Link:
     ) -> dict[str, Message]:
         """The replies that come in time. Each may be `limit` bytes larger than a small one."""
         self._limit, end = _LEAST_LIMIT + limit, time.monotonic() + seconds
+        reminder = time.monotonic() + _REMINDER
         waiting: Collection[str] = [name for name in self.present() if name in contents]
         replies: dict[str, Message] = {}
-        nodes = [self._nodes[name] for name in waiting]
+        nodes = {name: self._nodes[name] for name in waiting}
         try:
             for name in waiting:
-                self._post(self._nodes[name], contents[name], kind)
+                self._post(nodes[name], contents[name], kind)
             with self._changed:
                 while waiting and time.monotonic() < end:
-                    replies |= {n: one for n in waiting if (one := self._reply(self._nodes[n]))}
+                    replies |= {n: one for n in waiting if (one := self._reply(nodes[n]))}
                     if waiting := {*waiting} & {*self.present()} - replies.keys():
                         self._changed.wait(_TICK)
-                for name in contents.keys() - replies.keys():
+                    if waiting and time.monotonic() > reminder:
+                        print(f"  waiting for the work of {some(sorted(waiting), 20)}", flush=True)
+                        reminder += _REMINDER
+                for name in contents.keys() & self._nodes.keys() - replies.keys():
                     self._nodes[name].is_late = True
         finally:
-            asked = {node.asked.metadata.message_id for node in nodes if node.asked}
-            for node in nodes:
+            asked = {node.asked.metadata.message_id for node in nodes.values() if node.asked}
+            for node in nodes.values():
                 node.asked = None
             self._state.delete_messages(asked)
             self._state.delete_sessions_in_run(self._run)
