@@ -1,6 +1,6 @@
 """The seconds of a round over loopback, beside a plain Flower app that does the same work.
 
-    python benchmarks/sites/rounds.py [SITES ...]
+    python benchmarks/sites/rounds.py
 
 In a round each site trains the thesis's MLP, and then scores the new model. Ours also writes a
 checkpoint at the server and a log at each site.
@@ -23,6 +23,8 @@ from federated.deployment.flower import credentials
 ROUNDS = 30
 #: A site's training rows and their width. With the second, nearly all time goes into messages.
 WORK = {"540 × 784": (540, 784), "45 × 13": (45, 13)}
+#: Sites, work, and the turns that the two take.
+CASES = (4, "540 × 784", 3), (4, "45 × 13", 3), (16, "540 × 784", 1)
 FLAGS = "--algorithm=fedavg", f"--rounds={ROUNDS}", "--monitor=val_loss"
 
 
@@ -71,21 +73,27 @@ def flower(root: Path, data: Path) -> list[float]:
     return ends
 
 
+def _seconds(times: list[float]) -> float:
+    return float(np.median(np.diff(times)[2:]))
+
+
 def main() -> None:
     rows = []
-    for sites in map(int, sys.argv[1:] or (4, 16)):
-        for name, shape in WORK.items():
-            with tempfile.TemporaryDirectory() as folder:
-                root = Path(folder)
-                data = write_arrays(root / "data", sites, *shape)
-                times = (
-                    flower(root / "flower", data),
-                    ours(root / "plain", data),
-                    ours(root / "secure", data, "--aggregator=secure_sum"),
+    for sites, name, turns in CASES:
+        with tempfile.TemporaryDirectory() as folder:
+            root = Path(folder)
+            data = write_arrays(root / "data", sites, *WORK[name])
+            pairs = [
+                (
+                    _seconds(flower(root / f"flower{at}", data)),
+                    _seconds(ours(root / f"ours{at}", data)),
                 )
-            peer, plain, secure = (float(np.median(np.diff(one)[2:])) for one in times)
-            rows.append([sites, name, peer, plain, plain / peer, secure])
-            print(rows[-1], flush=True)
+                for at in range(turns)
+            ]
+            secure = _seconds(ours(root / "secure", data, "--aggregator=secure_sum"))
+        ratios = [own / peer for peer, own in pairs]
+        rows.append([sites, name, *np.median(pairs, axis=0), np.median(ratios), secure])
+        print(rows[-1], ratios, flush=True)
     header = "sites", "rows × width", "Flower, s", "ours, s", "ratio", "with a secure sum, s"
     print(tabulate(rows, header, "pipe", floatfmt=".3g"))
 

@@ -47,7 +47,7 @@ class Link:
     """Carries messages to the sites and back. `keys` gives the invited ones' public keys."""
 
     def __init__(self, keys: Callable[[], Mapping[str, bytes]]) -> None:
-        self._keys, self._app = keys, create_app()
+        self._read_keys, self._known, self._app = keys, (-math.inf, keys()), create_app()
         self._app.state.enable_supernode_auth = True
         self._state = state = self._app.state.linkstate_factory.state()
         self._nodes: dict[str, _Node] = {}
@@ -64,11 +64,16 @@ class Link:
         self._changed, self._limit = threading.Condition(), _LEAST_LIMIT
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    def _node_of(self, header: bytes) -> _Node | None:
+    def _keys(self, age: float = _TICK) -> Mapping[str, bytes]:
+        """Reading them for each request took a fifth of a small round."""
+        if (now := time.monotonic()) >= self._known[0] + age:
+            self._known = now, self._read_keys()
+        return self._known[1]
+
+    def _node_of(self, header: bytes, *, is_new: bool) -> _Node | None:
         """Invitations may be revoked and renewed at any time."""
-        for name, key in (
-            one for one in self._keys().items() if base64.b64encode(one[1]) == header
-        ):
+        keys = self._keys(0 if is_new else _TICK).items()
+        for name, key in (one for one in keys if base64.b64encode(one[1]) == header):
             if name not in self._nodes or self._nodes[name].key != header:
                 number = self._state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, 0)
                 self._nodes = self._nodes | {name: _Node(number, header)}
@@ -117,7 +122,9 @@ class Link:
             dict(scope["headers"]),
             scope["path"],
         )
-        node = self._node_of(headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER.encode(), b""))
+        node = self._node_of(
+            headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER.encode(), b""), is_new=path == _ACTIVATE
+        )
         size = headers.get(b"content-length", b"")
         if node is None or path not in (_ACTIVATE, _HEARTBEAT, _PULL, _PUSH):
             return await Response(status_code=403)(scope, receive, send)
