@@ -28,6 +28,6 @@ def threefry(key: Tensor, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor
 
 def normal(key: Tensor, step: Tensor, start: int, size: int) -> Tensor:
     """The draws at so many positions from `start` on, in this step."""
-    first, second = threefry(key, ops.arange(start, start + size, dtype="int32"), step)
-    uniform = (ops.cast(_top(first ^ second, 23), "float32") + 0.5) * 2.0**-22 - 1
-    return 2**0.5 * ops.erfinv(uniform)
+    words = threefry(key, ops.arange(start, start + (size + 1) // 2, dtype="int32"), step)
+    uniform = (ops.cast(_top(ops.stack(words), 23), "float32") + 0.5) * 2.0**-22 - 1
+    return 2**0.5 * ops.erfinv(ops.reshape(uniform, (-1,))[:size])
