@@ -3,22 +3,20 @@
 import datetime
 import json
 import secrets
-import textwrap
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from federated.data import label_sums
-from federated.deployment import answering, fixed_point, forms, statistics, terms, wire
+from federated.deployment import answering, fixed_point, terms, wire
 from federated.deployment.answering import Answers, Reply
 from federated.deployment.flower import records
 from federated.deployment.flower.node import Node
 from federated.deployment.flower.secure_sum import Masker
 from federated.deployment.holding import Source
 from federated.deployment.invitations import Invitation
-from federated.sums import REPORTS
+from federated.deployment.preview import lines as previewed
 from tfgda import files, runs
 from tfgda.errors import InputError
 from tfgda.reports.results import Results
@@ -28,49 +26,6 @@ LOG, _RECORD = "sent.jsonl", "site.json"
 
 class _FinishedError(Exception):
     """The site has the model already, and the server is gone."""
-
-
-def _applies(work: Callable[..., Any], source: Source) -> bool:
-    """Whether a run on such data may ask for this report."""
-    if "event" in REPORTS[work]:
-        return source.form["labels"] == "survival"
-    of_arrays = work.__module__ == statistics.__name__
-    return work.__module__ == label_sums.__name__ or of_arrays != bool(source.rows.columns)
-
-
-def _preview(invitation: Invitation, source: Source, *, is_secure: bool) -> Iterator[str]:
-    options, rows, rarest = source.options, source.rows, source.options.rarest_category or 1
-    yield f"Nothing was sent. As {invitation.site}, this site would join {invitation.address} with:"
-    for name, value in invitation.terms["flags"].items():
-        yield f"  --{name}={','.join(value) if isinstance(value, list) else value}"
-    yield "\nThese names would leave it:"
-    names = {
-        "columns": [*(one.name for one in rows.columns), *rows.useless],
-        "classes": source.form["classes"],
-    }
-    for name, own in (
-        forms.categories(rows.told(slice(None), rarest)).items() if rows.columns else ()
-    ):
-        names[f"of {name}, at most"] = [one or "(empty)" for one in own]
-    for title, own in ((title, own) for title, own in names.items() if own):
-        yield textwrap.fill(
-            f"{title}: {', '.join(map(str, own))}",
-            100,
-            initial_indent="  ",
-            subsequent_indent="    ",
-        )
-    unit = "rows" if rows.groups is None else "groups"
-    yield f"It names no category that under {rarest} {unit} have." * bool(rows.columns)
-    yield "\nIt would send:"
-    kinds = ("describe", "sizes", "round", "score", "final sums", "finish")
-    yield from (f"  {answering.REPLIES[kind]}" for kind in kinds)
-    which = "validation rows" if options.privacy else "rows"
-    yield f"\nAs the model needs them, it would send these sums of its {which}:"
-    yield from (f"  {what}" for work, what in REPORTS.items() if _applies(work, source))
-    yield "\nAll that is summed would be masked, so that the server sees only totals." * is_secure
-    yield "Its training rows would only be used in steps with clipping and noise." * bool(
-        options.privacy
-    )
 
 
 def _claim(folder: Path, invitation: Invitation) -> dict[str, Any]:
@@ -188,7 +143,7 @@ def run(
         return Results(
             folder,
             [],
-            list(filter(None, _preview(invitation, source, is_secure=is_secure))),
+            list(filter(None, previewed(invitation, source, is_secure=is_secure))),
             sections=[],
         )
     rows = source.rows
