@@ -261,6 +261,11 @@ class Federate(Training):
         return bool(self.privacy) and not realism.hides_rows(self.privacy)
 
     @property
+    def only_masks(self) -> bool:
+        """Whether the aggregator is a secure sum alone, which suits any sum."""
+        return [part.name for part in self.aggregator or ()] == ["secure_sum"]
+
+    @property
     def personal(self) -> bool:
         """Whether clients end with models of their own."""
         given = self.local_layers or self.tuning_epochs or self.baselines

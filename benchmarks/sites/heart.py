@@ -21,7 +21,7 @@ FLAGS = "--label_column=num", "--positive_label=>0", "--categorical_columns=cp,r
 #: Each with its flags and how often it is run. The noise is secret, and so is new each time.
 STUDIES = {
     "plain": ([], 1),
-    "secure sum": (["--model=auto", "--aggregator=secure_sum"], 1),
+    "secure sum": (["--aggregator=secure_sum"], 1),
     **{f"ε = {one}": ([f"--privacy=rows(epsilon={one})"], 5) for one in (8, 4, 1)},
 }
 
@@ -53,7 +53,7 @@ def main() -> None:
                 [study(root / f"{at}-{n}", data, flags, network) for n in range(repeats)]
             )
             rows.append([name, *found.mean(axis=0), found[:, 0].min(), found[:, 0].max()])
-            print(rows[-1], flush=True)
+            print(*rows[-1], flush=True)
     header = "run", "AUROC", "accuracy", "ε", "seconds", "from the simulation", "lowest", "highest"
     print(tabulate(rows, header, "pipe", floatfmt=".3g"))
 

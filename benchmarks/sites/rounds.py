@@ -93,7 +93,7 @@ def main() -> None:
             secure = _seconds(ours(root / "secure", data, "--aggregator=secure_sum"))
         ratios = [own / peer for peer, own in pairs]
         rows.append([sites, name, *np.median(pairs, axis=0), np.median(ratios), secure])
-        print(rows[-1], ratios, flush=True)
+        print(*rows[-1], ratios, flush=True)
     header = "sites", "rows × width", "Flower, s", "ours, s", "ratio", "with a secure sum, s"
     print(tabulate(rows, header, "pipe", floatfmt=".3g"))
 

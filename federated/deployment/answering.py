@@ -238,6 +238,8 @@ class Answers:
             return rows.y
         setup, known = holding.setup, np.sort(np.append(seen, holding.part("validation")))
         if name == "owners":
+            if self._is_secure:
+                raise InputError("The server asked for sums that masks would not hide.")
             return np.full(len(known), arguments[0].index(holding.name))
         problem, deal = solving.Problem(setup), setup.deal
         folds = solving.inner_folds(

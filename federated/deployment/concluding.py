@@ -97,7 +97,7 @@ class Conclusion:
                         form,
                         at_sites("examples"),
                         there,
-                        owners if there[1:] else None,
+                        owners if there[1:] and not network.is_secure else None,
                         with_network,
                     )
             finally:

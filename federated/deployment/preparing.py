@@ -82,6 +82,8 @@ def _settled(options: Federate, rows: Rows, sizes: dict[str, list[int]]) -> Fede
     """As for a simulation of so many rows of these sites."""
     clients = np.repeat(np.array(list(sizes), object), list(map(sum, sizes.values())))
     y = np.resize(rows.y, len(clients))
+    if options.only_masks:  # here it keeps secrets, and is no wish to study an aggregator
+        options = dataclasses.replace(options, given=options.given - {"aggregator"})
     own = settling.settle(
         options, dataclasses.replace(rows, y=y, split=np.full(len(y), TRAIN), clients=clients)
     )

@@ -103,6 +103,8 @@ def _settle_table_model(values: Values, options: Federate, rows: Rows, validates
     if not is_table:
         raise InputError(f"{flag} is for a table's columns. Drop it for this data.")
     for name in filter(values.get, _OF_ROUNDS):
+        if name == "aggregator" and options.only_masks:
+            continue
         raise InputError(
             f"{flag} solves a linear model from sums, which --{name} does not apply to. Drop it."
         )

@@ -110,8 +110,9 @@ class Problem:
         blocks = Sites(sums.blocks(held.values()))
         sites = blocks.map(self.examples, inner_folds(self._setup, train, validation))
         owners = with_network = None
-        # A site's own weights are of no use to a new one.
-        if len(held) > 1 and self._by_site(all_of(train)).keys() & self._setup.deal.test.keys():
+        # A site's own weights are of no use to a new one, and would undo a secure sum.
+        is_open = len(held) > 1 and not self._setup.options.only_masks
+        if is_open and self._by_site(all_of(train)).keys() & self._setup.deal.test.keys():
             numbers = [np.full(len(rows), at) for at, rows in enumerate(held.values())]
             owners = Sites(sums.blocks(numbers))
         if network is not None and validation:

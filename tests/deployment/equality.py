@@ -107,6 +107,7 @@ CASES = {
     "quantize": (table, MLP | {"aggregator": "norm_bound(norm=0.1)", "compression": "quantize"}),
     "secure sum": (table, MLP | {"algorithm": "scaffold", "aggregator": "secure_sum"}),
     "default": (table, {"rounds": 5}),
+    "masked linear": (table, {"model": "auto", "rounds": 2, "aggregator": "secure_sum"}),
     "linear": (table, {"model": "linear"}),
     "quantity": (quantity, {"rounds": 5}),
     "survival": (survival, {"rounds": 5}),
