@@ -33,6 +33,7 @@ _LIBRARIES = {
     "numpy",
     "optree",
     "tabulate",
+    "flwr",
     *sys.stdlib_module_names,
 }
 _LITERALS = {type(None), bool, int, float, str, bytes, slice, range, type(...)}
