@@ -10,7 +10,7 @@ from flwr.app import Message
 from federated.deployment.flower import secure_sum
 from federated.deployment.flower.link import Link
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.slow]
 NAMES = "abcde"
 VECTORS = dict(zip(NAMES, np.random.default_rng(0).integers(-(2**29), 2**29, (5, 7)), strict=True))
 
