@@ -8,7 +8,6 @@ from typing import Any
 
 import keras
 from keras.src.backend import compute_output_spec
-from keras.src.backend import random_seed_dtype as random_seed_dtype
 from keras.src.backend.common import global_state
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.models.functional import Functional
@@ -194,6 +193,11 @@ def with_mask(tensor: Any, mask: Any) -> Iterator[None]:
 def with_moments(layer: Any, moments: Callable[..., Any]) -> AbstractContextManager[None]:
     """Within it, a `BatchNormalization` gets mean and variance from `moments(axes, x, mask)`."""
     return swapped(layer, "_moments", functools.partial(moments, layer._reduction_axes))
+
+
+def random_seed_dtype() -> str:
+    """Read off a seed, since Keras 3.15 and 3.16 have it under different names."""
+    return keras.backend.standardize_dtype(seed_generator.draw_seed(0).dtype)
 
 
 def _global_generator(stock: Callable[[], Any] = seed_generator.global_seed_generator) -> Any:
