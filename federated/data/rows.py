@@ -1,6 +1,7 @@
 """The form to which every reader brings its data: one list of rows, each with its client."""
 
 import dataclasses
+import functools
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -93,7 +94,7 @@ class Rows:
             encoding = self.encoding(sums.Sites(self.x.iloc[own] for own in sums.blocks(training)))
         return encoding.apply(self.x), encoding
 
-    @property
+    @functools.cached_property
     def units(self) -> np.ndarray:
         """Each row's group, or else its own number."""
         return np.arange(len(self.y)) if self.groups is None else self.groups

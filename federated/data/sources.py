@@ -11,7 +11,7 @@ import tfgda
 from federated.data import folders, leaf, named_features, rows, tff_sqlite
 from federated.data.rows import Piece, Reading, Rows
 from federated.population import tf_data
-from tfgda.data import Dataset, images, in_memory, keras_datasets, readers
+from tfgda.data import Dataset, class_folders, images, in_memory, keras_datasets, readers
 from tfgda.data.checks import check_size
 from tfgda.data.dataset import split_named
 from tfgda.data.tables import ANY_TEXT, WORKBOOKS, is_table, suffix_of
@@ -56,7 +56,8 @@ def reads_images(source: Any, image_column: str | None, label_column: str | None
     """Whether image files will be decoded. A folder may as well hold tables or arrays."""
     if image_column or label_column or not isinstance(source, str | os.PathLike):
         return bool(image_column)
-    return source != "digits" and Path(source).is_dir() and bool(images.find(Path(source), []))
+    path = Path(source)
+    return source != "digits" and class_folders.holds_images(path) and bool(images.find(path, []))
 
 
 def _sizes(how: Reading) -> list[str]:

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -121,13 +120,17 @@ def key_of(label: Any) -> str:
     return str(label).casefold()
 
 
-def unshared(names: Mapping[str, Sequence[Any]], most: float = math.inf) -> str | None:
+def _who_has(names: Mapping[str, Sequence[Any]]) -> str | None:
+    return _sides({site: some(list(map(str, own)), 6) for site, own in names.items() if own})
+
+
+def unshared(names: Mapping[str, Sequence[Any]], most: int) -> str | None:
     """Who has which names, if two sites have from two to `most` each, and none in common."""
     sets = [set(map(key_of, own)) - {""} for own in names.values()]
     pairs = itertools.combinations((own for own in sets if 2 <= len(own) <= most), 2)
     if all(first & second for first, second in pairs):
         return None
-    return _sides({site: some(list(map(str, own)), 6) for site, own in names.items() if own})
+    return _who_has(names)
 
 
 def _check_classes(forms: Mapping[str, Form]) -> None:
@@ -138,7 +141,7 @@ def _check_classes(forms: Mapping[str, Form]) -> None:
         for kind in (int, str)
     )
     if unshared(named, _FEW_CLASSES) or (numbers and words and not numbers & words):
-        sides = _sides({site: some(list(map(str, own)), 6) for site, own in named.items()})
+        sides = _who_has(named)
         raise InputError(f"The sites' labels differ: {sides}. Have all sites write them alike.")
 
 

@@ -98,10 +98,9 @@ class SiteResults:
                 zeros,
             )
             predicted[baselines.OWN_CONSTANT] = baselines.constant(table, known, test, zeros)
-        units = test if rows.groups is None else rows.groups[test]
         tested = intervals.Tested(
             self._y[test],
-            units,
+            rows.units[test],
             np.zeros(len(test), int),
             {n: [{0: own}] for n, own in predicted.items()},
         )

@@ -53,14 +53,14 @@ class Sites:
     def __init__(self):
         self._pools = {}
 
-    def join(self, name, run, data, before=None, **settings):
+    def join(self, name, run, data, before=contextlib.nullcontext, **settings):
         """`before` gives a context in which the site runs."""
         if name not in self._pools or self._pools[name]._broken:
             context = multiprocessing.get_context("spawn")
             self._pools[name] = concurrent.futures.ProcessPoolExecutor(1, context)
         (own,) = data.glob(f"{name}*")
         invitation, folder = run / "invitations" / f"{name}.json", folder_of(run, name)
-        given = os.environ["XDG_STATE_HOME"], invitation, own, folder, before or _as_it_is, settings
+        given = os.environ["XDG_STATE_HOME"], invitation, own, folder, before, settings
         return self._pools[name].submit(_join, *given)
 
     def run(self, run, data, at=None, **settings):
@@ -89,10 +89,6 @@ def _show_failure(future):
     """The server would wait for that site, and so never raise."""
     if error := future.exception():
         print("".join(traceback.format_exception(error)), flush=True)
-
-
-def _as_it_is():
-    return contextlib.nullcontext()
 
 
 def folder_of(run, name):

@@ -106,6 +106,19 @@ def cohorts(run):
     return pd.read_csv(run / "cohorts.csv").groupby("round")["client"].agg(sorted).to_dict()
 
 
+def with_a_death_and_a_restart(pool, data, stop, settings):
+    """East dies in round 2, and returns once the server has stopped after round `stop`."""
+    run = settings["output_dir"]
+    futures = [
+        pool.join(n, run, data, **in_round(2, die) if n == "east" else {}) for n in sites.NAMES
+    ]
+    with stopping(Rounds, "run", stop, ctrl_c), pytest.raises(KeyboardInterrupt):
+        federated.serve(sites.NAMES, deadline=4, **settings)
+    futures[0] = pool.join("east", run, data)
+    federated.serve(sites.NAMES, quorum=3, **settings)
+    return futures
+
+
 def assert_as_simulated(run, data, **settings):
     folder = run.with_name("simulated")
     settings |= {"cohorts": run / "cohorts.csv", "rarest_category": 5}
@@ -124,9 +137,10 @@ def test_the_model_and_the_scores_are_those_of_the_simulation(case, pool, tmp_pa
         assert ours["by_client"][name] == pytest.approx(theirs["by_client"][name])
     assert (served / "model.keras").exists() == (case != "fedbn")  # whose layers stay at the sites
     if case == "frozen":
-        summed = (
+        summed = [
             one["to be summed"] for one in sites.sent(served, "east") if one["kind"] == "round"
-        )
+        ]
+        assert summed and "digest" not in str(summed)  # which stands for a large array in the log
         assert all(len(np.hstack(list(map(np.ravel, one)))) < 3 * 3 * 3 * 8 for one in summed)
 
 
@@ -171,13 +185,7 @@ def test_a_secure_sum_survives_a_dead_site_which_returns_to_a_resumed_server(poo
         "aggregator": "secure_sum",
     }
     own = {"output_dir": run, "address": sites.free_address(), "verbose": 0, **settings}
-    futures = [
-        pool.join(n, run, data, **in_round(2, die) if n == "east" else {}) for n in sites.NAMES
-    ]
-    with stopping(Rounds, "run", 3, ctrl_c), pytest.raises(KeyboardInterrupt):
-        federated.serve(sites.NAMES, deadline=4, **own)
-    futures[0] = pool.join("east", run, data)
-    federated.serve(sites.NAMES, quorum=3, **own)
+    futures = with_a_death_and_a_restart(pool, data, 3, own)
     assert [len(one) for one in cohorts(run).values()] == [3, 2, 2, 3, 3]
     assert all(future.result() for future in futures)
     assert_as_simulated(run, data, **settings)
@@ -203,13 +211,7 @@ def test_a_site_keeps_its_account_of_epsilon_through_a_restart(pool, tmp_path, k
     data, run = sites.write_tables(tmp_path / "data"), tmp_path / "run"
     own = {"label_column": "ill", "privacy": "rows(epsilon=2)", "rounds": 4, "verbose": 0}
     own |= {"output_dir": run, "address": sites.free_address()}
-    futures = [
-        pool.join(n, run, data, **in_round(2, die) if n == "east" else {}) for n in sites.NAMES
-    ]
-    with stopping(Rounds, "run", 2, ctrl_c), pytest.raises(KeyboardInterrupt):
-        federated.serve(sites.NAMES, deadline=4, **own)
-    futures[0] = pool.join("east", run, data)
-    federated.serve(sites.NAMES, quorum=3, **own)
+    futures = with_a_death_and_a_restart(pool, data, 2, own)
     assert all("ε = 2" in future.result() for future in futures)
     # It took part in three rounds, and paid for the fourth, whose reply was lost.
     assert sum("east" in one for one in cohorts(run).values()) == 3
