@@ -97,7 +97,7 @@ def folds(rows: Rows, clients: np.ndarray, pool: np.ndarray, count: int, seed: i
 def _apart(rows: Rows, ids: np.ndarray, pool: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
     """Each client's part of the `pool`, and a seed from its name. Nothing if groups tie them."""
     names, clients = number_clients(ids)
-    groups = np.arange(len(ids)) if rows.groups is None else rows.groups
+    groups = rows.units
     if len(names) <= MOST_NAMED and len(np.unique(clients + 1j * groups)) == len(np.unique(groups)):
         for at in np.unique(clients[pool]):
             yield pool[clients[pool] == at], zlib.crc32(str(names[at]).encode())

@@ -137,7 +137,7 @@ def study(task: Task, first: Setup, done: Sequence[Done], folder: runs.RunFolder
         owned[id_].append(own)
     test = {id_: np.concatenate(own) for id_, own in owned.items()}
     how, each_row = client_report.scoring(first, len(test)), np.arange(len(rows.y))
-    units = each_row if rows.groups is None else rows.groups
+    units = rows.units
     unit = f"{rows.roles['group']} value" if "group" in rows.roles else "row"
     seeds = range(options.seed, options.seed + options.seeds)
 
