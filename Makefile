@@ -7,7 +7,7 @@ PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 demo: .venv/base
 	$(BIN)/tfgda-finetune
-	$(BIN)/tfgda-federate --algorithm=fedavg --algorithm=adabest --alpha=0.1
+	$(BIN)/tfgda-federate --algorithm=fedavg --algorithm=adastride --alpha=0.1
 
 federation: .venv/deploy
 	$(BIN)/python benchmarks/sites/demo.py

@@ -1,6 +1,6 @@
 """Trains a model across simulated clients, and writes a run folder.
 
-tfgda-federate                                  AdaBest on scikit-learn's digits
+tfgda-federate                                  AdaStride on scikit-learn's digits
 tfgda-federate --algorithm=fedavg --algorithm='adabest(mu=0.02,beta=0.9)' --seeds=3
 tfgda-federate --data=cifar10.npz --model=cnn --augmentation --clients=100 --alpha=0.3
 tfgda-federate --data=heart.csv --client_column=hospital --label_column=num --positive_label='>0'

@@ -3,6 +3,7 @@
 import tfgda  # noqa: F401 (first, for its message on a missing backend)
 from federated import aggregators, attacks, compression, conformance, data, partition, uploads
 from federated.algorithms.adabest import AdaBest
+from federated.algorithms.adastride import AdaStride
 from federated.algorithms.base import (
     Algorithm,
     Client,
@@ -62,6 +63,7 @@ __all__ = [
     "EASGD",
     "MOON",
     "AdaBest",
+    "AdaStride",
     "Algorithm",
     "Batch",
     "Client",

@@ -9,7 +9,7 @@ import keras
 
 from federated import rules
 from federated.aggregators import Aggregator, Mean
-from federated.algorithms.base import Algorithm, Setup, gossips
+from federated.algorithms.base import SCORED, Algorithm, Setup, gossips
 from federated.algorithms.checks import check_algorithm, check_names
 from federated.attacks import Attack
 from federated.privacy.mechanism import Privacy
@@ -17,7 +17,7 @@ from federated.privacy.rows import RowPrivacy
 from federated.runtime import backend
 from federated.scheduling.conditions import Conditions
 from federated.state.budget import StateBudget
-from federated.training.optimizer import is_plain_sgd
+from federated.training.trainer import setup_of
 from federated.uploads import Stage
 from federated.weights import Weights
 from tfgda.errors import InputError, check_choice, check_count, check_number
@@ -57,6 +57,7 @@ class Run:
     class_weight: Mapping[int, float] | str | None = None
     local_layers: Any = ()
     keep_client_models: bool = False
+    scored: str | None = None
     lowering: str = "auto"
     chunk_size: int | None = None
     precision: str | None = None
@@ -71,6 +72,7 @@ class Run:
 
     def __post_init__(self) -> None:
         check_algorithm(self.algorithm)
+        check_choice("scored", self.scored_model, SCORED)
         self._check_parts()
         for stage in self.stages:
             check_names(stage)
@@ -119,6 +121,10 @@ class Run:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     @property
+    def scored_model(self) -> str:
+        return self.algorithm.scored if self.scored is None else self.scored
+
+    @property
     def client_privacy(self) -> Privacy | None:
         return self.privacy if isinstance(self.privacy, Privacy) else None
 
@@ -164,7 +170,7 @@ class Run:
         """For clients of these sizes. It raises `InputError` if the algorithm refuses them."""
         steps = {self.local_steps or math.ceil(size / self.batch_size) for size in sizes if size}
         varies = bool(self.conditions and self.conditions._varies_work)
-        setup = Setup(is_plain_sgd(optimizer), equal_steps=len(steps) == 1 and not varies)
+        setup = setup_of(optimizer, equal_steps=len(steps) == 1 and not varies)
         self.algorithm.check(setup)
         return setup
 

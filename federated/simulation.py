@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from federated.algorithms.base import Algorithm
+from federated.algorithms.base import SCORED, Algorithm
 from federated.bridges import tff_export
 from federated.checkpoints import description
 from federated.checkpoints.checkpointing import Author
@@ -31,8 +31,7 @@ from tfgda.errors import check_choice, check_count
 
 
 def _checked(which: str | None) -> str | None:
-    models = "aggregate", "cloud", "all_clients"
-    return None if which is None else check_choice("which", which, models)
+    return None if which is None else check_choice("which", which, (*SCORED, "all_clients"))
 
 
 class Simulation:
@@ -49,7 +48,7 @@ class Simulation:
 
     Args:
         model: its weights are the start, and its optimizer, loss and metrics are the clients'.
-        algorithm: such as `federated.AdaBest()`.
+        algorithm: such as `federated.AdaStride()`, which needs no tuning.
         clients: maps each client's id to `(x, y)`, `(x, y, sample_weight)` or a `tf.data.Dataset`
             of those. TFF's `ClientData` and `federated.LazyClients` serve too.
         local_epochs: a client's passes over its data in a round.
@@ -64,6 +63,8 @@ class Simulation:
         local_layers: those that each client keeps to itself: layers, their names or classes.
             `keras.layers.BatchNormalization` gives FedBN, and "head" a personal last layer.
         keep_client_models: keeps each client's latest model, for `get_weights("all_clients")`.
+        scored: the model that is scored and saved: "aggregate", "cloud" or "average". By default
+            the algorithm's choice, which for most is the aggregate.
         lowering: "auto", "xla", "graph" or "mixed" (TensorFlow), "vmap" (JAX), or "eager".
         chunk_size: how many clients train at once. By default, what suits the device.
         precision: "bfloat16" trains the hidden layers in that, or on a CPU their large products.
@@ -164,8 +165,9 @@ class Simulation:
 
         Args:
             which: "aggregate" is the mean of the last cohort's models, "cloud" is what the next
-                starts from, and "all_clients" is the mean of every client's latest model. By
-                default the algorithm's `scored` one, which for most is the aggregate.
+                starts from, "average" is a running average of the aggregates and their batch
+                statistics, and "all_clients" is the mean of every client's latest model. By
+                default the `scored` one.
         """
         return self._model.to_list(self._federation.weights(_checked(which)))
 

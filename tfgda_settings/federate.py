@@ -125,9 +125,9 @@ class Federate(Training):
     )
     augmentation: bool = setting(False, "Mirror and shift training images, as for CIFAR.")
     algorithm: tuple[Part, ...] = setting(
-        ("adabest",),
+        (federate_checks.USUAL_ALGORITHM,),
         f"{', '.join(ALGORITHMS)} or module:Class, with any settings as in "
-        "'adabest(mu=0.02,beta=0.9,unequal=rescale)'.",
+        "'adabest(mu=0.02,beta=0.9,unequal=rescale)'. Under --privacy the default is adabest.",
         known=ALGORITHMS,
     )
 
@@ -181,8 +181,8 @@ class Federate(Training):
     )
     learning_rate: float | None = setting(
         None,
-        f"Of the clients. {_OWN} 0.1 for sgd and Keras's for the others; less for a backbone that "
-        "trains.",
+        f"Of the clients. {_OWN} what adastride finds, or 0.1 for sgd and Keras's for the others; "
+        "less for a backbone that trains.",
         sign="above",
     )
     learning_rate_decay: float = setting(
@@ -217,8 +217,13 @@ class Federate(Training):
         "Keep the best round by this, such as val_accuracy. Unset: val_loss for a table or "
         "with --baselines, and otherwise the last round.",
     )
+    scored: str | None = setting(
+        None,
+        "The model to score and save. Unset: the algorithm's choice.",
+        *("aggregate", "cloud", "average"),
+    )
     keep_client_models: bool = setting(
-        False, "Keep each client's latest model, and score their mean."
+        False, "Keep each client's latest model, and score their mean and the running average."
     )
 
     lowering: str = setting(

@@ -8,6 +8,7 @@ from tfgda_settings.training import OPTIMIZERS
 from tfgda_settings.values import KERAS_DATASETS, Values
 
 ALGORITHMS = {
+    "adastride": "federated:AdaStride",
     "fedavg": "federated:FedAvg",
     "fedprox": "federated:FedProx",
     "scaffold": "federated:Scaffold",
@@ -26,6 +27,7 @@ ALGORITHMS = {
         )
     },
 }
+USUAL_ALGORITHM = "adastride"
 EACH, AUTO = "each", "auto"
 STOCK_MODELS = (AUTO, "linear", "mlp", "cnn", "nam", "gru")
 #: Up to so many, a data set's own clients all take part, and each may get a model's file.
@@ -138,6 +140,9 @@ def settle(values: Values) -> None:
         raise InputError("--monitor must be a validation metric, such as val_accuracy or val_loss.")
 
     realism.read(values)
+    is_usual = "algorithm" not in values["given"] and values["algorithm"] == (USUAL_ALGORITHM,)
+    if values["privacy"] and is_usual:  # which would strengthen the directions that are only noise
+        values["algorithm"] = (default.derived("private_algorithm", "adabest"),)
     if not realism.synthetic(values["data"], default):
         values.resolve_data(DATA, KERAS_DATASETS)
     elif values["test_data"]:

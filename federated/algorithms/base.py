@@ -22,6 +22,10 @@ __all__ = [
 ]
 
 
+#: The models that the server has.
+SCORED = "aggregate", "cloud", "average"
+
+
 class Client(NamedTuple):
     """A client at the start of its work in a round. Numbers are float32 scalars."""
 
@@ -86,7 +90,7 @@ class Algorithm(Configured):
     #: Whether the server steps beyond the mean. If None, that is read off `update_server`.
     extrapolates: ClassVar[bool | None] = None
 
-    #: The model that is scored and saved: "aggregate" or "cloud".
+    #: The model that is scored and saved: one of `SCORED`.
     scored: ClassVar[str] = "aggregate"
 
     #: Layers that each client keeps to itself, besides the `local_layers` of the simulation.

@@ -70,7 +70,7 @@ def write(federation: Federation, folder: Path) -> None:
     manifest = {
         "format_version": FORMAT_VERSION,
         "algorithm": repr(run.algorithm),
-        "scored": run.algorithm.scored,
+        "scored": run.scored_model,
         "personalizes": run.algorithm.personalizes,
         "algorithm_has_local_layers": bool(run.algorithm.local_layers),
         "rules": federation.ledger.rules._asdict(),

@@ -173,7 +173,7 @@ class Run:
         ]
 
     def get_weights(self, which: str | None = None, client: Hashable = None) -> list[np.ndarray]:
-        """The "aggregate" or "cloud" model for Keras's `set_weights`; by default the scored one.
+        """The "aggregate", "cloud" or "average" for Keras's `set_weights`; or the scored one.
 
         Any local layers are the `client`'s, or else the mean of the last cohort's.
         """
@@ -181,9 +181,10 @@ class Run:
         personal = which is None and manifest["personalizes"] and client in self._datasets
         if personal or (which == "cloud" and manifest["algorithm_has_local_layers"]):
             own = own or self._initial
+        name, state = which or manifest["scored"], self.state
+        shared = state[name].values() if name == "average" else (state[name], state["statistics"])
         kinds = {
-            "trainable": self.state[which or manifest["scored"]],
-            "statistics": self.state["statistics"],
+            **dict(zip(("trainable", "statistics"), shared, strict=True)),
             "local": self._local_mean if own is None else _local_layers(own),
             "frozen": computation("frozen")(),
         }

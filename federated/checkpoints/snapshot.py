@@ -15,12 +15,14 @@ from tfgda.errors import InputError
 
 
 def _server_side(federation: Federation) -> Tree:
-    return federation.state, federation.frozen, federation.local_mean, federation.store.initial
+    state = federation.state._replace(average=())
+    return state, federation.frozen, federation.local_mean, federation.store.initial
 
 
 def of_server(federation: Federation) -> dict[str, Any]:
     return {
         "tensors": trees.leaves(_server_side(federation)),
+        "average": trees.leaves(federation.state.average),
         "counts": dataclasses.asdict(federation.ledger.counts),
         "rates": federation.trainer.optimizer.base_rates(),
         "roster": federation.scheduler.save_state(),
@@ -56,9 +58,12 @@ def restore(
     federation.scheduler.restore_state(server["roster"])
     tensors = map(federation.runtime.to_device, server["tensors"])
     structure, store = trees.flatten(_server_side(federation))[1], federation.store
-    federation.state, federation.frozen, federation.local_mean, store.initial = structure.unflatten(
-        tensors
-    )
+    state, federation.frozen, federation.local_mean, store.initial = structure.unflatten(tensors)
+    average = state.model("aggregate")  # from which it starts in a checkpoint that has none
+    if "average" in server:
+        saved = map(federation.runtime.to_device, server["average"])
+        average = trees.flatten(average)[1].unflatten(saved)
+    federation.state = state._replace(average=average)
     federation.ledger.counts = Counts(**server["counts"])
     federation.trainer.optimizer.set_base_rates(server["rates"])
     store.clear()

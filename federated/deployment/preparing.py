@@ -176,7 +176,14 @@ def prepare(
         "encoding": encoding and encoding.get_config(),
         "learner": {
             name: getattr(own, name)
-            for name in ("class_names", "one_hot", "interval_ends", "start", "scale")
+            for name in (
+                "class_names",
+                "one_hot",
+                "interval_ends",
+                "start",
+                "scale",
+                "rate_is_open",
+            )
         },
         "compile": own.model.get_compile_config() if is_frozen else None,
         "is_adapted": own.adapted is not None,

@@ -79,9 +79,8 @@ def _train(
     cohorts.write(folder.path, rounds.cohorts)
     model, federation = validation.chosen(), simulation._federation
     part = trees.flatten(scored_part(federation, federation.state))[1].unflatten(model["weights"])
-    shared = ClientModel(
-        part[federation.run.algorithm.scored], part["statistics"], federation.local_mean
-    )
+    scored = federation.state._replace(**part).model(federation.run.scored_model)
+    shared = ClientModel(*scored, federation.local_mean)
     federation.trainer.model.write(federation.trainer.layers.join(shared, federation.frozen))
     return (
         model,

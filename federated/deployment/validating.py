@@ -25,10 +25,9 @@ PREFIXES = "val", "test"
 
 def scored_part(federation: Federation, state: ServerState) -> dict[str, Tree]:
     """The parts of the server's state that a site needs for the model that scores it."""
-    algorithm = federation.run.algorithm
-    names = [algorithm.scored, "statistics"]
-    if overrides(algorithm, "personal_model"):
-        names = ["round", "cloud", "aggregate", "statistics", "algorithm"]
+    names = [federation.run.scored_model, "statistics"]
+    if overrides(federation.run.algorithm, "personal_model"):
+        names += ["round", "cloud", "aggregate", "algorithm"]
     return {name: getattr(state, name) for name in names}
 
 

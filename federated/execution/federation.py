@@ -24,7 +24,7 @@ from federated.scheduling.ledger import Assignment, ClientConfig, Ledger, Rules
 from federated.scheduling.scheduler import RoundPlan, Scheduler, Traffic
 from federated.state.budget import StateBudget
 from federated.state.store import StateStore
-from federated.training.local_layers import ClientModel
+from federated.training.local_layers import ClientModel, ModelState
 from federated.training.model import ModelWeights
 from federated.training.trainer import Trainer
 from federated.trees import Tree
@@ -263,7 +263,7 @@ class Federation:
             model = self.runtime.invoke(self.process.personal_model, self.arguments_of(client))
             return layers.join(model, self.frozen)
         if which != "all_clients":
-            shared = getattr(self.state, which or algorithm.scored), self.state.statistics
+            shared = self.state.model(which or self.run.scored_model)
         elif self.run.keep_client_models:
             counts = ((n if algorithm.by_size else 1, id_) for id_, n in sizes.items() if n)
             shared = _mean((count, self.store[id_].model) for count, id_ in counts)
@@ -289,7 +289,12 @@ class Federation:
         for id_ in list(self.store) if overrides(self.run.algorithm, "starting_weights") else ():
             # Or they would go on from their own models.
             self.store.put(id_, self.store[id_]._replace(algorithm=self.store.initial.algorithm))
-        self.state = self.state._replace(cloud=shared, aggregate=shared, statistics=statistics)
+        self.state = self.state._replace(
+            cloud=shared,
+            aggregate=shared,
+            statistics=statistics,
+            average=ModelState(shared, statistics),
+        )
 
     def start_over(self, weights: ModelWeights) -> None:
         """From these weights, without what the algorithm, its optimizer and the clients hold."""

@@ -43,6 +43,8 @@ class Learner:
     #: The outputs of a stock model that knows only the labels, and the scale of a quantity.
     start: Sequence[float] = (0.0,)
     scale: float = 1.0
+    #: Whether nothing ties the clients to a learning rate, so that an algorithm may find one.
+    rate_is_open: bool = False
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
         # Always full batches, so that one program serves all clients.
@@ -88,9 +90,15 @@ def build(
     options: Federate, x: np.ndarray, y: Sites[np.ndarray], task: Task, steps: int
 ) -> Learner:
     """Statistics come from `x` and the labels `y`. `steps` are a mean client's in the run."""
+    is_open = not optimizers.has_rate(options)
     if task.backbone:
-        return _adapted(options, task.backbone, task, steps)
-    plain = _plain(options, x, y, task, steps)
+        adapted = _adapted(options, task.backbone, task, steps)
+        return dataclasses.replace(adapted, rate_is_open=is_open and task.backbone.method.freeze)
+    assert options.model
+    own = None if options.model in STOCK_MODELS else loading.fresh(options.model)
+    # Only a stock model trains on standardized quantities.
+    is_open &= own is None or not (own.compiled or task.labels.regression)
+    plain = dataclasses.replace(_plain(options, own, x, y, task, steps), rate_is_open=is_open)
     if options.quantization is None:
         return plain
     model = budgeted.quantized(plain.model, options.quantization, steps)
@@ -99,20 +107,23 @@ def build(
 
 
 def _plain(
-    options: Federate, x: np.ndarray, y: Sites[np.ndarray], task: Task, steps: int
+    options: Federate, model: Any, x: np.ndarray, y: Sites[np.ndarray], task: Task, steps: int
 ) -> Learner:
+    """`model` is the user's own, or None."""
+    if task.rows.is_language and model is None:
+        options, model = optimizers.for_gru(options), tfgda.models.gru()
     make_optimizer = functools.partial(optimizers.build, options, steps)
-    assert options.model
     if task.rows.is_language:
-        return _language_model(options.model, x, make_optimizer)
-    if options.model in STOCK_MODELS:
+        return _language_model(model, str(options.model), x, make_optimizer)
+    assert options.model
+    if model is None:
         # A table's encoding has standardized it, and a rare category must not be blown up.
         first = None if task.rows.columns else _preprocessing(options, x)
         model = _stock(options, x.shape[1:], first, task.labels)
         if task.labels.survival:
             return _of_hazards(model, y, make_optimizer())
         return _compiled_stock(model, task, y, make_optimizer())
-    model, labels, names = loading.fresh(options.model), task.labels, task.labels.names
+    labels, names = task.labels, task.labels.names
     takes = model.inputs[0].shape[1:] if getattr(model, "inputs", None) else x.shape[1:]
     if task.rows.columns and takes != x.shape[1:]:
         raise InputError(
@@ -156,8 +167,9 @@ def _plain(
     return Learner(model, known, one_hot=width > 1 and not sparse)
 
 
-def _language_model(source: str, windows: np.ndarray, make_optimizer: Any) -> Learner:
-    model = tfgda.models.gru() if source == "gru" else loading.fresh(source)
+def _language_model(
+    model: keras.Model, source: str, windows: np.ndarray, make_optimizer: Any
+) -> Learner:
     outputs = np.asarray(model(texts.examples(windows[:1])[0]))[0]
     if outputs.shape != (texts.LENGTH, 256):
         raise InputError(

@@ -15,14 +15,26 @@ from tfgda_settings.training import OPTIMIZERS
 
 #: For a model that brings no optimizer: the thesis's settings for its MLP.
 OPTIMIZER_DEFAULTS = {"learning_rate": 0.1, "weight_decay": 1e-4, "global_clipnorm": 10.0}
+_GRU_RATE = 2.0
+
+
+def has_rate(options: Federate) -> bool:
+    part = options.optimizer
+    return options.learning_rate is not None or bool(part and "learning_rate" in part.settings)
+
+
+def for_gru(options: Federate) -> Federate:
+    if has_rate(options) or options.optimizer:
+        return options
+    rate = options.default.derived("language_learning_rate", _GRU_RATE)
+    return dataclasses.replace(options, learning_rate=rate)
 
 
 def for_backbone(options: Federate, model: keras.Model, normalized: bool) -> Federate:
     """With a rate that pretrained layers survive, if none is given. A new network's is higher."""
-    part = options.optimizer
-    if options.learning_rate is not None or (part and "learning_rate" in part.settings):
+    if has_rate(options):
         return options
-    rate = usual_backbone_rate(model)
+    part, rate = options.optimizer, usual_backbone_rate(model)
     if part is None or part.class_name.endswith(("SGD", "Momentum")):
         rate *= 1000 if normalized and rate == RESNET_RATE else 100
     return dataclasses.replace(

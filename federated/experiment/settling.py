@@ -25,13 +25,12 @@ _FOR_LANGUAGE = {
     "model": "gru",
     "batch_size": 8,
     "local_epochs": 1,
-    "learning_rate": 2.0,
     "validation_freq": 10,
 }
 #: Whoever gives one of these wants to see what it does to a model that is trained in rounds.
 _HOW_TO_TRAIN = (
     *("algorithm", "optimizer", "learning_rate", "weight_decay", "schedule", "quantization"),
-    *("normalization", "local_layers", "tuning_epochs", "keep_client_models", *KNOWN),
+    *("normalization", "local_layers", "tuning_epochs", "keep_client_models", "scored", *KNOWN),
 )
 #: A solved model would bypass these.
 _OF_ROUNDS = ("local_layers", "tuning_epochs", "keep_client_models", "quantization", *KNOWN)
@@ -129,8 +128,6 @@ def _settle_language(values: Values, options: Federate) -> None:
     if options.model in STOCK_MODELS and options.model != "gru":
         values.drop("model", "on text. Use gru, or a .keras file like tfgda.models.gru().")
     usual = dict(_FOR_LANGUAGE)
-    if options.optimizer or values["model"] not in (None, "gru"):
-        del usual["learning_rate"]
     if options.local_steps:
         del usual["local_epochs"]
     for name in usual.keys() - options.given:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import inspect
 import sys
 import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -31,7 +32,7 @@ from tfgda.runs.tracking import Listeners
 
 _AS_THEY_ARE = (
     *("local_steps", "batch_size", "learning_rate_decay", "seed", "fill_last_batch"),
-    *("keep_client_models", "lowering", "chunk_size", "precision"),
+    *("keep_client_models", "scored", "lowering", "chunk_size", "precision"),
 )
 
 
@@ -53,7 +54,10 @@ def simulation_of(setup: Setup, clients: Mapping[Any, Any], **more: Any) -> Simu
         **{name: getattr(options, name) for name in _AS_THEY_ARE},
         **realism.build(options, setup.groups),
     }
-    return Simulation(model, options.algorithm[0].build(Algorithm), clients, **settings | more)
+    part = options.algorithm[0]
+    finds_rate = "own_rate" in inspect.signature(part.find_derived(Algorithm)).parameters
+    own = {"own_rate": False} if finds_rate and not setup.learner.rate_is_open else {}
+    return Simulation(model, part.build(Algorithm, **own), clients, **settings | more)
 
 
 class Trial:
@@ -146,7 +150,7 @@ class Trial:
         deal, own = setup.deal, setup.learner
         summary |= self._scores() | privacy.summary(simulation.privacy_spent, list(deal.validation))
         if options.keep_client_models:
-            summary |= self._scores("all_clients")
+            summary |= self._scores("all_clients") | self._scores("average")
         if options.quantization:
             summary["bit_operations"] = bit_operations(own.model)
         # A score by client would tell of a client that privacy hides.

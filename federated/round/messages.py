@@ -21,6 +21,13 @@ class ServerState(NamedTuple):
     optimizer: Tree = ()
     stages: Tree = ()  # what each stage of the uploads keeps
     history: Tree = ()  # the latest rounds' downloads, where clients may be behind
+    average: Tree = ()  # a `ModelState`: the running average of the aggregates and statistics
+
+    def model(self, which: str) -> ModelState:
+        """One of `SCORED`, with the batch statistics that belong to it."""
+        if which == "average":
+            return self.average
+        return ModelState(getattr(self, which), self.statistics)
 
 
 class ClientState(NamedTuple):

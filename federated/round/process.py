@@ -149,7 +149,7 @@ class Process:
         config: ClientConfig,
     ) -> ClientModel:
         client = self.client.receive(self.server.send(state), settings, own, data.n, config)
-        model = ClientModel(getattr(state, self._run.algorithm.scored), state.statistics, own.local)
+        model = ClientModel(*state.model(self._run.scored_model), own.local)
         return self.client.personal_model(client, model, frozen, data, config, settings.rates)
 
     def _bytes(self, placed: Placed) -> int:

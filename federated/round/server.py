@@ -19,6 +19,7 @@ from federated.round.sparsity import Sparsity
 from federated.run import Run
 from federated.scheduling.ledger import Rates, Settings
 from federated.training import randomness
+from federated.training.local_layers import ModelState
 from federated.training.optimizer import PureOptimizer
 from federated.training.trainer import Trainer, position_of
 from federated.trees import Tree
@@ -27,6 +28,17 @@ from federated.weights import Tensor, Weights
 from tfgda.errors import InputError
 
 Metrics = dict[str, Tensor]
+
+
+def _averaged(average: ModelState, latest: ModelState, round_: Tensor) -> ModelState:
+    """Round t weighs about t⁸, so it spans the last tenth or two of a run of any length."""
+    share = 9 / (round_ + 8)
+
+    def toward(old: Tensor, new: Tensor) -> Tensor:
+        # A count among the statistics has no mean.
+        return old + ops.cast(share, old.dtype) * (new - old) if "float" in str(old.dtype) else new
+
+    return trees.map_leaves(toward, average, latest)
 
 
 class _CohortOfUnknownSteps(Cohort):
@@ -70,6 +82,7 @@ class ServerSteps:
             algorithm=own,
             optimizer=self.optimizer.initial_state(weights) if self.optimizer else (),
             stages=stages,
+            average=ModelState(weights, model.statistics),
         )
         if not self.remembered:
             return state
@@ -171,6 +184,7 @@ class ServerSteps:
             optimizer=slots,
             stages=stages,
             history=(),
+            average=_averaged(state.average, ModelState(aggregate, statistics), server.round),
         )
         applied = ops.logical_and(cohort.clients > 0, ops.isfinite(norm(new)))
         new = select(applied, new, state._replace(history=()))

@@ -179,6 +179,9 @@ class LocalTrainer:
         with randomness.drawing("gradient", key):
             gradient = division.join(hooks.like("gradient", rule(step), w), division.local(plain))
         hooks.like("step.carry", step.carry, before.carry, "as LocalTrainer.train got it", "stay")
+        if step.learning_rate is not rates[0]:
+            factor = ops.divide_no_nan(ops.cast(step.learning_rate, "float32"), rates[0])
+            rates = [factor * rate for rate in rates]
         gradient = of_moving_layers(gradient, gradient.map(ops.zeros_like))
         slots, moved = optimizer.apply(before.optimizer, now.trainable, gradient, rates, position)
         weights = ModelWeights(of_moving_layers(moved, now.trainable), statistics, Weights([]))

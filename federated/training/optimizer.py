@@ -24,11 +24,6 @@ def without_loss_scale(optimizer: Any) -> Any:
     return optimizer.inner_optimizer if scaled else optimizer
 
 
-def is_plain_sgd(optimizer: Any) -> bool:
-    optimizer = without_loss_scale(optimizer)
-    return type(optimizer) is keras.optimizers.SGD and not optimizer.momentum
-
-
 def _optimizer_of(optimizer: Any, variable: Any) -> Any:
     if isinstance(optimizer, FAST):
         return optimizer.optimizer_of(variable)

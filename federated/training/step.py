@@ -30,7 +30,7 @@ class Step:
         weights: w, from which the step is taken.
         index: of the step, from 0. An int32.
         key: a random int32, which follows from the run's seed, the round, the client and `index`.
-        learning_rate: of this step.
+        learning_rate: of this step. Assign to it to take the step at another.
         carry: what the last step left here, or what `LocalTrainer.train` was given. Assign to it.
     """
 

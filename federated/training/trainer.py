@@ -1,17 +1,19 @@
 """How the clients of a run train."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import keras
 from keras import ops
 
 from federated.scheduling.ledger import Rates
 from federated.training import batches
 from federated.training.local_layers import LocalLayers
 from federated.training.model import StatelessModel
-from federated.training.optimizer import PureOptimizer
+from federated.training.optimizer import PureOptimizer, without_loss_scale
 from federated.training.private_steps import PrivateSteps
 from federated.weights import Tensor
+from tfgda import keras_internals
 
 # Keeps a whole step that division left a hair short from being rounded down.
 _NUDGE = 1e-3
@@ -22,6 +24,15 @@ class Setup(NamedTuple):
 
     plain_sgd: bool  # the clients' optimizer is SGD without momentum
     equal_steps: bool  # all clients take as many local steps
+    scheduled: bool = False  # the optimizer's rate follows a schedule
+    global_clipnorm: float | None = None  # the optimizer's
+
+
+def setup_of(optimizer: Any, *, equal_steps: bool) -> Setup:
+    own = without_loss_scale(optimizer)
+    plain = type(own) is keras.optimizers.SGD and not own.momentum
+    scheduled = keras_internals.schedule_of(own) is not None
+    return Setup(plain, equal_steps, scheduled, own.global_clipnorm)
 
 
 def position_of(rates: Rates, index: Tensor, steps: Tensor) -> Tensor:

@@ -56,7 +56,7 @@ def first_at(run: Run, target: float) -> int | None:
     return next(reached, None)
 
 
-def _figures(run: Run) -> Row:
+def figures_of(run: Run) -> Row:
     found = dict(run.summary)
     if "monitor" in run.flags and "scored_round" in found:
         found["best_round"] = found["scored_round"]
@@ -75,7 +75,7 @@ def row_of(group: Group, target: float | None) -> Row:
     row["diverged"] = sum(map(bool, group.values("diverged")))
     if "own_weights" in group.runs[0].summary:  # so a model was chosen, or solved
         row["model_kept"] = " or ".join(sorted(set(group.values("model"))))
-    found = list(map(_figures, group.runs))
+    found = list(map(figures_of, group.runs))
     # The metrics of a user's own model have any names.
     others = [n for n in found[0] if n.startswith(("test_", "val_"))] * group.runs[0].is_of_fit
     for name in (name for name in (*_TITLES, *others) if name in found[0]):

@@ -16,6 +16,8 @@ from tfgda.searches.search import Tried
 
 #: What each stands for, and the ending of its column.
 SPREADS = {"sd": ("the standard deviation", "sd"), "interval": ("half the 95% interval", "margin")}
+#: Of a federation, with their titles.
+_MORE = {"worst_tenth_accuracy": "worst tenth of the clients", "traffic_mb": "MB in all"}
 Row = dict[str, Any]
 
 
@@ -48,6 +50,9 @@ def _row(plan: Plan, entry: Entry, baseline: Entry, asked: str | None, target: f
         return row
     row["score"] = name = score_of(asked, found[0].summary)
     row |= _statistics(name, group.values(name))
+    each = list(map(tables.figures_of, found))
+    for more in (more for more in _MORE if all(more in own for own in each)):
+        row |= _statistics(more, [own[more] for own in each])
     if entry is not baseline and baseline.group.runs:
         own, base = (np.array(one.group.values(name), float) for one in (entry, baseline))
         row |= _statistics("difference", (own - base).tolist())
@@ -116,6 +121,8 @@ def _blocks(
     yield block(f"{unit} to an accuracy", lambda _, row: _cost(row, "to_target", ending), aimed)
     if unit == "rounds":
         yield block("MB to an accuracy", lambda _, row: _cost(row, "mb_to_target", ending), aimed)
+    for name, title in _MORE.items():
+        yield block(title, lambda _, row, n=name: _figure(row, n, ending) if n in row else "")
     yield block(
         "chosen",
         lambda entry, row: axes.label(entry.best.point) if entry.best and row["seeds"] else "",

@@ -1,0 +1,198 @@
+"""AdaStride, this project's default: AdaBest that finds its clients' rate, and evens out the
+directions of its server's step. Its constants were chosen on half of the manual's eight tasks."""
+
+import copy
+import math
+from typing import NamedTuple
+
+from keras import ops
+
+from federated.algorithms import adabest_defaults
+from federated.algorithms.adabest import Memory
+from federated.algorithms.base import (
+    Algorithm,
+    Client,
+    Cohort,
+    LocalTrainer,
+    Server,
+    Setup,
+    Step,
+    Training,
+)
+from federated.trees import Tree
+from federated.weights import Scalar, Tensor, Weights
+from tfgda.errors import InputError
+
+_TINY = 1e-30
+#: The rules grow bolder with the reports in a round, up to so many.
+_FULL_COHORT = 10.0
+#: A vote is a logarithm in this unit, so that it fits the range of a secure sum.
+_VOTE = 16.0
+_ITERATIONS, _BLOCK = 7, 128
+
+
+class Control(NamedTuple):
+    factor: Scalar  # on the optimizer's learning rate
+    reports: Scalar  # in the last round, up to `_FULL_COHORT`
+    rounds: Scalar  # since this state began
+
+
+class Walk(NamedTuple):
+    factor: Scalar  # the one that the client uses
+    steps: Scalar
+    path: Scalar  # Σ‖step‖², before any step is shortened
+
+
+def flattened(kernel: Tensor, gain: Scalar) -> Tensor:
+    """With the same norm, and its weak singular values raised up to `gain` times over its strong.
+
+    It is Newton and Schulz's iteration, in blocks of columns so that a weight's cost is bounded.
+    """
+    matrix = ops.reshape(ops.cast(kernel, "float32"), (-1, kernel.shape[-1]))
+    is_wide = matrix.shape[0] < matrix.shape[1]
+    matrix = ops.transpose(matrix) if is_wide else matrix
+    rows, columns = matrix.shape
+    count = math.ceil(columns / _BLOCK)
+    width = math.ceil(columns / count)
+    padded = ops.pad(matrix, ((0, 0), (0, count * width - columns)))
+    blocks = ops.transpose(ops.reshape(padded, (rows, count, width)), (1, 0, 2))
+
+    def norms(some: Tensor) -> Tensor:
+        return ops.sqrt(ops.sum(some * some, axis=(1, 2), keepdims=True) + _TINY)
+
+    # Each iteration multiplies a small singular value by 1.5, and takes none beyond 1.
+    start = blocks * (gain / 1.5**_ITERATIONS / norms(blocks))
+    gram, mixing = ops.matmul(ops.swapaxes(start, 1, 2), start), ops.eye(width)
+    for _ in range(_ITERATIONS):
+        once = 1.5 * ops.eye(width) - 0.5 * gram
+        gram, mixing = ops.matmul(ops.matmul(once, gram), once), ops.matmul(mixing, once)
+    flat = ops.matmul(start, mixing)
+    flat = ops.transpose(flat * (norms(blocks) / norms(flat)), (1, 0, 2))
+    matrix = ops.reshape(flat, (rows, -1))[:, :columns]
+    matrix = ops.transpose(matrix) if is_wide else matrix
+    return ops.cast(ops.reshape(matrix, kernel.shape), kernel.dtype)
+
+
+class AdaStride(Algorithm):
+    """The default, which needs no tuning. The running average of its aggregates is scored.
+
+    Clients offset their drift and the server looks ahead, as in `AdaBest`. Each client also votes
+    on the learning rate: up if its steps added up, and down if they cancelled. The server damps
+    the few directions that dominate the mean update, and strengthens the others.
+
+    >>> AdaStride()
+    AdaStride(own_rate=True, unequal='weight')
+
+    Args:
+        own_rate: whether it finds the clients' rate, in place of the optimizer's. That needs SGD
+            without momentum or a schedule. Turn it off to train pretrained layers, and for
+            targets in the thousands, which its steps are too short to reach.
+        unequal: see `Algorithm`.
+    """
+
+    needs_same_model = extrapolates = True
+    scored = "average"
+    _setup = Setup(plain_sgd=True, equal_steps=False)
+    # `benchmarks/algorithms/ablation.py` takes each of these away.
+    _offset, _longest, _flattening, _lengthening, _most_beta = 0.3, 0.4, 1.5, 0.025, 1.0
+
+    def __init__(self, own_rate: bool = True, unequal: str = "weight") -> None:
+        if not isinstance(own_rate, bool):
+            raise InputError(f"own_rate must be true or false, got {own_rate!r}.")
+        self.own_rate = own_rate
+        super().__init__(unequal)
+
+    def _suited_to(self, setup: Setup) -> "AdaStride":
+        if (known := setup._replace(equal_steps=False)) == self._setup:
+            return self
+        suited = copy.copy(self)
+        suited._setup = known
+        return suited
+
+    @property
+    def _votes(self) -> bool:
+        return self.own_rate and self._setup.plain_sgd and not self._setup.scheduled
+
+    def initial_server_state(self, zeros: Weights) -> Control:
+        return Control(factor=1.0, reports=4.0, rounds=0.0)
+
+    def initial_client_state(self, zeros: Weights) -> Memory:
+        # A client's momentum would overshoot the offset, and so enlarge the next one.
+        return Memory(h=zeros if self._setup.plain_sgd else Weights([]), last_round=0.0)
+
+    def broadcast(self, server: Server) -> Tree:
+        return server.state if self._votes else ()
+
+    def train(self, client: Client, local: LocalTrainer) -> Training:
+        start, control = local.model, client.broadcast
+        if self._setup.plain_sgd:
+            # AdaBest applies h_i in every step. Once, at the start, does as well in less time.
+            start = start._replace(weights=client.cloud + self._offset * client.state.h)
+        if not self._votes:
+            return local.train(start)
+        # A mean of few reports keeps each client's excursions, so those must be shorter.
+        longest = self._longest * ops.sqrt(control.reports)
+        longest *= ops.maximum(1.0, client.cloud.norm() / 40)
+
+        def gradient(step: Step) -> Weights:
+            g, (factor, steps, path) = step.gradient(step.weights), step.carry
+            norm = ops.minimum(g.norm(), self._setup.global_clipnorm or math.inf)
+            length = step.learning_rate * norm
+            # The first step of all is 0.3 long, whatever the optimizer's rate.
+            is_first = ops.logical_and(control.rounds + steps == 0, length > 1e-12)
+            factor = ops.where(is_first, ops.divide_no_nan(0.3, length), factor)
+            step.learning_rate = step.learning_rate * ops.minimum(
+                factor, longest / (length + _TINY)
+            )
+            step.carry = Walk(factor, steps + 1, path + (factor * length) ** 2)
+            return g
+
+        zero = ops.zeros((), "float32")
+        return local.train(start, gradient, carry=Walk(control.factor, zero, zero))
+
+    def client_upload(self, client: Client, training: Training) -> Weights:
+        return client.cloud - training.model.weights
+
+    def update_client(self, client: Client, training: Training) -> tuple[Memory, Tree]:
+        h_i, last_round = client.state
+        if self._setup.plain_sgd:
+            h_i = h_i / (client.round - last_round + 1) + self.client_upload(client, training)
+        return Memory(h_i, client.round), self._vote(client, training) if self._votes else ()
+
+    def _vote(self, client: Client, training: Training) -> tuple[Tensor, Tensor]:
+        """The logarithm of the rate that it wants over the server's, weighted; and that weight."""
+        control, walk, moved = client.broadcast, training.carry, training.pseudo_gradient
+        # ‖Σ step‖² / Σ‖step‖² is 1 for a single step or a random walk, and less if steps overshoot.
+        target = 0.5 + 0.35 / control.reports
+        target += (1 - target) / ops.maximum(walk.steps, 1)
+        agreement = (moved.dot(moved) + _TINY) / (target * walk.path + _TINY)
+        vote = ops.log(walk.factor / control.factor * ops.sqrt(agreement)) / _VOTE
+        # A client that the model already fits would take any rate.
+        weight = ops.minimum(walk.path, 1.0)
+        return weight * ops.clip(vote, -1, 1), weight
+
+    def aggregate_step(self, cohort: Cohort) -> Weights:
+        reports = ops.minimum(cohort.clients, _FULL_COHORT)
+        step, gain = cohort.pseudo_gradient, self._flattening * reports
+        if self._flattening:
+            step = step.map(lambda t: flattened(t, gain) if len(t.shape) > 1 else t)
+        return (1 + self._lengthening * reports) * step
+
+    def update_server(self, server: Server, cohort: Cohort) -> tuple[Weights, Control]:
+        step, reports = server.aggregate - cohort.aggregate, ops.maximum(cohort.clients, 1)
+        beta = ops.minimum(
+            adabest_defaults.automatic_beta(step, cohort, server.round), 1 - 1 / reports
+        )
+        # Two momenta in a row overshoot sooner.
+        beta = ops.minimum(beta, self._most_beta if self._setup.plain_sgd else 0.5)
+        factor, rounds = server.state.factor, server.state.rounds + 1
+        if self._votes:
+            # Later votes tell little: a network adapts until its steps cancel alike at any rate.
+            trust = ops.minimum(1.0, 4 / rounds) ** 2 * reports / (reports + 1)
+            vote = _VOTE * ops.clip(ops.divide_no_nan(*cohort.message), -1, 1)
+            factor *= ops.exp(ops.where(rounds == 1, 1.0, trust) * vote)
+        control = Control(factor, ops.minimum(reports, _FULL_COHORT), rounds)
+        return cohort.aggregate - beta * step, control
+
+    def figures(self, server: Server) -> dict[str, Tensor]:
+        return {"rate_factor": server.state.factor} if self._votes else {}
