@@ -42,6 +42,12 @@ DATA = (
 _LORA_METHOD, _LORA_ALGORITHM = "entame", "ffa_lora"
 # A pretrained model needs few passes, and each costs a hundred times an MLP's.
 _FOR_LORA = {"rounds": 20, "local_epochs": 1, "batch_size": 16}
+#: Whoever gives one of these wants to see what it does to a model that is trained in rounds.
+HOW_TO_TRAIN = (
+    *("algorithm", "optimizer", "learning_rate", "weight_decay", "schedule", "quantization"),
+    *("normalization", "local_layers", "tuning_epochs", "keep_client_models", "scored"),
+    *realism.KNOWN,
+)
 ONLY_FOR = {
     "alpha": ("dirichlet",),
     "shards_per_client": ("shards",),
@@ -110,6 +116,23 @@ def _check_survival(values: Values) -> None:
         values.drop(name, "on survival, which takes a table's other columns. Drop it.")
 
 
+def _choose_algorithm(values: Values) -> None:
+    """AdaStride would strengthen the noise of privacy, and overfits a lone head. In the study of a
+    table, a site's verdict should not come from a rate that it is denied when it trains alone."""
+    given = values["given"]
+    if "algorithm" in given or values["algorithm"] != (USUAL_ALGORITHM,):
+        return
+    is_table = values["label_column"] or values["time_column"]
+    is_table = is_table and not (values["backbone"] or values["image_column"])
+    is_free = not given.intersection(HOW_TO_TRAIN) and (
+        "model" not in given or values["model"] == "linear"
+    )
+    is_study = is_table and (is_free or values["model"] == AUTO)
+    is_frozen = values["backbone"] and recipes.FEDERATED.recipe(values["method"]).freeze
+    if values["privacy"] or is_study or is_frozen:
+        values["algorithm"] = (values["default"].derived("plainer_algorithm", "adabest"),)
+
+
 def settle(values: Values) -> None:
     default = values["default"]
     _check_survival(values)
@@ -140,9 +163,7 @@ def settle(values: Values) -> None:
         raise InputError("--monitor must be a validation metric, such as val_accuracy or val_loss.")
 
     realism.read(values)
-    is_usual = "algorithm" not in values["given"] and values["algorithm"] == (USUAL_ALGORITHM,)
-    if values["privacy"] and is_usual:  # which would strengthen the directions that are only noise
-        values["algorithm"] = (default.derived("private_algorithm", "adabest"),)
+    _choose_algorithm(values)
     if not realism.synthetic(values["data"], default):
         values.resolve_data(DATA, KERAS_DATASETS)
     elif values["test_data"]:

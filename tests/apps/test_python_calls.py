@@ -324,7 +324,7 @@ def test_runs_reach_tensorboard_and_mlflow_also_across_an_interruption(tmp_path,
     second, first = client.search_runs([client.get_experiment_by_name("tfgda").experiment_id])
     logged = client.get_metric_history(first.info.run_id, "test_accuracy")
     assert [(one.step, one.value) for one in logged] == list(expected.items())
-    assert (first.info.status, first.data.params["algorithm"]) == ("FINISHED", "adabest")
+    assert (first.info.status, first.data.params["algorithm"]) == ("FINISHED", "adastride")
     assert second.data.metrics["final_test_accuracy"] == tuned.runs["test_accuracy"].item()
 
     simulation = federated.Simulation(classifier(), federated.FedAvg(), population(5, 8))

@@ -53,10 +53,10 @@ def test_without_a_folder_the_same_command_resumes_and_skips_what_is_done(tmp_pa
     with stopping(Federation, "commit", 5, ctrl_c):
         assert federate(tmp_path, *flags).returncode == 130
     (run,) = (tmp_path / "runs").iterdir()
-    assert (run / "adabest/seed_1/model.keras").exists()
-    first = contents(run / "adabest/seed_0")
+    assert (run / "adastride/seed_1/model.keras").exists()
+    first = contents(run / "adastride/seed_0")
     assert "resuming after round 2" in federate(tmp_path, *flags).stdout
-    assert contents(run / "adabest/seed_0") == first
+    assert contents(run / "adastride/seed_0") == first
     assert [row["round"] for row in metrics(run)] == list("123123")
 
 

@@ -129,7 +129,7 @@ def test_methods_of_fine_tuning_are_tuned_pruned_and_scored(tmp_path):
 @pytest.mark.slow
 def test_a_sweep_crosses_alpha_and_does_not_choose_the_easier(tmp_path, task):
     results = tfgda.sweep(federated.federate, vary={"alpha": [0.1, 10]}, **task)
-    assert list(summary(results.path)["chosen"]) == ["adabest alpha=0.1", "adabest alpha=10.0"]
+    assert list(summary(results.path)["chosen"]) == ["adastride alpha=0.1", "adastride alpha=10.0"]
     assert results.table["alpha"].tolist() == [0.1, 10] and "crossed" in str(results)
 
 

@@ -28,7 +28,7 @@ GRID = {
     "QFedAvg": "sart.....",
     "FedExLoRA": ".art.....",
     "FedACG": "s.......m",
-    "AdaBest": "sa......m",
+    "AdaBest, AdaStride": "sa......m",
     "EASGD": ".a.......",
     "OverlapLocalSGD": ".a......m",
     "DmSGD": "gggggg.ee",

@@ -39,7 +39,7 @@ def simulations():
         sgd = keras.optimizers.SGD(0.1, weight_decay=1e-3, global_clipnorm=1)
         algorithm = kind(unequal="rescale" if name in ("adabest", "scaffold") else "weight")
         yield name, federated.Simulation(classifier(optimizer=sgd), algorithm, CLIENTS, **options)
-    for name, kind in RECENT.items():
+    for name, kind in (RECENT | {"adastride": federated.AdaStride}).items():
         yield name, federated.Simulation(classifier(), kind(), CLIENTS, **options)
     parts = {
         "aggregator": federated.aggregators.Median(),
