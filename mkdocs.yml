@@ -55,6 +55,7 @@ nav:
       - how-to/install.md
       - Federation:
           - how-to/federate.md
+          - how-to/which-algorithm.md
           - how-to/few-clients.md
           - how-to/simulate.md
           - how-to/write-an-algorithm.md
@@ -96,6 +97,7 @@ nav:
       - reference/tfgda.md
   - Evidence:
       - evidence/speed.md
+      - evidence/algorithms.md
       - evidence/federation.md
       - evidence/tables.md
       - evidence/sites.md

@@ -17,7 +17,12 @@ from tfgda.checkpoints.folder import CheckpointFolder
 
 # A checkpoint at every step, so that many kills fall within a write.
 FLAGS = {
-    "federate": ("--rounds=400", "--monitor=val_loss", "--normalization=batch"),
+    "federate": (
+        "--algorithm=adabest",
+        "--rounds=400",
+        "--monitor=val_loss",
+        "--normalization=batch",
+    ),
     "finetune": ("--steps=1500", "--method=entame(warmup=300)", "--monitor=val_loss"),
 }
 

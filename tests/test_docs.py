@@ -1,5 +1,6 @@
 """The manual builds, and its examples run."""
 
+import importlib
 import re
 import subprocess
 import sys
@@ -67,6 +68,14 @@ def test_the_site_builds_strictly_fetches_nothing_and_has_every_public_name(tmp_
     assert not re.findall(r"<(?:script|link|img)[^>]*(?:src|href)=.https?:", text)
     names = {f"{one.owner}.{one.name}" for one in surface.EXPORTS}
     assert not names - set(re.findall(r'id="([\w.]+)"', text))
+
+
+def test_the_figures_on_algorithms_are_those_of_the_kept_results(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks" / "algorithms")
+    pages = importlib.import_module("pages")
+    blocks, _ = pages.contents()
+    for page in pages.PAGES:
+        assert pages.filled(page, blocks) == (pages.DOCS / page).read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"])

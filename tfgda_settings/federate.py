@@ -127,8 +127,8 @@ class Federate(Training):
     algorithm: tuple[Part, ...] = setting(
         (federate_checks.USUAL_ALGORITHM,),
         f"{', '.join(ALGORITHMS)} or module:Class, with any settings as in "
-        "'adabest(mu=0.02,beta=0.9,unequal=rescale)'. It is adabest by default under --privacy, for "
-        "--model=auto and on a frozen backbone.",
+        "'adabest(mu=0.02,beta=0.9,unequal=rescale)'. It is adabest by default for a table, on a "
+        "frozen backbone and under --privacy.",
         known=ALGORITHMS,
     )
 

@@ -42,12 +42,6 @@ DATA = (
 _LORA_METHOD, _LORA_ALGORITHM = "entame", "ffa_lora"
 # A pretrained model needs few passes, and each costs a hundred times an MLP's.
 _FOR_LORA = {"rounds": 20, "local_epochs": 1, "batch_size": 16}
-#: Whoever gives one of these wants to see what it does to a model that is trained in rounds.
-HOW_TO_TRAIN = (
-    *("algorithm", "optimizer", "learning_rate", "weight_decay", "schedule", "quantization"),
-    *("normalization", "local_layers", "tuning_epochs", "keep_client_models", "scored"),
-    *realism.KNOWN,
-)
 ONLY_FOR = {
     "alpha": ("dirichlet",),
     "shards_per_client": ("shards",),
@@ -117,19 +111,14 @@ def _check_survival(values: Values) -> None:
 
 
 def _choose_algorithm(values: Values) -> None:
-    """AdaStride would strengthen the noise of privacy, and overfits a lone head. In the study of a
-    table, a site's verdict should not come from a rate that it is denied when it trains alone."""
-    given = values["given"]
-    if "algorithm" in given or values["algorithm"] != (USUAL_ALGORITHM,):
+    """AdaStride overfits a table or a lone head, and would strengthen the noise of privacy."""
+    if "algorithm" in values["given"] or values["algorithm"] != (USUAL_ALGORITHM,):
         return
-    is_table = values["label_column"] or values["time_column"]
-    is_table = is_table and not (values["backbone"] or values["image_column"])
-    is_free = not given.intersection(HOW_TO_TRAIN) and (
-        "model" not in given or values["model"] == "linear"
-    )
-    is_study = is_table and (is_free or values["model"] == AUTO)
-    is_frozen = values["backbone"] and recipes.FEDERATED.recipe(values["method"]).freeze
-    if values["privacy"] or is_study or is_frozen:
+    if values["backbone"]:
+        overfits = recipes.FEDERATED.recipe(values["method"]).freeze
+    else:
+        overfits = (values["label_column"] or values["time_column"]) and not values["image_column"]
+    if overfits or values["privacy"]:
         values["algorithm"] = (values["default"].derived("plainer_algorithm", "adabest"),)
 
 

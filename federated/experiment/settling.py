@@ -11,7 +11,6 @@ from tfgda_settings.federate_checks import (
     AUTO,
     EACH,
     FEW_CLIENTS,
-    HOW_TO_TRAIN,
     MOST_NAMED,
     ONLY_FOR,
     STOCK_MODELS,
@@ -28,6 +27,11 @@ _FOR_LANGUAGE = {
     "local_epochs": 1,
     "validation_freq": 10,
 }
+#: Whoever gives one of these wants to see what it does to a model that is trained in rounds.
+_HOW_TO_TRAIN = (
+    *("algorithm", "optimizer", "learning_rate", "weight_decay", "schedule", "quantization"),
+    *("normalization", "local_layers", "tuning_epochs", "keep_client_models", "scored", *KNOWN),
+)
 #: A solved model would bypass these.
 _OF_ROUNDS = ("local_layers", "tuning_epochs", "keep_client_models", "quantization", *KNOWN)
 _MOST_CELLS_SOLVED, _MOST_CLASSES_SOLVED = 20_000_000, 100
@@ -79,7 +83,7 @@ def _settle_table_model(values: Values, options: Federate, rows: Rows, validates
     derived, is_table = options.default.derived, bool(rows.columns)
     is_small = is_table and len(rows.y) * len(rows.columns) <= _MOST_CELLS_SOLVED
     is_small &= rows.y.dtype.kind in "fV" or len(np.unique(rows.y)) <= _MOST_CLASSES_SOLVED
-    is_free = is_small and not options.given.intersection(HOW_TO_TRAIN)
+    is_free = is_small and not options.given.intersection(_HOW_TO_TRAIN)
     if options.privacy and not options.hides_clients:
         # Each step adds noise to each weight.
         if "local_epochs" not in options.given and not options.local_steps:

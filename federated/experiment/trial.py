@@ -57,7 +57,7 @@ def simulation_of(setup: Setup, clients: Mapping[Any, Any], **more: Any) -> Simu
     part = options.algorithm[0]
     finds_rate = "own_rate" in inspect.signature(part.find_derived(Algorithm)).parameters
     own = {"own_rate": False} if finds_rate and not setup.learner.rate_is_open else {}
-    return Simulation(model, part.build(Algorithm, **own), clients, **settings | more)
+    return Simulation(model, part.build(Algorithm, None, **own), clients, **settings | more)
 
 
 class Trial:

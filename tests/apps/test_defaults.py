@@ -95,7 +95,7 @@ def test_deep_arrays_reach_a_preset_as_bytes(dtype, black, white):
         ("federate", ["--batch_size=1000000000", "--fill_last_batch"], "Lower batch_size"),
         ("federate", ["--local_epochs=1000000000"], "local_epochs must be"),
         ("federate", ["--default=adabest.beta"], "NAME=VALUE"),
-        ("federate", ["--default=adabest.betta=0.9"], "is no setting. Use beta, mu"),
+        ("federate", ["--default=adastride.rate=0.9"], "is no setting. Use own_rate"),
         ("federate", ["--default=antialiass=false"], "is no setting"),
         ("federate", ["--default=batch_size=null"], "--default=batch_size"),
         ("federate", ["--schedule=os:execv"], "os has no class called execv"),

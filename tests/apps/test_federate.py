@@ -137,7 +137,7 @@ def test_bad_input_gets_one_line_and_leaves_no_folder(tmp_path, flags, message):
     [
         (["--roundz=3"], "Did you mean: rounds"),
         (["--data=nowhere.npz"], "does not exist"),
-        (["--algorithm=adabst"], "Use fedavg, fedprox"),
+        (["--algorithm=adabst"], "Use adastride, fedavg, fedprox"),
         (["--algorithm=adabest(0.1)"], "name(key=value,...)"),
         (["--partition=iid", "--alpha=0.1"], "has no effect"),
         (["--clients=5", "--clients_per_round=6"], "Draw fewer"),

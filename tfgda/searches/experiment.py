@@ -55,6 +55,11 @@ class Experiment:
     def read(self, given: Mapping[str, Any]) -> Any:
         return self.kind.read(given, {**self.defaults, **self.for_all})
 
+    def recall(self, path: Path) -> None:
+        """Takes the defaults of any experiment there, which may name another algorithm."""
+        if (file := path / records.EXPERIMENT).exists():
+            self.defaults = records.read(file, self.kind.name)["defaults"]
+
     def check(self, given: Mapping[str, Any]) -> None:
         """As far as it can be without the data."""
         self.for_all |= self._job.check(self.read(given))

@@ -1,5 +1,6 @@
 """Sets out a paper's table: a row for each contender, and a column for each condition."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -94,6 +95,10 @@ def _cost(row: Row, name: str, ending: str) -> str:
     return _figure(row, name, ending) if name in row else tables.short_of_target(row)
 
 
+def _more(name: str, ending: str, _: Entry, row: Row) -> str:
+    return _figure(row, name, ending) if name in row else ""
+
+
 def _blocks(
     plan: Plan, columns: Sequence[Sequence[tuple[Entry, Row]]], ending: str
 ) -> Iterator[list[list[str]]]:
@@ -122,7 +127,7 @@ def _blocks(
     if unit == "rounds":
         yield block("MB to an accuracy", lambda _, row: _cost(row, "mb_to_target", ending), aimed)
     for name, title in _MORE.items():
-        yield block(title, lambda _, row, n=name: _figure(row, n, ending) if n in row else "")
+        yield block(title, functools.partial(_more, name, ending))
     yield block(
         "chosen",
         lambda entry, row: axes.label(entry.best.point) if entry.best and row["seeds"] else "",

@@ -100,10 +100,18 @@ class Plan:
 
     def _make_cells(self, given: Mapping[str, Any]) -> None:
         kind, first = self.kind, {axis.name: axis.values[0] for axis in self.axes}
-        options = self.experiment.read({**given, **self.conditions[0].settings, **first})
+        settings = {**given, **self.conditions[0].settings, **first}
+        self.experiment.recall(self.experiment.read(settings).output_dir)
+        options = self.experiment.read(settings)
         self.output_dir, self.seed = options.output_dir, options.seed
-        parts = getattr(options, kind.contender)
-        named = given.get(kind.contender) or [part.text for part in parts]
+        parts, known = getattr(options, kind.contender), kind.declared()[kind.contender].known
+        # To vary adabest.beta is to ask for AdaBest.
+        owners = [dotted.part_name(name.partition(".")[0]) for name in self.vary if "." in name]
+        named = (
+            given.get(kind.contender)
+            or [name for name in owners if name in (known or ())]
+            or [part.text for part in parts]
+        )
         self.contenders = {"".join(text.split()): text for text in named}
         self.cells = []
         for condition in self.conditions:
