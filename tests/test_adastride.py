@@ -37,7 +37,7 @@ def test_a_wide_kernel_is_flattened_block_by_block_and_its_zeros_stay():
 def test_with_a_given_rate_its_rounds_follow_the_manual():
     """Each client's gradient is constant, and a kernel of one column has nothing to flatten."""
     pulls = np.array([[0.01, 0.0], [0.0, 0.03], [0.02, -0.01]])
-    model, clients = pulling(pulls)
+    model, clients = pulling(pulls, [12] * 3)
     model.set_weights([np.ones((2, 1))])
     simulation = federated.Simulation(model, federated.AdaStride(own_rate=False), clients)
     cloud, aggregate, h, last = np.ones(2), np.ones(2), np.zeros((3, 2)), np.zeros(3)
@@ -47,7 +47,7 @@ def test_with_a_given_rate_its_rounds_follow_the_manual():
         h[cohort], last[cohort] = h[cohort] / (t - last[cohort, None] + 1) + uploads, t
         before, aggregate = aggregate, cloud - (1 + 0.025 * m) * uploads.mean(axis=0)
         reach = 0.03 * np.sqrt(m) * np.linalg.norm(aggregate) / np.linalg.norm(aggregate - before)
-        cloud = aggregate + min(1 - 1 / m, t / (t + 3), reach) * (aggregate - before)
+        cloud = aggregate + min(max(1 - 16 / 12 / m, 0), t / (t + 3), reach) * (aggregate - before)
         assert_close(simulation.get_weights("cloud"), cloud)
 
 

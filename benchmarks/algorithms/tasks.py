@@ -19,8 +19,8 @@ from PIL import Image
 import tfgda
 from tfgda.transfer.halves import halves
 
-#: Named before the default algorithm was designed, which was then tried on these alone.
-DESIGN = ("fashion_1", "fashion_10", "cifar", "shakespeare")
+#: AdaStride's rules were chosen on these. All but the last were named beforehand.
+DESIGN = ("fashion_1", "fashion_10", "cifar", "shakespeare", "flowers")
 TITLES = {
     "fashion_1": "Fashion 1%",
     "fashion_10": "Fashion 10%",

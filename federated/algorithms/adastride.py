@@ -1,5 +1,5 @@
 """AdaStride, this project's default: AdaBest that finds its clients' rate, and evens out the
-directions of its server's step. Its constants were chosen on half of the manual's eight tasks."""
+directions of its server's step. Its constants were chosen on five of the manual's eight tasks."""
 
 import copy
 import math
@@ -39,8 +39,8 @@ class Control(NamedTuple):
 
 class Walk(NamedTuple):
     factor: Scalar  # the one that the client uses
-    steps: Scalar
-    path: Scalar  # Σ‖step‖², before any step is shortened
+    length: Scalar  # Σ‖step‖, before any step is shortened
+    squares: Scalar  # Σ‖step‖², likewise
 
 
 def flattened(kernel: Tensor, gain: Scalar) -> Tensor:
@@ -135,16 +135,16 @@ class AdaStride(Algorithm):
         longest *= ops.maximum(1.0, client.cloud.norm() / 40)
 
         def gradient(step: Step) -> Weights:
-            g, (factor, steps, path) = step.gradient(step.weights), step.carry
+            g, (factor, total, squares) = step.gradient(step.weights), step.carry
             norm = ops.minimum(g.norm(), self._setup.global_clipnorm or math.inf)
             length = step.learning_rate * norm
             # The first step of all is 0.3 long, whatever the optimizer's rate.
-            is_first = ops.logical_and(control.rounds + steps == 0, length > 1e-12)
+            is_first = ops.logical_and(control.rounds + total == 0, length > 1e-12)
             factor = ops.where(is_first, ops.divide_no_nan(0.3, length), factor)
             step.learning_rate = step.learning_rate * ops.minimum(
                 factor, longest / (length + _TINY)
             )
-            step.carry = Walk(factor, steps + 1, path + (factor * length) ** 2)
+            step.carry = Walk(factor, total + factor * length, squares + (factor * length) ** 2)
             return g
 
         zero = ops.zeros((), "float32")
@@ -162,13 +162,14 @@ class AdaStride(Algorithm):
     def _vote(self, client: Client, training: Training) -> tuple[Tensor, Tensor]:
         """The logarithm of the rate that it wants over the server's, weighted; and that weight."""
         control, walk, moved = client.broadcast, training.carry, training.pseudo_gradient
-        # ‖Σ step‖² / Σ‖step‖² is 1 for a single step or a random walk, and less if steps overshoot.
-        target = 0.5 + 0.35 / control.reports
-        target += (1 - target) / ops.maximum(walk.steps, 1)
-        agreement = (moved.dot(moved) + _TINY) / (target * walk.path + _TINY)
+        # ‖Σ step‖² / Σ‖step‖² is 1 for a random walk, and less if the steps overshoot.
+        target = 0.65 + 0.2 / control.reports
+        # It is also 1 at any rate if one step dwarfs the others.
+        target += (1 - target) * (walk.squares + _TINY) / (walk.length**2 + _TINY)
+        agreement = (moved.dot(moved) + _TINY) / (target * walk.squares + _TINY)
         vote = ops.log(walk.factor / control.factor * ops.sqrt(agreement)) / _VOTE
         # A client that the model already fits would take any rate.
-        weight = ops.minimum(walk.path, 1.0)
+        weight = ops.minimum(walk.squares, 1.0)
         return weight * ops.clip(vote, -1, 1), weight
 
     def aggregate_step(self, cohort: Cohort) -> Weights:
@@ -180,8 +181,10 @@ class AdaStride(Algorithm):
 
     def update_server(self, server: Server, cohort: Cohort) -> tuple[Weights, Control]:
         step, reports = server.aggregate - cohort.aggregate, ops.maximum(cohort.clients, 1)
+        # Momentum amplifies noise, and a report from a handful of examples is mostly that.
+        worth = ops.maximum(reports * ops.minimum(1.0, cohort.mean_size / 16), 1.0)
         beta = ops.minimum(
-            adabest_defaults.automatic_beta(step, cohort, server.round), 1 - 1 / reports
+            adabest_defaults.automatic_beta(step, cohort, server.round), 1 - 1 / worth
         )
         # Two momenta in a row overshoot sooner.
         beta = ops.minimum(beta, self._most_beta if self._setup.plain_sgd else 0.5)

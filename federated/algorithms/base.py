@@ -66,6 +66,7 @@ class Cohort(NamedTuple):
     total_rate: Tensor  # of `Training.total_rate`
     share: Tensor  # of the population, by the same weights: Σ p_i, or f
     clients: Tensor  # how many reported
+    mean_size: Tensor  # m, over the population; NaN under `Privacy`
 
 
 class Algorithm(Configured):

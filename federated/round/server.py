@@ -116,7 +116,7 @@ class ServerSteps:
         self, state: ServerState, settings: Settings, mean: Upload, figures: Tree, tally: Tally
     ) -> tuple[ServerState, Metrics]:
         share, rate = tally.weight / settings.population_weight, tally.weighted_rate / tally.weight
-        counts = rate, share, tally.clients
+        counts = rate, share, tally.clients, settings.mean_size
         state, metrics = self._step(state, settings, mean, figures, Cohort, counts)
         # Under row privacy the clients count nothing.
         results = {} if self._run.row_privacy else self._trainer.model.metric_results(tally.metrics)
@@ -132,7 +132,8 @@ class ServerSteps:
         """It hears nothing from the clients but sums that get noise. Counts are expectations."""
         clients = settings.noise.expected_clients
         kind = _CohortOfUnknownSteps if self._trainer.local_steps is None else Cohort
-        counts = self._total_rate(settings.rates), clients / settings.population_weight, clients
+        share, unknown = clients / settings.population_weight, ops.array(np.nan, "float32")
+        counts = self._total_rate(settings.rates), share, clients, unknown
         return self._step(state, settings, Upload(total, Weights([]), ()), figures, kind, counts)
 
     def _total_rate(self, rates: Rates) -> Tensor:
@@ -154,7 +155,7 @@ class ServerSteps:
         combined: Upload,
         figures: Tree,
         kind: type[Cohort],
-        counts: tuple[Tensor, Tensor, Tensor],
+        counts: tuple[Tensor, ...],
     ) -> tuple[ServerState, Metrics]:
         """If no client reported, or the step is not finite, only the count of rounds moves."""
         server = self._server(state)

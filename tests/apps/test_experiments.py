@@ -127,7 +127,11 @@ def test_a_setting_goes_into_its_own_part():
         ("sweep", ["--vary=alpha=1,2"], "Name the program first"),
         ("sweep", ["federate"], "nothing to search"),
         ("sweep", ["federate", "--vary=beta=0.1,0.2"], "has no --beta to vary"),
-        ("sweep", ["federate", "--vary=feddyn.mu=0.1,0.2"], "feddyn.mu has no effect"),
+        (
+            "sweep",
+            ["federate", "--algorithm=fedavg", "--vary=feddyn.mu=0.1,0.2"],
+            "feddyn.mu has no effect",
+        ),
         ("sweep", ["federate", "--vary=adabest.beta=0.5,2"], "beta must be"),
         ("sweep", ["federate", "--vary=rounds=5,many"], "many"),
         ("sweep", ["federate", "--vary=alpha=0:1:log"], "is no range"),

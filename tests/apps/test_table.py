@@ -72,6 +72,9 @@ def test_a_table_has_the_figures_of_fresh_runs_and_its_command_makes_the_same(tm
     reached = own.curves.query("test_accuracy >= 0.5").groupby("seed")["round"].min().mean()
     # Twelve weights go to three clients and back.
     assert (row["to_target"], row["mb_to_target"]) == pytest.approx((reached, reached * 288e-6))
+    assert row["traffic_mb"] == pytest.approx(4 * 288e-6)
+    mixes = [pd.read_csv(path)["accuracy"].min() for path in own.path.rglob("client_mixes.csv")]
+    assert row["worst_tenth_accuracy"] == pytest.approx(np.mean(mixes))
     assert f"{scores.mean():.1%} ± {100 * statistics.stdev(scores):.1f}" in results.to_markdown()
     assert (out / "table.tex").read_text().isascii()
 
