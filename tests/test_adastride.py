@@ -64,6 +64,15 @@ def test_from_any_rate_and_for_any_curvature_it_finds_a_stable_rate_and_the_solu
     assert_close(model.get_weights(), solution, 1e-2)
 
 
+def test_a_model_that_already_fits_survives_the_first_round():
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, use_bias=False)])
+    model.set_weights([start := 14 * np.eye(2)])
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.SGD(0.1, weight_decay=1e-4), loss)
+    federated.Simulation(model, federated.AdaStride(), {"a": (np.eye(2), np.arange(2))}).fit(1)
+    assert_close(model.get_weights(), start, 0.1)
+
+
 @pytest.mark.parametrize(
     "optimizer",
     [

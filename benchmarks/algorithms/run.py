@@ -25,7 +25,7 @@ _ALWAYS = ("fedavg", "adabest", "fedspeed", "fedsmoo", "fedgmt")
 #: These have no server, need adapters, or need clients of one size.
 _APART = ("dmsgd", "ffa_lora", "fedex_lora", "scaffold_m")
 FIRST_PASS, _FIELD = ("fashion_10", "shakespeare"), 10
-TASKS = {"first_pass": FIRST_PASS, "personal": ("fashion_10", "spoken_digits", "heart")}
+TASKS = {"first_pass": FIRST_PASS, "personal": ("fashion_10", "heart")}
 _KEPT = [
     *("algorithm", "tuned", "learning_rate", "seeds", "diverged", "test_accuracy"),
     *("test_accuracy_sd", "worst_tenth_accuracy", "traffic_mb"),

@@ -138,12 +138,12 @@ class AdaStride(Algorithm):
             g, (factor, total, squares) = step.gradient(step.weights), step.carry
             norm = ops.minimum(g.norm(), self._setup.global_clipnorm or math.inf)
             length = step.learning_rate * norm
-            # The first step of all is 0.3 long, whatever the optimizer's rate.
-            is_first = ops.logical_and(control.rounds + total == 0, length > 1e-12)
-            factor = ops.where(is_first, ops.divide_no_nan(0.3, length), factor)
-            step.learning_rate = step.learning_rate * ops.minimum(
-                factor, longest / (length + _TINY)
-            )
+            # The first step of all is 0.3 long, whatever the optimizer's rate. Without the floor,
+            # a client that the model already fits would take a rate at which weight decay explodes.
+            first = ops.divide_no_nan(0.3, step.learning_rate * ops.maximum(norm, 0.01))
+            factor = ops.where(control.rounds + total == 0, first, factor)
+            shortened = ops.minimum(factor, longest / (length + _TINY))
+            step.learning_rate = step.learning_rate * shortened
             step.carry = Walk(factor, total + factor * length, squares + (factor * length) ** 2)
             return g
 
@@ -183,11 +183,9 @@ class AdaStride(Algorithm):
         step, reports = server.aggregate - cohort.aggregate, ops.maximum(cohort.clients, 1)
         # Momentum amplifies noise, and a report from a handful of examples is mostly that.
         worth = ops.maximum(reports * ops.minimum(1.0, cohort.mean_size / 16), 1.0)
-        beta = ops.minimum(
-            adabest_defaults.automatic_beta(step, cohort, server.round), 1 - 1 / worth
-        )
         # Two momenta in a row overshoot sooner.
-        beta = ops.minimum(beta, self._most_beta if self._setup.plain_sgd else 0.5)
+        most = ops.minimum(1 - 1 / worth, self._most_beta if self._setup.plain_sgd else 0.5)
+        beta = ops.minimum(adabest_defaults.automatic_beta(step, cohort, server.round), most)
         factor, rounds = server.state.factor, server.state.rounds + 1
         if self._votes:
             # Later votes tell little: a network adapts until its steps cancel alike at any rate.
