@@ -1,5 +1,6 @@
 """What an algorithm sees and what it decides. All weights here are the shared trainable ones."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -66,7 +67,7 @@ class Cohort(NamedTuple):
     total_rate: Tensor  # of `Training.total_rate`
     share: Tensor  # of the population, by the same weights: Σ p_i, or f
     clients: Tensor  # how many reported
-    mean_size: Tensor  # m, over the population; NaN under `Privacy`
+    mean_size: Scalar = math.nan  # m, over the population; NaN under `Privacy`
 
 
 class Algorithm(Configured):
