@@ -37,6 +37,7 @@ def command() -> None:
     with tempfile.TemporaryDirectory() as folder:
         quiet = {"env": os.environ | {"TFGDA_CACHE": folder}, "check": True, "capture_output": True}
         federate = [Path(sys.executable).with_name("tfgda-federate"), "--rounds=1"]
+        federate.append("--algorithm=adabest")
 
         def run(*words: Any) -> float:
             return seconds_of(lambda: subprocess.run(words, **quiet))

@@ -97,7 +97,7 @@ def contents() -> tuple[dict[str, str], Figure]:
     timed = pd.read_csv(run.RESULTS / "seconds.csv")
     whole = timed[timed["task"].isin(seconds.WHOLE)].replace({"algorithm": NAMES})
     timed = timed.replace({"algorithm": NAMES, "task": tasks.TITLES})
-    # Most photographers have one test photo, so every algorithm's worst tenth is 0.
+    # Most photographers have one test photo, so every algorithm's worst tenth is near 0.
     worst = wide(chosen, "worst_tenth_accuracy").drop(columns="flowers")
     overview = tuned.assign(
         **{

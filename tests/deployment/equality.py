@@ -108,7 +108,7 @@ CASES = {
     "secure sum": (table, MLP | {"algorithm": "scaffold", "aggregator": "secure_sum"}),
     "default": (table, {"rounds": 5}),
     "masked linear": (table, {"model": "auto", "rounds": 2, "aggregator": "secure_sum"}),
-    "own rate": (images, {"rounds": 4, "aggregator": "secure_sum"}),
+    "own rate": (images, {"rounds": 4}),
     "linear": (table, {"model": "linear"}),
     "quantity": (quantity, {"rounds": 5}),
     "survival": (survival, {"rounds": 5}),
