@@ -59,8 +59,8 @@ def advice(tuned: pd.DataFrame, untuned: pd.DataFrame) -> str:
         f"**Use {means.idxmax()}.** With nothing tuned, {OURS} averages {means[OURS]:.1f}% over "
         f"eight tasks. The best rival, {rival}, averages {means[rival]:.1f}% with its rate tuned, "
         f"and FedAvg {means['FedAvg']:.1f}%.",
-        f"On the {len(apart)} tasks that had no part in its design it averages {held[OURS]:.1f}%, against "
-        f"{held.drop(OURS).max():.1f}% for {held.drop(OURS).idxmax()}.",
+        f"On the {len(apart)} tasks that had no part in its design it averages "
+        f"{held[OURS]:.1f}%, against {held.drop(OURS).max():.1f}% for {held.drop(OURS).idxmax()}.",
         "",
         f"- It is over half a point ahead of all rivals on {listed(leads[leads > _NEAR])}.",
     ]
