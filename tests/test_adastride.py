@@ -134,6 +134,7 @@ def compiled():
         ({"model": compiled}, "AdaStride(own_rate=False"),
         ({"learning_rate": 0.05, "algorithm": "adastride(own_rate=true)"}, "AdaStride(own_rate=T"),
         ({"privacy": "rows(epsilon=8)"}, "AdaBest("),
+        ({"baselines": True}, "AdaBest("),
     ],
 )
 def test_it_is_the_default_and_keeps_a_rate_that_the_user_chose(settings, expected, tmp_path):

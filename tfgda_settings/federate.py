@@ -128,7 +128,7 @@ class Federate(Training):
         (federate_checks.USUAL_ALGORITHM,),
         f"{', '.join(ALGORITHMS)} or module:Class, with any settings as in "
         "'adabest(mu=0.02,beta=0.9,unequal=rescale)'. It is adabest by default for a table, on a "
-        "frozen backbone and under --privacy.",
+        "frozen backbone, with --baselines and under --privacy.",
         known=ALGORITHMS,
     )
 

@@ -111,14 +111,15 @@ def _check_survival(values: Values) -> None:
 
 
 def _choose_algorithm(values: Values) -> None:
-    """AdaStride overfits a table or a lone head, and would strengthen the noise of privacy."""
+    """AdaStride overfits a table or a lone head, and would strengthen the noise of privacy.
+    Beside baselines, its own rate and its average would pass for a gain from joining."""
     if "algorithm" in values["given"] or values["algorithm"] != (USUAL_ALGORITHM,):
         return
     if values["backbone"]:
         overfits = recipes.FEDERATED.recipe(values["method"]).freeze
     else:
         overfits = (values["label_column"] or values["time_column"]) and not values["image_column"]
-    if overfits or values["privacy"]:
+    if overfits or values["privacy"] or values["baselines"]:
         values["algorithm"] = (values["default"].derived("plainer_algorithm", "adabest"),)
 
 

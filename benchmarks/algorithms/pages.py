@@ -46,7 +46,7 @@ def with_spread(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def listed(leads: pd.Series) -> str:
-    return ", ".join(f"{task} ({lead:+.1f})" for task, lead in leads.items()).replace("(-", "(−")
+    return ", ".join(f"{task} ({lead:+.1f})" for task, lead in leads.items())
 
 
 def advice(tuned: pd.DataFrame, untuned: pd.DataFrame) -> str:
