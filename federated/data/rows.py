@@ -80,6 +80,7 @@ class Rows:
     is_language: bool = False  # whether the texts are all there is to predict; `y` is then 0
     useless: Mapping[str, str] = dataclasses.field(default_factory=dict)  # columns, and why
     dropped: Sequence[str] = ()  # the columns that were there to drop
+    categorical: Sequence[str] = ()  # the columns that the user named as categories
 
     def inputs(self, training: Collection[np.ndarray], fewest: int = 1) -> tuple[Tree, Any]:
         """All rows' inputs; for a table also their encoding, by the clients' `training` rows.
@@ -103,7 +104,22 @@ class Rows:
         """The cells of a client's `own` rows, without those that are rare among them."""
         from federated.data.encoding import without_rare  # pandas is slow to import
 
-        return without_rare(self.x.iloc[own], self.units[own], fewest)
+        cells, (withheld, units) = (
+            self.x.iloc[own],
+            self.persons if fewest > 1 else ({}, self.units),
+        )
+        client = None if self.clients is None else next(iter(self.clients[own]), None)
+        blank = {name: cells[name].mask(cells[name].notna()) for name in withheld.get(client, ())}
+        return without_rare(cells.assign(**blank), units[own], fewest)
+
+    @functools.cached_property
+    def persons(self) -> tuple[dict[Hashable, list[str]], np.ndarray]:
+        """Each client's columns that may name persons, and each row's person as far as is known."""
+        from federated.data import persons
+
+        if "group" in self.roles or not self.columns:
+            return {}, self.units
+        return persons.by_client(self.x, self.y, self.clients, self.categorical)
 
     def encoding(self, cells: sums.Sites[Any]) -> Any:
         from federated.data.encoding import fit

@@ -225,4 +225,5 @@ def read(tables: Sequence[Table], how: Reading, *, replaces_test: bool = False) 
         is_language="label" not in named,
         useless=useless,
         dropped=dropped,
+        categorical=categorical,
     )

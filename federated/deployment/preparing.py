@@ -115,11 +115,17 @@ def _named(own: Any) -> dict[str, list[str]]:
     return {str(column): list(map(str, names)) for column, names in own.items()}
 
 
-def _unlike_categories(network: Network, names: Sequence[str]) -> Iterator[str]:
+def _notes_on_categories(network: Network, names: Sequence[str]) -> Iterator[str]:
     """These may be right, as each site's wards are, so they stop nothing."""
     told = network.ask_all(names, {"kind": "categories"}, _named)
     for column in told[names[0]]:
         by_site = {site: own.get(column, []) for site, own in told.items()}
+        if not any(map(any, by_site.values())):
+            yield (
+                f"{column!r} is not used, since its values are rare or may name persons. If they "
+                "are patients, make it the --group_column. If they are harmless, name it in "
+                "--categorical_columns."
+            )
         if sides := forms.unshared(by_site, _FEW_CATEGORIES):
             yield f"{column!r} has {sides}. If those mean the same, have all write them alike."
 
@@ -154,7 +160,7 @@ def prepare(
     if len(form["classes"]) == 2 and not options.privacy:  # which of them is the rarer
         counts = label_sums.class_counts(at_sites("all labels"), list(map(str, form["classes"])))
     encoding = rows.encoding(at_sites("cells")) if rows.columns else None
-    notes += _unlike_categories(network, names) if encoding else ()
+    notes += _notes_on_categories(network, names) if encoding else ()
     task = AgreedTask(options, rows, Deal({}, {}, {}), form, counts, encoding, backbone)
     if encoding:
         x = sample = (

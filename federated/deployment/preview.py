@@ -42,6 +42,8 @@ def lines(invitation: Invitation, source: Source, *, is_secure: bool) -> Iterato
         )
     unit = "rows" if rows.groups is None else "groups"
     yield f"It names no category that under {rarest} {unit} have." * bool(rows.columns)
+    if withheld := rarest > 1 and rows.persons[0].get(source.name):
+        yield f"It names none of {', '.join(withheld)}, which may be persons."
     yield "\nIt would send:"
     kinds = ("describe", "sizes", "round", "score", "final sums", "finish")
     yield from (f"  {answering.REPLIES[kind]}" for kind in kinds)

@@ -89,6 +89,44 @@ def test_a_site_tells_nothing_that_few_patients_have_however_many_visits():
     assert told["lone"].isna().all() and told["age"].notna().all()
 
 
+def visits(count):
+    who, random = np.arange(max(48, 8 * count)) % count, np.random.default_rng(0)
+    table = pd.DataFrame({"who": [f"doe {n}" for n in who], "pulse": random.normal(size=len(who))})
+    return table.assign(
+        ward=random.choice(["a", "b", "c"], len(who)),
+        student=random.choice(["no", "yes"], len(who)),
+        ill=random.integers(2, size=len(who)),
+    )
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        visits(21),
+        visits(2).rename(columns={"who": "Last Name"}),
+        visits(12).rename(columns={"who": "patientID"}),
+        visits(6).assign(born=1950 + np.arange(48) % 6),
+        visits(6).assign(born=np.where(np.arange(48) < 40, 1950 + np.arange(48) % 3, np.nan)),
+        visits(6).assign(ill=np.arange(48) % 2),
+    ],
+    ids=["many", "two", "header", "birthday", "gaps", "label"],
+)
+def test_no_name_leaves_without_a_group_column(table):
+    rows, name = source_of(table).rows, table.columns[0]
+    for own in (slice(None), np.arange(len(table) * 3 // 4)):
+        told = forms.categories(rows.told(own, 5))
+        assert told[name] == [] and told["student"] == ["no", "yes"]
+    vouched = source_of(table, categorical_columns=name).rows.told(slice(None), 5)
+    assert forms.categories(vouched)[name] == sorted(set(table[name]))
+
+
+def test_persons_are_counted_without_a_group_column_where_a_column_gives_them():
+    table = patients([0, 1]).assign(disease=lambda t: np.where(t["id"] == 3, "rare", "usual"))
+    told = source_of(table).rows.told(slice(None), 5)
+    assert forms.categories(told) == {"disease": ["usual"], "name": [], "ward": ["a", "b"]}
+    assert told["lone"].isna().all() and told["age"].notna().all()
+
+
 @pytest.mark.parametrize(
     ("labels", "flags", "message"),
     [
