@@ -68,7 +68,7 @@ def compare(
     sizes = set(sizes_of(clients).values())
     for algorithm in named.values():  # now, so that no refusal comes after hours
         run = Run(algorithm, **options)
-        run.setup(model.optimizer, sizes)
+        run.setup(model, sizes)
         run.check_cohort(clients_per_round or len(clients), len(clients))
         if run.privacy:
             run.privacy._check_one_run(len(named))

@@ -166,11 +166,11 @@ class Run:
         aggregator = chain if chain[1:] else next(iter(chain), None)
         return dataclasses.replace(self, aggregator=aggregator, **named)
 
-    def setup(self, optimizer: Any, sizes: Collection[int]) -> Setup:
+    def setup(self, model: Any, sizes: Collection[int]) -> Setup:
         """For clients of these sizes. It raises `InputError` if the algorithm refuses them."""
         steps = {self.local_steps or math.ceil(size / self.batch_size) for size in sizes if size}
         varies = bool(self.conditions and self.conditions._varies_work)
-        setup = setup_of(optimizer, equal_steps=len(steps) == 1 and not varies)
+        setup = setup_of(model, equal_steps=len(steps) == 1 and not varies)
         self.algorithm.check(setup)
         return setup
 

@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 
 import federated
@@ -9,6 +10,7 @@ import tfgda
 from federated.algorithms.adastride import flattened
 from helpers import assert_close, classifier, flat, linear, population, pulling
 from tfgda import runs
+from tfgda.optimizers.groups import is_pretrained
 
 pytestmark = pytest.mark.usefixtures("quick_lowering")
 
@@ -112,6 +114,62 @@ def test_it_sends_five_numbers_more_than_fedavg():
     assert (ours.bytes_down - fedavg.bytes_down, ours.bytes_up - fedavg.bytes_up) == (12, 8)
 
 
+def normalized(trained=False):
+    layers = [keras.layers.Dense(8), keras.layers.LayerNormalization(), keras.layers.Dense(10)]
+    model = keras.Sequential([keras.Input((64,)), *layers])
+    for bias in (layers[0].bias, layers[1].beta, layers[2].bias)[0 if trained else 2 :]:
+        bias.assign(np.linspace(-0.1, 0.1, bias.shape[0]))
+    return model
+
+
+def simulation_of(model, algorithm):
+    model.compile(keras.optimizers.SGD(1e-4), keras.losses.SparseCategoricalCrossentropy(True))
+    x = np.random.default_rng(0).normal(size=(64, 64))
+    clients = federated.partition.iid(x, x[:, :10].argmax(axis=1), clients=2)
+    return federated.Simulation(model, algorithm, clients, local_steps=4)
+
+
+@pytest.mark.parametrize(
+    ("trained", "own_rate", "is_kept"),
+    [(True, "auto", True), (True, True, False), (False, "auto", False)],
+)
+def test_a_pretrained_model_keeps_its_optimizers_rate(trained, own_rate, is_kept):
+    simulation = simulation_of(normalized(trained), federated.AdaStride(own_rate))
+    factor = simulation.fit(3, verbose=0).history["rate_factor"][-1]
+    assert factor == 1 if is_kept else factor > 100
+
+
+def test_a_run_resumes_with_its_own_rate_on_the_model_that_it_has_trained(tmp_path):
+    model = normalized()
+    first = simulation_of(model, federated.AdaStride())
+    first.fit(2, verbose=0, checkpoint_dir=tmp_path)
+    first.fit(2, verbose=0)
+    second = simulation_of(model, federated.AdaStride())
+    second.fit(4, verbose=0, checkpoint_dir=tmp_path)
+    assert_close(flat(second.get_weights()), flat(first.get_weights()))
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "BatchNormalization", "LayerNormalization"])
+def test_no_new_layer_passes_for_pretrained(kind):
+    recurrent = {"units": 3, "return_sequences": True} if kind.isupper() else {}
+    layers = [getattr(keras.layers, kind)(**recurrent) for _ in range(3)]
+    assert not is_pretrained(keras.Sequential([keras.Input((4, 3)), *layers]))
+
+
+@pytest.mark.slow
+@pytest.mark.once
+@pytest.mark.usefixtures("no_pictures")
+@pytest.mark.parametrize(("trained", "rate"), [(True, 3e-4), (False, 0.1)])
+def test_a_pretrained_transformer_without_an_optimizer_gets_a_backbones_rate(
+    trained, rate, tmp_path
+):
+    normalized(trained).save(path := tmp_path / "model.keras")
+    federated.federate("digits", model=path, clients=10, rounds=1, output_dir=tmp_path / "run")
+    logs = pd.read_csv(tmp_path / "run" / "metrics.csv").iloc[0]
+    assert logs["client_learning_rate"] == pytest.approx(rate)
+    assert (logs["rate_factor"] == 1) == trained
+
+
 def test_own_rate_is_a_truth_value():
     with pytest.raises(tfgda.InputError, match="true or false"):
         federated.AdaStride(0.1)
@@ -129,7 +187,7 @@ def compiled():
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({}, "AdaStride(own_rate=True"),
+        ({}, "AdaStride(own_rate='auto'"),
         ({"learning_rate": 0.05}, "AdaStride(own_rate=False"),
         ({"model": compiled}, "AdaStride(own_rate=False"),
         ({"learning_rate": 0.05, "algorithm": "adastride(own_rate=true)"}, "AdaStride(own_rate=T"),

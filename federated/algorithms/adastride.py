@@ -3,7 +3,7 @@ directions of its server's step. Its constants were chosen on five of the manual
 
 import copy
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from keras import ops
 
@@ -34,7 +34,7 @@ _ITERATIONS, _BLOCK = 7, 128
 class Control(NamedTuple):
     factor: Scalar  # on the optimizer's learning rate
     reports: Scalar  # in the last round, up to `_FULL_COHORT`
-    rounds: Scalar  # since this state began
+    rounds: Scalar  # since the votes began
 
 
 class Walk(NamedTuple):
@@ -81,12 +81,12 @@ class AdaStride(Algorithm):
     the few directions that dominate the mean update, and strengthens the others.
 
     >>> AdaStride()
-    AdaStride(own_rate=True, unequal='weight')
+    AdaStride(own_rate='auto', unequal='weight')
 
     Args:
         own_rate: whether it finds the clients' rate, in place of the optimizer's. That needs SGD
-            without momentum or a schedule. Turn it off to train pretrained layers, and for
-            targets in the thousands, which its steps are too short to reach.
+            without momentum or a schedule. "auto" does unless the model is pretrained. Turn it off
+            for targets in the thousands, which its steps are too short to reach.
         unequal: see `Algorithm`.
     """
 
@@ -96,9 +96,9 @@ class AdaStride(Algorithm):
     # `benchmarks/algorithms/ablation.py` takes each of these away.
     _offset, _longest, _flattening, _lengthening, _most_beta = 0.3, 0.4, 1.5, 0.025, 1.0
 
-    def __init__(self, own_rate: bool = True, unequal: str = "weight") -> None:
-        if not isinstance(own_rate, bool):
-            raise InputError(f"own_rate must be true or false, got {own_rate!r}.")
+    def __init__(self, own_rate: bool | Literal["auto"] = "auto", unequal: str = "weight") -> None:
+        if not isinstance(own_rate, bool) and own_rate != "auto":
+            raise InputError(f"own_rate must be auto, true or false, got {own_rate!r}.")
         self.own_rate = own_rate
         super().__init__(unequal)
 
@@ -111,10 +111,12 @@ class AdaStride(Algorithm):
 
     @property
     def _votes(self) -> bool:
-        return self.own_rate and self._setup.plain_sgd and not self._setup.scheduled
+        return bool(self.own_rate) and self._setup.plain_sgd and not self._setup.scheduled
 
     def initial_server_state(self, zeros: Weights) -> Control:
-        return Control(factor=1.0, reports=4.0, rounds=0.0)
+        # Its own rate can wreck pretrained features. As if late in a run, no vote then counts.
+        is_late = self.own_rate == "auto" and self._setup.pretrained
+        return Control(factor=1.0, reports=4.0, rounds=1e6 * is_late)
 
     def initial_client_state(self, zeros: Weights) -> Memory:
         # A client's momentum would overshoot the offset, and so enlarge the next one.

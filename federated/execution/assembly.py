@@ -118,7 +118,7 @@ def _federation(
     stateless.check_metrics(examples.take(max(sample.values(), key=examples.count), slice(8)))
     if stateless.pads:
         stateless.pads = padding_trial.passes(stateless, sample.values(), form)
-    setup = run.setup(model.optimizer, set(population.sizes.values()))
+    setup = run.setup(model, set(population.sizes.values()))
     if (suited := run.algorithm._suited_to(setup)) is not run.algorithm:
         run = run.with_parts({"algorithm": suited})
     trainer = Trainer(

@@ -29,7 +29,7 @@ def check_open(federation: Federation) -> None:
 def add(federation: Federation, clients: Mapping[Any, Examples]) -> None:
     trainer, run = federation.trainer, federation.run
     sizes = {*federation.distinct_sizes, *sizes_of(clients).values()}
-    run.setup(trainer.model.keras_model.optimizer, sizes)
+    run.setup(trainer.model.keras_model, sizes)
     data_type = federation.population.data_type
     federation.add_clients(clients)
     too_small = trainer.batch_size < min(run.batch_size, max(sizes))

@@ -44,7 +44,7 @@ def _check_later_trials(task: Task, first: Simulation) -> None:
     for seed in range(options.seed, options.seed + options.seeds):
         sizes = [len(rows) for rows in task.deal(seed).train.values()]
         for one in runs:
-            one.setup(first.model.optimizer, sizes)
+            one.setup(first.model, sizes)
             one.check_cohort(options.clients_per_round or len(sizes), len(sizes))
     for part, algorithm in list(zip(options.algorithm, algorithms, strict=True))[1:]:
         # These also make demands on the model.

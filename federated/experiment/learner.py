@@ -21,6 +21,7 @@ from federated.training import compatibility
 from tfgda import footprint, loading, survival
 from tfgda.data import keras_datasets
 from tfgda.errors import InputError, first_line
+from tfgda.optimizers.groups import is_pretrained, is_transformer
 from tfgda.outputs import are_probabilities, probabilities
 from tfgda.runs import budgeted
 from tfgda.transfer.halves import halves
@@ -112,6 +113,10 @@ def _plain(
     """`model` is the user's own, or None."""
     if task.rows.is_language and model is None:
         options, model = optimizers.for_gru(options), tfgda.models.gru()
+    elif (
+        model is not None and not model.compiled and is_transformer(model) and is_pretrained(model)
+    ):
+        options = optimizers.for_backbone(options, model, normalized=False)
     make_optimizer = functools.partial(optimizers.build, options, steps)
     if task.rows.is_language:
         return _language_model(model, str(options.model), x, make_optimizer)

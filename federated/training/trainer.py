@@ -1,7 +1,7 @@
 """How the clients of a run train."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 from keras import ops
@@ -14,6 +14,7 @@ from federated.training.optimizer import PureOptimizer, without_loss_scale
 from federated.training.private_steps import PrivateSteps
 from federated.weights import Tensor
 from tfgda import keras_internals
+from tfgda.optimizers.groups import is_pretrained
 
 # Keeps a whole step that division left a hair short from being rounded down.
 _NUDGE = 1e-3
@@ -26,13 +27,14 @@ class Setup(NamedTuple):
     equal_steps: bool  # all clients take as many local steps
     scheduled: bool = False  # the optimizer's rate follows a schedule
     global_clipnorm: float | None = None  # the optimizer's
+    pretrained: bool = False  # the model has been trained before
 
 
-def setup_of(optimizer: Any, *, equal_steps: bool) -> Setup:
-    own = without_loss_scale(optimizer)
+def setup_of(model: keras.Model, *, equal_steps: bool) -> Setup:
+    own = without_loss_scale(model.optimizer)
     plain = type(own) is keras.optimizers.SGD and not own.momentum
     scheduled = keras_internals.schedule_of(own) is not None
-    return Setup(plain, equal_steps, scheduled, own.global_clipnorm)
+    return Setup(plain, equal_steps, scheduled, own.global_clipnorm, is_pretrained(model))
 
 
 def position_of(rates: Rates, index: Tensor, steps: Tensor) -> Tensor:

@@ -55,6 +55,18 @@ def is_transformer(model: keras.Model) -> bool:
     return any(re.search("Attention|(Layer|RMS)Norm", type(x).__name__) for x in layers)
 
 
+def is_pretrained(model: keras.Model) -> bool:
+    """Whether biases that start at zero have left it. One alone may have been set to a prior."""
+    biases = [
+        getattr(layer, name, None)
+        for layer in keras_internals.all_layers(model)
+        for name in ("bias", "beta")
+        if isinstance(getattr(layer, f"{name}_initializer", None), keras.initializers.Zeros)
+        and not getattr(layer, "unit_forget_bias", False)
+    ]
+    return sum(bool(one.numpy().any()) for one in biases if isinstance(one, keras.Variable)) > 1
+
+
 def usual_backbone_rate(model: keras.Model) -> float:
     """For Adam. Where layer normalization stands in for batch normalization, as in transformers,
     pretrained features do not survive the rate that suits a ResNet. A text encoder's are less
