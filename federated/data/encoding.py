@@ -1,6 +1,6 @@
 """Fits a table's encoding from the sums and counts that the sites report."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -55,16 +55,19 @@ def _numbers(columns: Sequence[Column], sites: Sites[pd.DataFrame]) -> list[Fitt
     ]
 
 
-def without_rare(cells: pd.DataFrame, units: np.ndarray, fewest: int) -> pd.DataFrame:
+def without_rare(
+    cells: pd.DataFrame, units: np.ndarray, fewest: int, withheld: Collection[str]
+) -> pd.DataFrame:
     """A site's cells, without any category or column of numbers that under so many `units` have.
 
-    A unit is a row, or a patient, whose name would otherwise pass for a common category.
+    A unit is a row, or a patient, whose name would otherwise pass for a common category. Nothing
+    is left of the `withheld` columns.
     """
     kept, owners = {}, pd.Series(units, cells.index)
     for name, column in cells.items():
         values = column.cat.codes if column.dtype == "category" else column.notna()
         having = owners.groupby(values.to_numpy()).transform("nunique")
-        kept[name] = column.where(having.to_numpy() >= fewest)
+        kept[name] = column.where((having.to_numpy() >= fewest) & (name not in withheld))
     return pd.DataFrame(kept)
 
 

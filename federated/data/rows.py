@@ -81,6 +81,7 @@ class Rows:
     useless: Mapping[str, str] = dataclasses.field(default_factory=dict)  # columns, and why
     dropped: Sequence[str] = ()  # the columns that were there to drop
     categorical: Sequence[str] = ()  # the columns that the user named as categories
+    person_ids: np.ndarray | None = None  # of a table without groups, if a header suggests them
 
     def inputs(self, training: Collection[np.ndarray], fewest: int = 1) -> tuple[Tree, Any]:
         """All rows' inputs; for a table also their encoding, by the clients' `training` rows.
@@ -104,22 +105,40 @@ class Rows:
         """The cells of a client's `own` rows, without those that are rare among them."""
         from federated.data.encoding import without_rare  # pandas is slow to import
 
-        cells, (withheld, units) = (
-            self.x.iloc[own],
-            self.persons if fewest > 1 else ({}, self.units),
-        )
-        client = None if self.clients is None else next(iter(self.clients[own]), None)
-        blank = {name: cells[name].mask(cells[name].notna()) for name in withheld.get(client, ())}
-        return without_rare(cells.assign(**blank), units[own], fewest)
+        if fewest == 1 or not len(cells := self.x.iloc[own]):
+            return self.x.iloc[own]
+        client = None if self.clients is None else self.clients[own][0]
+        return without_rare(cells, self.persons[own], fewest, self.withheld.get(client, ()))
 
     @functools.cached_property
-    def persons(self) -> tuple[dict[Hashable, list[str]], np.ndarray]:
-        """Each client's columns that may name persons, and each row's person as far as is known."""
+    def _by_client(self) -> dict[Hashable, Any]:
+        if self.clients is None:
+            return {None: slice(None)}
+        return self.x.groupby(self.clients, sort=False).indices
+
+    @functools.cached_property
+    def persons(self) -> np.ndarray:
+        """As `units`, but by the `person_ids` at each client where those are credible."""
         from federated.data import persons
 
-        if "group" in self.roles or not self.columns:
-            return {}, self.units
-        return persons.by_client(self.x, self.y, self.clients, self.categorical)
+        found = self.units.copy()
+        if self.person_ids is not None:
+            for own in self._by_client.values():
+                found[own] = persons.units(self.person_ids[own], found[own])
+        return found
+
+    @functools.cached_property
+    def withheld(self) -> dict[Hashable, list[str]]:
+        """Each client's columns that may name persons."""
+        from federated.data import persons
+
+        owned = self._by_client if self.columns else {}
+        return {
+            client: persons.withheld(
+                self.x.iloc[own], self.y[own], self.categorical, is_grouped="group" in self.roles
+            )
+            for client, own in owned.items()
+        }
 
     def encoding(self, cells: sums.Sites[Any]) -> Any:
         from federated.data.encoding import fit

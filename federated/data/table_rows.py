@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from federated.data import split_column
+from federated.data import persons, split_column
 from federated.data.rows import SPLIT_NUMBERS, TEST, TRAIN, UNUSED, Reading, Rows, Table
 from tfgda.data import images
 from tfgda.data.checks import check_size
@@ -211,6 +211,7 @@ def read(tables: Sequence[Table], how: Reading, *, replaces_test: bool = False) 
     if examples and "label" in named and len(set(labels.linked(examples, None))) < len(examples):
         groups = labels.linked(examples, group)
     y, rule = _labels(frame, named, how)
+    unnamed = frame.drop(columns=[*named.values(), *categorical])  # a dropped id still counts
     return Rows(
         parsed,
         y,
@@ -226,4 +227,5 @@ def read(tables: Sequence[Table], how: Reading, *, replaces_test: bool = False) 
         useless=useless,
         dropped=dropped,
         categorical=categorical,
+        person_ids=persons.ids(unnamed) if kinds and group is None else None,
     )

@@ -37,7 +37,7 @@ def of(rows: Rows, rarest: int) -> Form:
     }
     form["classes"] = []
     if form["labels"] == "classes":
-        counts = pd.Series(rows.units).groupby(rows.y).nunique()
+        counts = pd.Series(rows.persons).groupby(rows.y).nunique()
         form["classes"] = counts.index[counts >= (rarest if rows.columns else 1)].tolist()
     form |= {
         "columns": [dataclasses.asdict(one) for one in rows.columns],

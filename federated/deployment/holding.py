@@ -117,7 +117,7 @@ def _of_classes(rows: Rows, classes: list[Any]) -> Rows:
         warnings.warn(
             f"Left out {(~kept).sum():,} rows of classes that are rare at every site.", stacklevel=2
         )
-        names = ("x", "split", "clients", "groups", "origin")
+        names = ("x", "split", "clients", "groups", "origin", "person_ids")
         rows = dataclasses.replace(
             rows, **{n: v[kept] for n in names if (v := getattr(rows, n)) is not None}
         )

@@ -41,8 +41,9 @@ def lines(invitation: Invitation, source: Source, *, is_secure: bool) -> Iterato
             subsequent_indent="    ",
         )
     unit = "rows" if rows.groups is None else "groups"
+    unit = unit if (rows.persons == rows.units).all() else "persons"
     yield f"It names no category that under {rarest} {unit} have." * bool(rows.columns)
-    if withheld := rarest > 1 and rows.persons[0].get(source.name):
+    if withheld := rarest > 1 and rows.withheld.get(source.name):
         yield f"It names none of {', '.join(withheld)}, which may be persons."
     yield "\nIt would send:"
     kinds = ("describe", "sizes", "round", "score", "final sums", "finish")

@@ -104,12 +104,14 @@ def visits(count):
     [
         visits(21),
         visits(2).rename(columns={"who": "Last Name"}),
-        visits(12).rename(columns={"who": "patientID"}),
+        visits(2).rename(columns={"who": "patient_mrn"}),
+        visits(12).rename(columns={"who": "E-mail address"}),
+        visits(21).rename(columns={"who": "self"}),
         visits(6).assign(born=1950 + np.arange(48) % 6),
         visits(6).assign(born=np.where(np.arange(48) < 40, 1950 + np.arange(48) % 3, np.nan)),
         visits(6).assign(ill=np.arange(48) % 2),
     ],
-    ids=["many", "two", "header", "birthday", "gaps", "label"],
+    ids=["many", "two", "number", "address", "self", "birthday", "gaps", "label"],
 )
 def test_no_name_leaves_without_a_group_column(table):
     rows, name = source_of(table).rows, table.columns[0]
@@ -120,10 +122,14 @@ def test_no_name_leaves_without_a_group_column(table):
     assert forms.categories(vouched)[name] == sorted(set(table[name]))
 
 
-def test_persons_are_counted_without_a_group_column_where_a_column_gives_them():
-    table = patients([0, 1]).assign(disease=lambda t: np.where(t["id"] == 3, "rare", "usual"))
-    told = source_of(table).rows.told(slice(None), 5)
-    assert forms.categories(told) == {"disease": ["usual"], "name": [], "ward": ["a", "b"]}
+@pytest.mark.parametrize("flags", [{}, {"drop_columns": "id,name"}])
+def test_persons_are_counted_without_a_group_column_where_a_column_gives_them(flags):
+    table = patients(["cold", "flu"]).assign(disease="usual")
+    table.loc[table["id"] == 3, ["disease", "ill"]] = "rare"
+    source = source_of(table, **flags)
+    told = source.rows.told(slice(None), 5)
+    assert forms.categories(told)["disease"] == ["usual"]
+    assert source.form["classes"] == ["cold", "flu"]
     assert told["lone"].isna().all() and told["age"].notna().all()
 
 
