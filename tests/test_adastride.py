@@ -60,10 +60,19 @@ def test_from_any_rate_and_for_any_curvature_it_finds_a_stable_rate_and_the_solu
     solution = np.array([2.0, -1.0, 0.5, 0.0])
     model = linear(keras.optimizers.SGD(rate))
     clients = federated.partition.iid(x, x @ solution, clients=4)
-    simulation = federated.Simulation(model, federated.AdaStride(), clients, local_steps=8)
+    simulation = federated.Simulation(model, federated.AdaStride(True), clients, local_steps=8)
     found = rate * simulation.fit(40, verbose=0).history["rate_factor"][-1]
     assert 0.1 < found * 2 * scale**2 < 2  # beyond 2 over the curvature, SGD diverges
     assert_close(model.get_weights(), solution, 1e-2)
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1e5])
+def test_with_nothing_set_it_fits_a_quantity_in_any_unit(unit):
+    x, solution = np.random.default_rng(0).normal(size=(256, 4)), np.array([2.0, -1.0, 0.5, 0.0])
+    model = linear(keras.optimizers.SGD(0.1))
+    clients = federated.partition.iid(x, unit * x @ solution, clients=4)
+    federated.Simulation(model, federated.AdaStride(), clients, local_steps=2).fit(60, verbose=0)
+    assert_close(flat(model.get_weights()) / unit, solution, 1e-2)
 
 
 def test_a_model_that_already_fits_survives_the_first_round():

@@ -85,8 +85,8 @@ class AdaStride(Algorithm):
 
     Args:
         own_rate: whether it finds the clients' rate, in place of the optimizer's. That needs SGD
-            without momentum or a schedule. "auto" does unless the model is pretrained. Turn it off
-            for targets in the thousands, which its steps are too short to reach.
+            without momentum or a schedule. "auto" does if the loss is a cross-entropy and the model
+            is not pretrained.
         unequal: see `Algorithm`.
     """
 
@@ -111,7 +111,9 @@ class AdaStride(Algorithm):
 
     @property
     def _votes(self) -> bool:
-        return bool(self.own_rate) and self._setup.plain_sgd and not self._setup.scheduled
+        # Its lengths suit logits. A quantity's unit can make them far too short, or too long.
+        is_wanted = self._setup.cross_entropy if self.own_rate == "auto" else self.own_rate
+        return bool(is_wanted) and self._setup.plain_sgd and not self._setup.scheduled
 
     def initial_server_state(self, zeros: Weights) -> Control:
         # Its own rate can wreck pretrained features. As if late in a run, no vote then counts.

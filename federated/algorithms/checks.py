@@ -5,9 +5,9 @@ import inspect
 import warnings
 from typing import Any
 
-from federated.algorithms.base import SCORED, Algorithm
+from federated.algorithms.base import Algorithm
 from federated.configured import Configured, overrides
-from tfgda.errors import InputError, check_choice
+from tfgda.errors import InputError
 
 
 def _words(name: str) -> str:
@@ -21,7 +21,6 @@ def _methods(kind: type) -> list[str]:
 def check_algorithm(algorithm: Any) -> None:
     if not isinstance(algorithm, Algorithm):
         raise InputError(f"Expected an algorithm such as federated.FedAvg(), got {algorithm!r}.")
-    check_choice("scored", algorithm.scored, SCORED)
     check_names(algorithm)
 
 

@@ -97,8 +97,7 @@ def build(
         return dataclasses.replace(adapted, rate_is_open=is_open and task.backbone.method.freeze)
     assert options.model
     own = None if options.model in STOCK_MODELS else loading.fresh(options.model)
-    # Only a stock model trains on standardized quantities.
-    is_open &= own is None or not (own.compiled or task.labels.regression)
+    is_open &= own is None or not own.compiled
     plain = dataclasses.replace(_plain(options, own, x, y, task, steps), rate_is_open=is_open)
     if options.quantization is None:
         return plain

@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from federated.scheduling.ledger import Rates
-from federated.training import batches
+from federated.training import batches, compatibility
 from federated.training.local_layers import LocalLayers
 from federated.training.model import StatelessModel
 from federated.training.optimizer import PureOptimizer, without_loss_scale
@@ -28,13 +28,18 @@ class Setup(NamedTuple):
     scheduled: bool = False  # the optimizer's rate follows a schedule
     global_clipnorm: float | None = None  # the optimizer's
     pretrained: bool = False  # the model has been trained before
+    cross_entropy: bool = True  # every loss is one
 
 
 def setup_of(model: keras.Model, *, equal_steps: bool) -> Setup:
     own = without_loss_scale(model.optimizer)
     plain = type(own) is keras.optimizers.SGD and not own.momentum
     scheduled = keras_internals.schedule_of(own) is not None
-    return Setup(plain, equal_steps, scheduled, own.global_clipnorm, is_pretrained(model))
+    names = [compatibility.loss_name(loss) for loss in compatibility.losses_of(model)]
+    classifies = bool(names) and all("crossentropy" in name for name in names)
+    return Setup(
+        plain, equal_steps, scheduled, own.global_clipnorm, is_pretrained(model), classifies
+    )
 
 
 def position_of(rates: Rates, index: Tensor, steps: Tensor) -> Tensor:

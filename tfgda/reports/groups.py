@@ -202,7 +202,7 @@ def find(roots: Sequence[Path]) -> list[Run]:
     if not found:
         raise InputError(
             f"There is no finished run in {some(list(map(str, roots)))}. Give the --output_dir "
-            "of one."
+            "of one; for a run on separate machines, the server's."
         )
     return found
 
