@@ -1,6 +1,7 @@
 """What a server and a site refuse, and the forms in which values travel."""
 
 import json
+import types
 
 import keras
 import numpy as np
@@ -120,6 +121,13 @@ def test_no_name_leaves_without_a_group_column(table):
         assert told[name] == [] and told["student"] == ["no", "yes"]
     vouched = source_of(table, categorical_columns=name).rows.told(slice(None), 5)
     assert forms.categories(vouched)[name] == sorted(set(table[name]))
+
+
+def test_the_server_says_which_column_no_site_names():
+    told = forms.categories(source_of(visits(21)).rows.told(slice(None), 5))
+    network = types.SimpleNamespace(ask_all=lambda names, *_: dict.fromkeys(names, told))
+    (note,) = preparing._notes_on_categories(network, ["east", "west"])
+    assert note.startswith("'who' is not used") and "--categorical_columns" in note
 
 
 @pytest.mark.parametrize("flags", [{}, {"drop_columns": "id,name"}])
