@@ -117,6 +117,7 @@ class AdaStride(Algorithm):
 
     def initial_server_state(self, zeros: Weights) -> Control:
         # Its own rate can wreck pretrained features. As if late in a run, no vote then counts.
+        # That is kept in the state so that a run resumes alike on the model that it has trained.
         is_late = self.own_rate == "auto" and self._setup.pretrained
         return Control(factor=1.0, reports=4.0, rounds=1e6 * is_late)
 

@@ -49,7 +49,10 @@ def units(own_ids: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
 
 
 def _fixes(own: np.ndarray, other: np.ndarray) -> bool:
-    """Whether the `other` column varies, but never among the rows of one value, as a birthday."""
+    """Whether the `other` column varies, but never among the rows of one value, as a birthday.
+
+    `own` has up to `_MOST_VALUES` values.
+    """
     for rows in (slice(1000), slice(None)):  # the first rows settle most pairs of a wide table
         filled = (own[rows] >= 0) & (other[rows] >= 0)
         keys, values, last = own[rows][filled], other[rows][filled], np.full(_MOST_VALUES, -1)

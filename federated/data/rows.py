@@ -105,8 +105,9 @@ class Rows:
         """The cells of a client's `own` rows, without those that are rare among them."""
         from federated.data.encoding import without_rare  # pandas is slow to import
 
-        if fewest == 1 or not len(cells := self.x.iloc[own]):
-            return self.x.iloc[own]
+        cells = self.x.iloc[own]
+        if fewest == 1 or not len(cells):
+            return cells
         client = None if self.clients is None else self.clients[own][0]
         return without_rare(cells, self.persons[own], fewest, self.withheld.get(client, ()))
 

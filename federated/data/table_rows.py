@@ -211,7 +211,9 @@ def read(tables: Sequence[Table], how: Reading, *, replaces_test: bool = False) 
     if examples and "label" in named and len(set(labels.linked(examples, None))) < len(examples):
         groups = labels.linked(examples, group)
     y, rule = _labels(frame, named, how)
-    unnamed = frame.drop(columns=[*named.values(), *categorical])  # a dropped id still counts
+    person_ids = None
+    if kinds and group is None:  # a dropped id still counts
+        person_ids = persons.ids(frame.drop(columns=[*named.values(), *categorical]))
     return Rows(
         parsed,
         y,
@@ -227,5 +229,5 @@ def read(tables: Sequence[Table], how: Reading, *, replaces_test: bool = False) 
         useless=useless,
         dropped=dropped,
         categorical=categorical,
-        person_ids=persons.ids(unnamed) if kinds and group is None else None,
+        person_ids=person_ids,
     )
